@@ -15,6 +15,14 @@ class NotSent(DurableError):
         self.retry_after = retry_after
 
 
+class Unavailable(NotSent):
+    """The service said that it is unavailable, but did not say that it turned the call away.
+
+    A router gives that answer after a timeout, while the application behind it works on. So a
+    paid call is tried again, and a send has an unknown outcome.
+    """
+
+
 class Refused(DurableError):
     """Raised by a body: the call was provably not applied, and needs a fix."""
 

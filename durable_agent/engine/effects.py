@@ -133,7 +133,8 @@ def _after_error(
 ) -> BaseException:
     cause = cause_of(error)
     failure = Failure.of(cause)
-    _attest(call, attempt, execution, Report(outcome_of(cause, call.spec.errors), failure=failure))
+    outcome = outcome_of(cause, call.spec.errors, call.spec.kind)
+    _attest(call, attempt, execution, Report(outcome, failure=failure))
     seen = lookups.ask(call, call.look())
     move = _next_move(call, seen, terms.key)
     delay = 0.0 if move == Move.REUSE else None

@@ -20,8 +20,9 @@ from durable_agent.errors import (
     Refused,
     Rejected,
     Stale,
+    Unavailable,
 )
-from durable_agent.rules.states import Outcome, RunState
+from durable_agent.rules.states import Kind, Outcome, RunState
 from durable_agent.text import storable
 
 Classifier: TypeAlias = Callable[[BaseException], Any]
@@ -46,13 +47,15 @@ def may_pass(error: BaseException) -> bool:
     return isinstance(error, NotSent) or not isinstance(error, _NEEDS_A_FIX)
 
 
-def outcome_of(error: BaseException, classify: Classifier | None) -> Outcome:
+def outcome_of(error: BaseException, classify: Classifier | None, call: Kind) -> Outcome:
     """What an error of a paid call or a send proves. Without proof, the outcome is unknown."""
     finding: Any = error
     if classify and not isinstance(error, NotSent | Refused):
         with suppress(Exception):
             finding = classify(error)
     kind = finding if isinstance(finding, type) else type(finding)
+    if issubclass(kind, Unavailable) and call == Kind.SEND:
+        return Outcome.UNKNOWN
     if issubclass(kind, NotSent):
         return Outcome.NOT_SENT
     if issubclass(kind, KeyConflict):

@@ -31,7 +31,7 @@ def finds(explore, monkeypatch):
 
 
 def test_an_unknown_taken_for_not_sent(finds, monkeypatch):
-    monkeypatch.setattr(effects, "outcome_of", lambda error, classify: Outcome.NOT_SENT)
+    monkeypatch.setattr(effects, "outcome_of", lambda *_: Outcome.NOT_SENT)
     finds("A second effect", under="nothing", after=openings.lands_late)
 
 

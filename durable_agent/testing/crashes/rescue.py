@@ -52,7 +52,7 @@ class Rescue:
 
 def _in_doubt(body: Body, run: Run) -> Operation | None:
     """A call that is unknown with no crash too is the scenario's own business."""
-    if body.error and outcome_of(body.error, body.spec.errors) in IN_DOUBT:
+    if body.error and outcome_of(body.error, body.spec.errors, body.spec.kind) in IN_DOUBT:
         return None
     if body.operation_id is None:
         return None
