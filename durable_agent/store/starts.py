@@ -65,14 +65,16 @@ class Draft:
 
 def heritage(run_id: UUID) -> Run:
     """A run, with only what it passes on to the runs that stem from it."""
-    passed_on = ("state", "labels", "started_by", "signing_key_id", "salt", "purse_id")
-    return Run.objects.only(*passed_on).get(pk=run_id)
+    passed_on = ("labels", "started_by", "signing_key_id", "purse_id", "restored_at")
+    return Run.objects.only("state", "salt", *passed_on).get(pk=run_id)
 
 
 def build(draft: Draft, origin: Run | None) -> Run:
     """All of the run but its times.
 
     It keeps its origin's key, or a copy could send through the children of runs that it distrusts.
+    It keeps its origin's `restored_at` too: the origin may have started this same work after the
+    backup was made, and this run would then repeat those calls.
     """
     plan, hold, key, first = draft.plan, draft.hold, draft.key, draft.plan.links[0]
     versions = [link.options["version"] for link in plan.links if "version" in link.options]
@@ -88,6 +90,7 @@ def build(draft: Draft, origin: Run | None) -> Run:
         labels={**(origin.labels if origin else {}), **draft.labels},
         started_by_id=draft.started_by_id or (origin.started_by_id if origin else None),
         signing_key_id=origin.signing_key_id if origin else keys.signer().id,
+        restored_at=origin.restored_at if origin else None,
         origin_id=origin.id if origin and draft.origin_position is not None else None,
         origin_position=draft.origin_position,
         version=storable(str(versions[0])) if versions else "",
