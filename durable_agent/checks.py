@@ -41,6 +41,40 @@ def check_deployment(**_: Any) -> list[checks.CheckMessage]:
     ]
 
 
+@checks.register("durable_agent", checks.Tags.database)
+def check_durability(databases: Any = None, **_: Any) -> list[checks.CheckMessage]:
+    """What the engine relies on, and only the server's own configuration can set."""
+    if not databases or conf.DATABASE.raw() not in databases:
+        return []
+    connection = connections[conf.DATABASE()]
+    if connection.vendor not in _DURABILITY:
+        return []
+    name, query, safe = _DURABILITY[connection.vendor]
+    with connection.cursor() as cursor:
+        cursor.execute(query)
+        value = str(cursor.fetchone()[0])
+    if value in safe:
+        return []
+    return [
+        checks.Warning(
+            f"The server of DATABASES[{connection.alias!r}] has {name} = {value}, so after a crash "
+            "it can forget a call that was made, and that call would be made again.",
+            hint=f"Set it to {safe[0]} in the server's configuration.",
+            id="durable_agent.W009",
+        )
+    ]
+
+
+_DURABILITY = {
+    "postgresql": ("fsync", "SHOW fsync", ["on"]),
+    "mysql": (
+        "innodb_flush_log_at_trx_commit",
+        "SELECT @@innodb_flush_log_at_trx_commit",
+        ["1", "3"],
+    ),
+}
+
+
 def _risks() -> Iterator[tuple[str, object, str, str]]:
     yield (
         "W003",
@@ -154,7 +188,8 @@ def _database() -> Iterator[checks.CheckMessage]:
     level = options.get("isolation_level", "read committed")
     if str(getattr(level, "name", level)).lower().replace("_", " ") not in ("read committed", "2"):
         yield checks.Error(
-            f"{where} has the isolation level {level!r}, under which a send can miss a pause.",
+            f"{where} has the isolation level {level!r}, under which an approval or a resolution "
+            "in a request's transaction can act on rows that have since changed.",
             hint="Remove the option: Django's default, read committed, is the one that is needed.",
             id="durable_agent.E007",
         )

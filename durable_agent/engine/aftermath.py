@@ -16,7 +16,7 @@ from durable_agent.engine.patience import patiently
 from durable_agent.models import Run
 from durable_agent.rules.plan import Link, Plan
 from durable_agent.rules.states import Kind, RunState, StepState
-from durable_agent.store import children, db, endings, runs
+from durable_agent.store import children, db, endings, runs, sharing
 from durable_agent.store.leases import Lease
 
 log = logging.getLogger(__name__)
@@ -110,6 +110,7 @@ def _call_errback(run: Run, link: Link, errback: Plan, key: str) -> None:
     task = registry.find_task(own.task)
     assert task is not None
     try:
-        task(*given, *codec.decode(own.args), **codec.decode(own.kwargs))
+        with sharing.Lent():
+            task(*given, *codec.decode(own.args), **codec.decode(own.kwargs))
     except Exception as raised:
         log.error("The errback %s raised %s.", own.task, type(raised).__name__)

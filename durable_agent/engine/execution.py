@@ -22,7 +22,9 @@ from durable_agent.engine import context, tracing
 from durable_agent.engine.call import Call
 from durable_agent.engine.context import Current
 from durable_agent.engine.process import this_worker
-from durable_agent.rules.states import Kind
+from durable_agent.errors import Unsupported
+from durable_agent.rules.states import IN_LEDGER, Kind
+from durable_agent.store import sharing
 
 log = logging.getLogger(__name__)
 
@@ -96,20 +98,30 @@ class Execution:
     def run(self) -> Any:
         started = time.monotonic()
         self.request.is_eager = self._eager_in_body
+        lent = sharing.Lent(calls_steps=self.kind == Kind.WORKFLOW)
         try:
-            if not (self.is_replay or self.is_silent):
-                self.task.before_start(self.id, self.args, self.kwargs)
-            self.has_begun = not _has_own_call(self.task)
-            body = self.task.run if self.has_begun else self.task
-            value = body(*self.args, **self.kwargs)
-            if inspect.iscoroutine(value):
-                value = async_to_sync(self._await)(value)
+            with lent:
+                value = self._call_body()
         finally:
             self.request.is_eager = True
             self.seconds = time.monotonic() - started
         if isinstance(value, Retry):  # From `retry(throw=False)`.
             raise value
+        if lent.left_open and self.kind not in IN_LEDGER:  # A call that was made must be recorded.
+            raise Unsupported(
+                f"{self.task.name} returned with a transaction open on the database "
+                f"{lent.left_open[0]!r}, which was rolled back. Use transaction.atomic(), or "
+                "commit before it returns."
+            )
         return value
+
+    def _call_body(self) -> Any:
+        if not (self.is_replay or self.is_silent):
+            self.task.before_start(self.id, self.args, self.kwargs)
+        self.has_begun = not _has_own_call(self.task)
+        body = self.task.run if self.has_begun else self.task
+        value = body(*self.args, **self.kwargs)
+        return async_to_sync(self._await)(value) if inspect.iscoroutine(value) else value
 
     async def _await(self, body: Awaitable[Any]) -> Any:
         """The event loop has a thread of its own, and Celery keeps requests by thread."""
@@ -163,13 +175,15 @@ class Execution:
 
     def _send(self, signal: Any, **facts: Any) -> None:
         if signal.receivers and not self.is_silent:
-            signal.send(sender=self.task, **facts)
+            with sharing.Lent():
+                signal.send(sender=self.task, **facts)
 
     def _handle(self, handler: Callable[..., Any], *first: Any, info: Any = ()) -> None:
         if self.is_silent:
             return
         try:
-            handler(*first, self.id, self.args, self.kwargs, *info)
+            with sharing.Lent():
+                handler(*first, self.id, self.args, self.kwargs, *info)
         except Exception as error:
             log.error("%s of %s raised %s.", handler.__name__, self.task.name, type(error).__name__)
 

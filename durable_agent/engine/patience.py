@@ -8,7 +8,7 @@ from typing import TypeVar
 from django.db import InterfaceError, OperationalError
 
 from durable_agent import conf
-from durable_agent.store import db
+from durable_agent.store import db, sharing
 
 T = TypeVar("T")
 
@@ -19,9 +19,12 @@ def patiently(action: Callable[[], T], *, forever: bool = False) -> T:
     """Repeat a store call on a fresh connection, for as long as a lease lasts or `forever`."""
     give_up_at, pause = None, 0.0
     while True:
+        sharing.reclaim()
         try:
             return action()
-        except (InterfaceError, OperationalError) as error:
+        except (InterfaceError, OperationalError, *sharing.SPOILT_SESSION) as error:
+            if give_up_at and isinstance(error, sharing.SPOILT_SESSION):
+                raise  # A fresh connection did not help.
             give_up_at = give_up_at or time.monotonic() + conf.LEASE_SECONDS()
             if db.connection().in_atomic_block or (not forever and time.monotonic() > give_up_at):
                 raise

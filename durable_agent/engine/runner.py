@@ -18,7 +18,7 @@ from durable_agent.errors import LeaseLost, Unreadable
 from durable_agent.rules import holds
 from durable_agent.rules.plan import Plan, Route
 from durable_agent.rules.states import RunState
-from durable_agent.store import endings, leases, revisions
+from durable_agent.store import endings, leases, revisions, sharing
 from durable_agent.store.leases import Lease
 from durable_agent.text import short_name
 
@@ -41,6 +41,7 @@ def on_wake_up(lane: str) -> None:
         stale = fresh_for is not None and time.monotonic() - started > fresh_for
         return stale or this_worker.is_stopping
 
+    sharing.reclaim_from_earlier_tasks()
     try:
         if (lease := patiently(lambda: leases.claim(lane=lane, peek=True))) is None:
             return
@@ -61,6 +62,12 @@ def on_wake_up(lane: str) -> None:
         _tidy_connections()
 
 
+def on_report(run_id: UUID) -> None:
+    sharing.reclaim_from_earlier_tasks()
+    with sharing.held():
+        aftermath.tell(run_id)
+
+
 def run_here(run_id: UUID) -> None:
     """Work on one run in this process, up to its end or its first wait."""
     if lease := patiently(lambda: leases.claim(run_id=run_id)):
@@ -71,6 +78,7 @@ def drive(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
     """If anything else is raised, the lease runs out and counts as a crash."""
     try:
         with (
+            sharing.held(),
             heartbeat.keeping_alive(lease),
             tracing.span("run", under=lease.trace, run_id=lease.run_id, crashes=lease.crashes),
         ):

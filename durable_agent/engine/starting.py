@@ -20,7 +20,7 @@ from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import GROUP, Plan
 from durable_agent.rules.policies import Duration, seconds
 from durable_agent.rules.states import RunState
-from durable_agent.store import starts
+from durable_agent.store import sharing, starts
 from durable_agent.store.starts import Draft
 from durable_agent.text import storable
 
@@ -117,6 +117,12 @@ def adopt(plan: Plan, key: str, error: Exception | None = None) -> None:
         log.error("Dropped %s[%s]: its id made a run with other input.", first.task, first.id)
         return
     wakeups.announce(run)
+
+
+def adopt_message(plan: Plan, key: str, error: Exception | None) -> None:
+    """As `adopt`, for a message that is acknowledged next, so the run must be committed."""
+    sharing.reclaim_from_earlier_tasks()
+    adopt(plan, key, error)
 
 
 @contextmanager

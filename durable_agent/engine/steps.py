@@ -15,7 +15,7 @@ from durable_agent.rules import failures, holds
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.http import retry_after
 from durable_agent.rules.states import Kind, StepState
-from durable_agent.store import db, leases, spending
+from durable_agent.store import db, leases, sharing, spending
 
 
 def perform(call: Call) -> Tree:
@@ -44,7 +44,8 @@ def _execute(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
     with Execution(call, call.current(step.attempts), args, kwargs) as execution:
         try:
             if spec.atomic:
-                with db.transaction():
+                sharing.reclaim()
+                with db.transaction(for_a_body=True):
                     value, result = _run(call, execution)
                     spending.checkpoint(call.lease, step, call.cost)
             else:

@@ -1,7 +1,8 @@
 """The connection, its transactions and its clock."""
 
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -13,6 +14,14 @@ from django.utils import timezone
 from durable_agent import conf
 
 T = TypeVar("T")
+
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+
+# An expression for PostgreSQL, of type text. A site's choice among the `remote_` levels stands.
+COMMIT_DURABLY = """CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+    THEN set_config('synchronous_commit', 'on', true) ELSE '' END"""
+
+_SQLITE_FULL = 2
 
 _CLOCKS = {
     "postgresql": "STATEMENT_TIMESTAMP()",
@@ -50,27 +59,56 @@ def is_postgresql() -> bool:
 
 
 @contextmanager
-def transaction(*, outermost: bool = False) -> Iterator[None]:
-    """Join the caller's transaction or, with `outermost`, refuse to: leaving is then a commit."""
-    current = connection()
-    with ExitStack() as stack:
-        with _writing_from_the_start(current):
-            stack.enter_context(django_transaction.atomic(current.alias, durable=outermost))
+def transaction(*, outermost: bool = False, for_a_body: bool = False) -> Iterator[None]:
+    """Join the caller's transaction or, with `outermost`, refuse to: leaving is then a commit.
+
+    It sets what the promises rest on, whatever the server's defaults are or earlier code has set.
+    Under read committed, a read after a lock sees all that the lock's last holder wrote, such as a
+    pause. A durable commit keeps an intent on record when the server crashes during the call.
+    Both last only for this transaction, so the site's own code and a pooler see no change.
+
+    A transaction `for_a_body` keeps the site's isolation level, which that body may rely on.
+    """
+    current: Any = connection()
+    block: Any = django_transaction.atomic(current.alias, durable=outermost)
+    begins = not current.in_atomic_block and current.get_autocommit()
+    is_set = any(hasattr(outer, "is_the_engines") for outer in current.atomic_blocks)
+    block.is_the_engines = True
+    with _on_sqlite(current, block) if begins and current.vendor == "sqlite" else block:
+        settings = [READ_COMMITTED] if begins and not for_a_body else []
+        if current.vendor == "postgresql" and not is_set:
+            _execute(current, "; ".join([*settings, f"SELECT {COMMIT_DURABLY}"]))
+        elif current.vendor == "mysql" and settings:
+            _execute(current, READ_COMMITTED)
         yield
 
 
 @contextmanager
-def _writing_from_the_start(current: Any) -> Iterator[None]:
+def _on_sqlite(current: Any, block: AbstractContextManager[None]) -> Iterator[None]:
     """SQLite has no row locks, so BEGIN IMMEDIATE stands in for them, whatever the settings."""
-    if current.vendor != "sqlite":
+    driver = current.connection
+    with current.wrap_database_errors:
+        [synchronous] = driver.execute("PRAGMA synchronous").fetchone()
+    with ExitStack() as stack:
+        if synchronous < _SQLITE_FULL:
+            driver.execute(f"PRAGMA synchronous = {_SQLITE_FULL}")
+            stack.callback(_restore_synchronous, driver, synchronous)
+        configured, current.transaction_mode = current.transaction_mode, "IMMEDIATE"
+        try:
+            stack.enter_context(block)
+        finally:
+            current.transaction_mode = configured
         yield
-        return
-    current.ensure_connection()
-    configured, current.transaction_mode = current.transaction_mode, "IMMEDIATE"
-    try:
-        yield
-    finally:
-        current.transaction_mode = configured
+
+
+def _restore_synchronous(driver: sqlite3.Connection, synchronous: int) -> None:
+    with suppress(sqlite3.Error):  # The connection has been closed meanwhile.
+        driver.execute(f"PRAGMA synchronous = {synchronous}")
+
+
+def _execute(current: BaseDatabaseWrapper, sql: str) -> None:
+    with current.cursor() as cursor:
+        cursor.execute(sql)
 
 
 def by_size(items: Sequence[T], size: Callable[[T], int]) -> Iterator[list[T]]:

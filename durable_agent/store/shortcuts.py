@@ -19,7 +19,7 @@ from durable_agent.models import Attempt, Charge, Observation, Receipt, Step
 from durable_agent.rules.budgets import Cost
 from durable_agent.rules.gate import EVERY_CHANNEL, Clearance
 from durable_agent.rules.states import Kind, OperationState, RunState, StepState
-from durable_agent.store import attempt_rows, db, history, leases, operations, receipts
+from durable_agent.store import attempt_rows, db, history, leases, operations, receipts, sharing
 from durable_agent.store.attempt_rows import Report, Terms
 from durable_agent.store.leases import Lease
 from durable_agent.store.operations import Intent
@@ -33,6 +33,7 @@ class Begun(NamedTuple):
 
 
 def are_open() -> bool:
+    sharing.reclaim()
     connection = db.connection()
     return connection.vendor == "postgresql" and not connection.in_atomic_block
 
@@ -131,7 +132,8 @@ def _write(lease: Lease, receipt: Receipt, values: dict[str, Any], *sql: Stateme
     values |= {"run": lease.run_id, "token": lease.token, "purse": lease.purse}
     values |= {"lease": conf.LEASE_SECONDS(), "renew_below": conf.LEASE_SECONDS() * 0.9}
     lease.last_receipt, row = None, None
-    with suppress(IntegrityError):  # Another run took the business key at the same moment.
+    # Another run took the business key at the same moment, or a body has spoilt the session.
+    with suppress(IntegrityError, *sharing.SPOILT_SESSION):
         row = statements.run(values, *sql)
     if row:
         lease.last_receipt = receipt.sequence, receipt.hash

@@ -108,7 +108,7 @@ class DurableTask(DjangoTask):
         request = self.request
         if not request.called_directly and not request.get("durable"):
             # A plain message. The run takes over its chain, and reports the result.
-            engine.starting.adopt(*canvas.from_message(self, args, kwargs))
+            engine.starting.adopt_message(*canvas.from_message(self, args, kwargs))
             raise Ignore
         if self.step_kind != Kind.STEP:
             raise Unsupported(

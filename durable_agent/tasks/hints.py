@@ -41,7 +41,7 @@ def _wake(run_id: Any = None, lane: Any = None, *_: Any, **__: Any) -> None:
 
 def _report(run_id: Any = None, *_: Any, **__: Any) -> None:
     if parsed := _parse(run_id):
-        engine.aftermath.tell(parsed)
+        engine.runner.on_report(parsed)
 
 
 wake = shared_task(name=WAKE, base=Hint)(_wake)

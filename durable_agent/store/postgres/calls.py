@@ -8,6 +8,7 @@ rules, which are then asked in the usual way.
 from functools import cache
 
 from durable_agent.models import Attempt, Charge, Observation, Operation, Payload, Purse, Receipt
+from durable_agent.store.db import COMMIT_DURABLY
 from durable_agent.store.postgres import runs
 from durable_agent.store.postgres.rows import Insert, after
 from durable_agent.store.postgres.runs import CLOCK, COMPLETED, OURS, RENEWED
@@ -18,7 +19,9 @@ RECEIPT, OBSERVATION, CHARGE = Insert(Receipt), Insert(Observation), Insert(Char
 
 MAX_LAG = 1.0
 
-LOCK_RUN = Statement("SELECT '' FROM durable_agent_run WHERE id = %(run)s::uuid FOR NO KEY UPDATE")
+LOCK_RUN = Statement(
+    f"SELECT {COMMIT_DURABLY} FROM durable_agent_run WHERE id = %(run)s::uuid FOR NO KEY UPDATE"
+)
 
 # The receipt was signed beforehand, so its place in the chain and its time must turn out right.
 # STATEMENT_TIMESTAMP() would be the time before the wait for the locks.

@@ -9,6 +9,7 @@ from uuid import UUID
 from durable_agent import conf
 from durable_agent.codec import columns
 from durable_agent.models import Run, Step
+from durable_agent.store.db import COMMIT_DURABLY
 from durable_agent.store.postgres.rows import Insert, after
 from durable_agent.store.postgres.statements import Row, Statement, Values, run
 
@@ -49,7 +50,7 @@ _CLAIMED: dict[str, Callable[[str], object]] = {
 def insert(row: Run, moments: Mapping[str, float | None], backlog: int) -> bool:
     """`moments` are in seconds from now. True if `backlog` runs stand before it in its lane."""
     found = run({**_RUN.values(row), **moments}, _insert(backlog))
-    return found == ["true"]
+    return found is not None and found[0] == "true"
 
 
 def claim(token: UUID, holder: str, which: Mapping[str, object], *, peek: bool) -> Row | None:
@@ -109,7 +110,7 @@ def upsert_step(source: str) -> str:
 def _insert(backlog: int) -> Statement:
     ahead = f"{_QUEUED} AND lane = %(run_lane)s::varchar AND rank <= %(run_rank)s::smallint"
     last = f"{ahead} ORDER BY rank, created_at OFFSET {backlog - 1} LIMIT 1"
-    return Statement(f"{_RUN.sql()} RETURNING (({last}) IS NOT NULL)::text")
+    return Statement(f"{_RUN.sql()} RETURNING (({last}) IS NOT NULL)::text, {COMMIT_DURABLY}")
 
 
 @cache
@@ -129,16 +130,19 @@ def _claim(which: tuple[str, ...], peek: bool) -> Statement:
 @cache
 def _append() -> Statement:
     source = f"FROM durable_agent_run WHERE {OURS} FOR SHARE"
-    return Statement(f"{STEP.sql(source)} ON CONFLICT DO NOTHING RETURNING ''")
+    return Statement(f"{STEP.sql(source)} ON CONFLICT DO NOTHING RETURNING {COMMIT_DURABLY}")
 
 
 @cache
 def _checkpoint(changes: str) -> Statement:
     owned = f"UPDATE durable_agent_run SET {changes} WHERE {OURS} RETURNING id"
-    return Statement(f"WITH owned AS ({owned}) {upsert_step('FROM owned')} RETURNING ''")
+    step = upsert_step("FROM owned")
+    return Statement(f"WITH owned AS ({owned}) {step} RETURNING {COMMIT_DURABLY}")
 
 
-_COMPLETE = Statement(f"UPDATE durable_agent_run SET {COMPLETED} WHERE {OURS} RETURNING ''")
+_COMPLETE = Statement(
+    f"UPDATE durable_agent_run SET {COMPLETED} WHERE {OURS} RETURNING {COMMIT_DURABLY}"
+)
 _LEAVE_TO_SIBLINGS = Statement("""
     UPDATE durable_agent_run AS own SET due_at = NULL
     WHERE id = %(run)s::uuid AND state = 'completed' AND EXISTS (

@@ -8,10 +8,11 @@ statements, the same SQL goes through Django.
 import re
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
+from django.db import OperationalError
 from django.db.backends.base.base import BaseDatabaseWrapper
 from kombu.utils.compat import detect_environment
 
@@ -65,9 +66,10 @@ class Session:
                 if self._read(self.pgconn.prepare(statement.name, statement.numbered())) is None:
                     return None
                 self.prepared.add(statement)
-        commands = []
+        commands = [db.READ_COMMITTED.encode()]
         if time.monotonic() - self.planned_at >= REPLAN_SECONDS:
-            commands, self.planned_at = [b"DISCARD PLANS"], time.monotonic()
+            commands.append(b"DISCARD PLANS")
+            self.planned_at = time.monotonic()
         elif len(calls) == 1:
             [(name, texts)] = calls
             given = [None if text is None else text.encode() for text in texts]
@@ -99,7 +101,23 @@ def run(values: Values, *statements: Statement) -> Row | None:
         with suppress(connection.Database.Error):
             if (cells := session.run(values, statements)) is not None:
                 return cells or None
-    with db.transaction() if len(statements) > 1 else nullcontext(), connection.cursor() as cursor:
+    if len(statements) == 1:
+        try:
+            return _through_django(values, statements)
+        except OperationalError as error:
+            # One statement is right at any isolation level, but a stricter one may turn it down.
+            if connection.in_atomic_block or not _is_a_serialization_failure(error.__cause__):
+                raise
+    with db.transaction():
+        return _through_django(values, statements)
+
+
+def _is_a_serialization_failure(error: Any) -> bool:
+    return getattr(getattr(error, "diag", None), "sqlstate", None) == "40001"
+
+
+def _through_django(values: Values, statements: tuple[Statement, ...]) -> Row | None:
+    with db.connection().cursor() as cursor:
         for statement in statements:
             texts = zip(statement.parameters, _texts(values, statement), strict=True)
             cursor.execute(statement.sql, dict(texts))
