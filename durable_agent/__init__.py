@@ -26,6 +26,7 @@ from durable_agent.errors import (
     Refused,
     Rejected,
     Stale,
+    Unavailable,
     Unsupported,
 )
 from durable_agent.flow import approval, parallel, sleep, wait_for
@@ -40,6 +41,7 @@ from durable_agent.rules.policies import (
     ProviderKey,
     Review,
 )
+from durable_agent.rules.smtp import smtp_errors
 from durable_agent.tasks import PaidTask, SendTask, StepTask, WorkflowTask
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "SendTask",
     "Stale",
     "StepTask",
+    "Unavailable",
     "Unsupported",
     "WorkflowTask",
     "adopt",
@@ -81,6 +84,7 @@ __all__ = [
     "revise",
     "set_budget",
     "sleep",
+    "smtp_errors",
     "start",
     "unpause",
     "wait_for",

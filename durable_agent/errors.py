@@ -19,7 +19,8 @@ class Unavailable(NotSent):
     """The service said that it is unavailable, but did not say that it turned the call away.
 
     A router gives that answer after a timeout, while the application behind it works on. So a
-    paid call is tried again, and a send has an unknown outcome.
+    paid call is tried again, and a send has an unknown outcome. `http_errors` also gives this for
+    a request that was turned away after the client had already tried again by itself.
     """
 
 

@@ -14,6 +14,7 @@ from django.core.mail.backends.smtp import EmailBackend
 
 from durable_agent.api import current
 from durable_agent.errors import NotSent, Refused
+from durable_agent.rules.smtp import may_pass
 from durable_agent.senders.email import backends
 from durable_agent.senders.email.message import Tls
 from durable_agent.senders.loopback import is_loopback
@@ -116,20 +117,16 @@ def _never_accepted(error: Exception, server: str) -> NotSent | Refused:
     if isinstance(error, smtplib.SMTPRecipientsRefused):
         replies = error.recipients
         finding = "; ".join(f"{address}: {_reply(*reply)}" for address, reply in replies.items())
-        may_pass = any(code < 500 for code, _ in replies.values())
         fix = "Check the addresses."
     elif isinstance(error, smtplib.SMTPResponseException):
         finding = _reply(error.smtp_code, error.smtp_error)
-        may_pass = error.smtp_code < 500
         is_login = isinstance(error, smtplib.SMTPAuthenticationError)
         fix = "Check the username and password." if is_login else "Mend what its reply names."
     else:
         finding = f"{type(error).__name__}: {error}"
-        lasting = (ssl.SSLCertVerificationError, smtplib.SMTPNotSupportedError)
-        may_pass = isinstance(error, OSError) and not isinstance(error, lasting)
         fix = "Check the mail settings against the server and its certificate."
     sentence = f"{server} did not accept the message ({finding})."
-    return NotSent(sentence) if may_pass else Refused(f"{sentence} {fix}")
+    return NotSent(sentence) if may_pass(error) else Refused(f"{sentence} {fix}")
 
 
 def _reply(code: int, text: bytes | str) -> str:

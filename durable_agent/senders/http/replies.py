@@ -75,7 +75,9 @@ def _no_answer(exchange: Exchange, host: str) -> DurableError:
 
 
 def _no_success(reply: HttpReply, request: httpx.Request, route: Route, host: str) -> DurableError:
-    asked_to_wait = {b"Retry-After": reply.headers.get("retry-after", "").encode()}
+    asked_to_wait = {
+        name: reply.headers.get(name, "").encode() for name in ("retry-after", "retry-after-ms")
+    }
     response = httpx.Response(reply.status, headers=asked_to_wait, text=reply.text)
     error = httpx.HTTPStatusError("", request=request, response=response)
     kind = http_errors(error)
@@ -88,6 +90,7 @@ def _no_success(reply: HttpReply, request: httpx.Request, route: Route, host: st
         return NotSent(finding, retry_after=retry_after(error))
     if kind is Refused:
         return Refused(f"{finding} Mend the request or its secret.")
+    # `Unavailable` is not raised as it is, or a body's `except NotSent` would take it as proof.
     redirect = " Redirects are not followed." if 300 <= reply.status < 400 else ""
     return DurableError(f"{finding}{redirect} It may have applied the request: check its records.")
 

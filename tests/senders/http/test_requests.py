@@ -12,7 +12,7 @@ import trustme
 from django.apps import apps
 
 import durable_agent
-from durable_agent import InvalidValue, SendTask
+from durable_agent import InvalidValue, NotSent, SendTask
 from durable_agent.senders import HttpReply, HttpRequest, HttpTask, deliver_http, send_http
 from durable_agent.senders.http.exchange import MAX_BODY
 from durable_agent.store import receipts
@@ -157,9 +157,12 @@ def test_a_connection_made_after_the_deadline_carries_nothing(web, call, hasty, 
     assert (outcomes(run), web.seen) == (["not_sent"], [])
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_a_busy_server_is_tried_again_when_it_says(web, call, status):
-    web.will(answer(status, Retry_After=500))
+@pytest.mark.parametrize(
+    "busy",
+    [answer(429, Retry_After=500), answer(503, Retry_After=500), answer(529, Retry_After_Ms=5e5)],
+)
+def test_a_busy_server_is_tried_again_when_it_says(web, call, busy):
+    web.will(busy)
 
     run = call()
     advance(100)
@@ -181,7 +184,7 @@ def test_a_refusal_fails_the_run_and_is_quoted(web, call, allow, options, status
     assert f"{status} (No such product)" in run.detail
 
 
-@pytest.mark.parametrize("status", [None, 302, 303, 307, 308, 408, 409, 500, 504])
+@pytest.mark.parametrize("status", [None, 302, 303, 307, 308, 408, 409, 499, 500, 503, 504, 529])
 def test_what_proves_nothing_is_unknown_and_never_repeated(web, call, status):
     web.will(answer(status, Location=f"{web.url}/elsewhere") if status else DROP)
 
@@ -189,6 +192,28 @@ def test_what_proves_nothing_is_unknown_and_never_repeated(web, call, status):
     advance(86_400)
 
     assert (fresh(run).reason, outcomes(run), len(web.seen)) == ("unknown_outcome", ["unknown"], 1)
+
+
+def test_a_body_cannot_take_a_bare_503_for_not_sent(web, call, task):
+    def with_a_fallback(request: HttpRequest) -> HttpReply:
+        try:
+            return deliver_http(request)
+        except NotSent:
+            return deliver_http(request)
+
+    web.will(answer(503))
+
+    assert (call(task(HttpTask, with_a_fallback)).reason, len(web.seen)) == ("unknown_outcome", 1)
+
+
+def test_under_a_key_a_bare_503_is_repeated(web, call, allow):
+    allow(web.host, **KEYED)
+    web.will(answer(503))
+
+    run = call()
+    advance(60)
+
+    assert (fresh(run).state, outcomes(run)) == ("completed", ["unknown", "success"])
 
 
 @pytest.mark.parametrize(("quote_key", "form"), [(False, "{}"), (True, '"{}"')])

@@ -48,7 +48,7 @@ def test_during_a_rotation_it_verifies_under_both_keys(web, post, allow):
 
 
 def test_a_retry_has_the_same_id_and_a_fresh_timestamp(web, post):
-    web.will(answer(503))
+    web.will(answer(429))
     with mock.patch.object(delivery, "datetime") as clock:
         clock.now.return_value = datetime.now(UTC) - timedelta(hours=1)
         post()
