@@ -12,6 +12,7 @@ from durable_agent.engine.spec import StepSpec
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review, count, seconds
 from durable_agent.rules.states import IN_LEDGER, Kind
+from durable_agent.tasks import retrying, spelling
 
 _BASES = {
     Kind.STEP: "StepTask",
@@ -118,6 +119,10 @@ def _read(task: type[Task], kind: Kind) -> dict[str, Any]:
             f"volatile= of {task.name} names {', '.join(sorted(unknown))}, which it does not take. "
             "List only its own parameters."
         )
+    spelling.refuse_unknown(task, {name: _OPTIONS[name][1] for name in found})
+    retrying.refuse_unused(task, kind, spelling.own_options(task))
+    if kind in _STEPS:
+        found["retries"] = retrying.backoff_of(task, kind)
     return found
 
 
@@ -165,5 +170,5 @@ def _pydantic_tuning(function: Any) -> str | None:
 def describe(task: Task, kind: Kind) -> StepSpec:
     # `autoretry_for` wraps `run` in a function that hides whether `self` is bound.
     body = getattr(task, "_orig_run", task.run)
-    options = {} if kind == Kind.WORKFLOW else read(type(task), kind)
-    return StepSpec(task, kind, Types(task.name, body), **options)
+    options = read(type(task), kind)
+    return StepSpec(task, kind, Types(task.name, body), **options if kind in _STEPS else {})
