@@ -2,10 +2,13 @@
 
 import base64
 import json
+import socket
 
 import django
 import pytest
+from anymail import signals
 from anymail.backends import postmark
+from anymail.exceptions import AnymailCancelSend
 from anymail.webhooks.postmark import PostmarkTrackingWebhookView
 from django.urls import path
 from requests.adapters import HTTPAdapter, Retry
@@ -228,3 +231,174 @@ def test_an_api_in_the_clear_is_held(use, monkeypatch, send):
     run = send()
 
     assert (run.reason, run.operations.get().attempt_count) == ("held", 0)
+
+
+ADA, BOB = EMAIL["to"]
+LOGINS = {
+    "brevo": {"api_key": "k"},
+    "mailersend": {"api_token": "k"},
+    "mailgun": {"api_key": "k"},
+    "mailjet": {"api_key": "k", "secret_key": "s"},
+    "mailtrap": {"api_token": "k"},
+    "mandrill": {"api_key": "k"},
+    "postal": {"api_key": "k"},
+    "postmark": {"server_token": "k"},
+    "resend": {"api_key": "k"},
+    "scaleway": {"secret_key": "k", "project_id": "p"},
+    "sendgrid": {"api_key": "k"},
+    "sparkpost": {"api_key": "k"},
+    "unisender_go": {"api_key": "k"},
+}
+
+
+def says(status, body, **headers):
+    return answer(status, body, Content_Type="application/json", **headers)
+
+
+def inactive(*addresses):
+    return f"Found inactive addresses: {', '.join(addresses)}. Inactive recipients get no mail."
+
+
+def mailjet(status, *addresses):
+    to = [{"Email": address, "MessageID": 1} for address in addresses]
+    return {"Messages": [{"Status": status, "To": to}]}
+
+
+def mandrill(*statuses):
+    return [{"email": to, "status": one} for to, one in zip(EMAIL["to"], statuses, strict=True)]
+
+
+def sparkpost(accepted):
+    counts = {"total_accepted_recipients": accepted, "total_rejected_recipients": 2 - accepted}
+    return {"results": {"id": "1", **counts}}
+
+
+def suppressed(kind, *addresses):
+    return {"warnings": [{"type": kind, "recipients": [{"email": one} for one in addresses]}]}
+
+
+@pytest.fixture
+def through(esp, use, send):
+    """Sends through a backend whose provider gives this answer. Returns the run."""
+
+    def through(backend, reply):
+        if backend == "amazon_ses":
+            login = {"aws_access_key_id": "a", "aws_secret_access_key": "b"}
+            place = {"endpoint_url": esp.url, "region_name": "us-east-1"}
+            config = {"defaults_mode": "legacy", "proxies": {}}
+            use(backend, client_params={"config": config, **login, **place})
+        else:
+            use(backend, api_url=f"{esp.url}/", **LOGINS[backend])
+        esp.will(reply)
+        run = send()
+        assert len(esp.seen) == 1
+        return run
+
+    return through
+
+
+def outcome(run):
+    return run.operations.get().attempts.get().result
+
+
+def backends(value):
+    return value if isinstance(value, str) else ""
+
+
+@pytest.mark.filterwarnings("ignore:.*SendGrid")
+@pytest.mark.parametrize("backend", [*LOGINS, "amazon_ses"])
+def test_a_400_is_a_refusal_at_every_provider(through, backend):
+    run = through(backend, says(400, {"message": "No such sender"}))
+
+    assert (run.state, outcome(run)) == ("failed", "refused")
+    assert "No such sender" in run.detail
+
+
+@pytest.mark.parametrize(
+    ("backend", "reply", "meaning"),
+    [
+        ("mailjet", says(400, mailjet("error")), "refused"),
+        ("mailjet", says(200, mailjet("error")), "refused"),
+        ("postmark", says(422, {"ErrorCode": 406, "Message": inactive(ADA, BOB)}), "refused"),
+        ("postmark", says(422, {"ErrorCode": 300, "Message": "Error parsing 'To'"}), "refused"),
+        ("mandrill", says(200, mandrill("rejected", "invalid")), "refused"),
+        ("sparkpost", says(200, sparkpost(0)), "refused"),
+        ("mailersend", says(202, suppressed("ALL_SUPPRESSED", ADA)), "refused"),
+        ("unisender_go", says(200, {"emails": [], "failed_emails": {ADA: "blocked"}}), "refused"),
+        ("mailjet", says(429, mailjet("error")), "not_sent"),
+        ("resend", says(503, {}, Retry_After=60), "not_sent"),
+        ("amazon_ses", says(400, {"__type": "LimitExceededException"}), "not_sent"),
+        ("resend", says(503, {}), "unknown"),
+        ("resend", says(500, {}), "unknown"),
+        ("resend", says(200, b"<html>"), "unknown"),
+        ("mailjet", says(408, mailjet("error")), "unknown"),
+        ("mandrill", says(200, []), "unknown"),
+        ("mailersend", says(202, {}), "unknown"),
+    ],
+    ids=backends,
+)
+def test_a_message_that_nobody_is_said_to_get_is_not_done(through, backend, reply, meaning):
+    assert outcome(through(backend, reply)) == meaning
+
+
+@pytest.mark.parametrize(
+    ("backend", "reply", "refused"),
+    [
+        ("mandrill", says(200, mandrill("queued", "rejected")), {BOB: "rejected"}),
+        ("mailjet", says(200, mailjet("success", ADA.upper())), {BOB: "failed"}),
+        (
+            "postmark",
+            says(200, {"MessageID": "1", "To": ADA, "Message": inactive(BOB)}),
+            {BOB: "rejected"},
+        ),
+        ("sparkpost", says(200, sparkpost(1)), {}),
+    ],
+    ids=backends,
+)
+def test_a_message_that_some_get_is_done_and_names_the_others(through, backend, reply, refused):
+    run = through(backend, reply)
+
+    assert (run.state, run.result.refused) == ("completed", refused)
+
+
+def test_inactive_addresses_do_not_stop_other_mail(esp, send):
+    esp.will(*[says(422, {"ErrorCode": 406, "Message": inactive(ADA)})] * 5)
+
+    assert [send(to=ADA).state for _ in range(6)] == ["failed"] * 5 + ["completed"]
+
+
+def test_a_busy_provider_is_tried_again_when_it_says(esp, send):
+    esp.will(says(429, {}, Retry_After=500))
+    run = send()
+    advance(100)
+    assert len(esp.seen) == 1
+
+    advance(500)
+    assert (fresh(run).state, len(esp.seen)) == ("completed", 2)
+
+
+def test_a_provider_that_cannot_be_reached_was_sent_nothing(use, send):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        use("postmark", server_token="k", api_url=f"http://127.0.0.1:{closed.getsockname()[1]}")
+
+        assert outcome(send()) == "not_sent"
+
+
+@pytest.mark.parametrize(
+    ("signal", "error", "meaning", "requests"),
+    [
+        (signals.pre_send, AnymailCancelSend(), "refused", 0),
+        (signals.pre_send, KeyError(), "not_sent", 0),
+        (signals.post_send, durable_agent.NotSent(), "success", 1),
+    ],
+)
+def test_a_receiver_that_raises_hides_no_outcome(esp, send, signal, error, meaning, requests):
+    def receiver(**_):
+        raise error
+
+    signal.connect(receiver)
+    try:
+        assert (outcome(send()), len(esp.seen)) == (meaning, requests)
+    finally:
+        signal.disconnect(receiver)

@@ -1,14 +1,24 @@
-"""Anymail's backends: one request for each attempt, with our id in the message's metadata."""
+"""Anymail's backends: one request for each attempt, and what the provider's answer proves."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from durable_agent.errors import NotSent, Refused
+from durable_agent.errors import DurableError, NotSent, Refused
+from durable_agent.rules.http import http_errors, retry_after
+from durable_agent.rules.inspection import is_a
 from durable_agent.senders.email.origin import Origin
 from durable_agent.senders.loopback import is_loopback
+
+log = logging.getLogger(__name__)
+
+# Anymail's statuses of a recipient. The one that is left, "unknown", says neither.
+_ACCEPTED = {"queued", "sent"}
+_REFUSED = {"failed", "invalid", "rejected"}
+_EXCERPT = 500
 
 
 def owns(backend: object, module: str = "base") -> bool:
@@ -26,15 +36,106 @@ def check_url(backend: Any) -> None:
             )
 
 
-def send(backend: Any, message: Any, origin: Origin) -> int:
-    """The backend's count of messages sent."""
+def send(backend: Any, message: Any, origin: Origin) -> tuple[int, dict[str, str]]:
+    """The count of messages sent, and the status of each recipient that was refused.
+
+    Anymail counts some refused messages as sent, and raises after some that were accepted. So the
+    provider's answer decides whenever there is one.
+    """
     _fit(message, backend, origin)
     try:
         _open_for_one_request(backend)
-        return int(backend.send_messages([message]))
+        _watch_pre_send(backend)
+        count = int(backend.send_messages([message]))
+    except Exception as error:
+        if not _statuses(message):
+            if is_a(error, "anymail.AnymailAPIError"):
+                _raise_if_not_accepted(backend, error, str(error))
+            raise
+        refused = _refused_recipients(backend, message)
+        log.exception("%s accepted a message, and then Anymail raised.", backend.esp_name)
+        return 1, refused
     finally:
         with suppress(Exception):  # Nothing that closing does can change the outcome.
             backend.close()
+    was_asked = count and hasattr(message, "anymail_status")  # A subclass may go its own way.
+    return count, _refused_recipients(backend, message) if was_asked else {}
+
+
+def _statuses(message: Any) -> dict[str, str]:
+    recipients = message.anymail_status.recipients if hasattr(message, "anymail_status") else {}
+    return {address: one.status for address, one in recipients.items()}
+
+
+def _refused_recipients(backend: Any, message: Any) -> dict[str, str]:
+    """Raises unless the provider took the message on for somebody."""
+    statuses, response = _statuses(message), message.anymail_status.esp_response
+    # Where a provider answers in another letter case, Anymail lists the address twice.
+    accepted = {address.lower() for address, status in statuses.items() if status in _ACCEPTED}
+    refused = {
+        address: status
+        for address, status in statuses.items()
+        if status in _REFUSED and address.lower() not in accepted
+    }
+    if accepted:
+        return refused
+    listed = "; ".join(f"{address}: {status}" for address, status in refused.items())
+    answer = f"{listed}. {getattr(response, 'text', '')}".strip(". ")
+    if _is_an_http_error(backend, response, answer) or _is_a_guess(backend, statuses):
+        raise DurableError(
+            f"{backend.esp_name} did not say whether it accepted the message "
+            f"({_excerpt(answer)}). Check its records."
+        )
+    if refused == statuses:
+        raise Refused(
+            f"{backend.esp_name} refused every recipient ({_excerpt(answer)}). Check the addresses."
+        )
+    return refused  # SparkPost, for one, does not say whom of several it accepted.
+
+
+def _is_an_http_error(backend: Any, response: Any, answer: str) -> bool:
+    """Anymail reads statuses out of Mailjet's and Postmark's 4xx, which refuse it all."""
+    if owns(backend, "base_requests"):
+        try:
+            response.raise_for_status()
+        except OSError as error:
+            _raise_if_not_accepted(backend, error, answer)
+            return True
+    return False
+
+
+def _is_a_guess(backend: Any, statuses: dict[str, str]) -> bool:
+    """Anymail says "failed" whenever MailerSend's 202 has no message id, even with no reason."""
+    return not statuses or (owns(backend, "mailersend") and set(statuses.values()) == {"failed"})
+
+
+def _raise_if_not_accepted(backend: Any, error: Exception, answer: str) -> None:
+    """Returns if the error proves nothing, as a bare 503 does."""
+    finding = http_errors(error)
+    sentence = f"{backend.esp_name} did not accept the message ({_excerpt(answer)})."
+    if finding is NotSent:
+        raise NotSent(sentence, retry_after=retry_after(error)) from error
+    if finding is Refused:
+        raise Refused(f"{sentence} Mend what its answer names.") from error
+
+
+def _excerpt(text: str) -> str:
+    return " ".join(text.split())[:_EXCERPT]
+
+
+def _watch_pre_send(backend: Any) -> None:
+    """A receiver of Anymail's `pre_send` can stop a message, and then no request is made."""
+    run_pre_send = backend.run_pre_send
+
+    def watched(message: Any) -> bool:
+        try:
+            if run_pre_send(message):
+                return True
+        except Exception as error:
+            raise NotSent(f"A receiver of Anymail's pre_send raised {error!r}.") from error
+        raise Refused("A receiver of Anymail's pre_send cancelled the message.")
+
+    backend.run_pre_send = watched
 
 
 def _fit(message: Any, backend: Any, origin: Origin) -> None:

@@ -29,7 +29,7 @@ def deliver_email(email: Email) -> Sent:
     if isinstance(backend, SmtpBackend):
         count, sent.refused, sent.tls = smtp.send(backend, message)
     elif anymail.owns(backend):
-        count = anymail.send(backend, message, origin)
+        count, sent.refused = anymail.send(backend, message, origin)
     else:
         count = backend.send_messages([message])
     if not count:
