@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from email.utils import formataddr
 
 import pytest
 from django.core import mail
+from django.utils import translation
+from django.utils.text import format_lazy
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -31,6 +34,14 @@ BAD_ADDRESSES = [
     "Ada <ada@example.com",
     "ada@example.com\nBcc: eve@example.com",
     "=?utf-8?q?Ada=0ABcc=3A_eve?= <ada@example.com>",
+    formataddr(("Zoë\r\nBcc: eve@example.com", "ada@example.com")),
+    formataddr(("Zoë =?utf-8?q?=0A?=", "ada@example.com")),
+    formataddr(("Zoë", "=?utf-8?q?eve?=@example.com")),
+    formataddr(("Zoë", "ada@example.com")) + ", eve@example.com",
+    "=?utf-8?q?ada=40example.com?=",
+    "=?utf-8?q?=FF?= <ada@example.com>",
+    "=?utf-8?b?A?= <ada@example.com>",
+    "=?klingon?q?Ada?= <ada@example.com>",
 ]
 
 
@@ -65,6 +76,9 @@ def test_a_bad_message_is_refused_at_the_start(fields):
         ('"Lovelace, Ada" <ada@example.com>', '"Lovelace, Ada" <ada@example.com>'),
         ("ada@example.com (eve@example.com)", "ada@example.com"),
         ("webmaster@localhost", "webmaster@localhost"),
+        (formataddr(("Zoë Müller", "ada@example.com")), "Zoë Müller <ada@example.com>"),
+        (formataddr(("Müller, Zoë", "a@example.com"), "latin-1"), '"Müller, Zoë" <a@example.com>'),
+        ("=?utf-8?q?Zo?= =?utf-8?q?=C3=AB?= <ada@example.com>", "Zoë <ada@example.com>"),
     ],
 )
 def test_an_address_is_stored_in_one_spelling(given_as, stored_as):
@@ -78,6 +92,45 @@ def test_validating_a_message_again_changes_nothing(name, user):
     except ValidationError:
         return
     assert Email(**email.model_dump()) == email
+
+
+@pytest.mark.parametrize("name", ["Zoë Müller", "山田 太郎", 'Zoë" <eve@example.com>, "\\'])
+def test_a_name_from_formataddr_changes_neither_envelope_nor_sender(server, send, settings, name):
+    settings.DEFAULT_FROM_EMAIL = formataddr((name, "help@example.com"))
+
+    run = send(to=formataddr((name, "ada@example.com")))
+
+    [envelope], [message] = server.stored, server.messages
+    assert (envelope.mail_from, envelope.rcpt_tos) == ("help@example.com", ["ada@example.com"])
+    [reader], [writer] = message["To"].addresses, message["From"].addresses
+    assert (run.state, reader.display_name, writer.display_name) == ("completed", name, name)
+
+
+def test_an_allowed_address_in_an_encoded_name_allows_nothing(send):
+    run = send(from_email=formataddr(("Zoë <help@example.com>", "eve@example.org")))
+
+    assert (run.reason, mail.outbox) == ("held", [])
+
+
+def test_lazy_text_is_sent_in_the_language_in_which_it_was_written(task, reviewer):
+    words = translation.gettext_lazy("Password reset")  # Django's own catalogues have it.
+
+    def draft() -> Email:
+        address = format_lazy("{} <help@example.com>", words)
+        with translation.override("de"):
+            addresses = {"to": address, "cc": [address], "from_email": address}
+            return Email(subject=words, body=words, html=words, **addresses)
+
+    approved(started(task(PaidTask, draft).s() | send_email.s()), reviewer)
+
+    [sent], german = mail.outbox, "Passwort zurücksetzen"
+    assert {sent.subject, sent.body, sent.alternatives[0][0]} == {german}
+    assert {*sent.to, *sent.cc, sent.from_email} == {f"{german} <help@example.com>"}
+
+
+def test_lazy_text_is_checked_as_any_other():
+    with pytest.raises(ValidationError, match="another header"):
+        Email(**EMAIL | {"subject": format_lazy("Hi\nBcc: {}", "eve@example.com")})
 
 
 def test_a_chain_ends_in_send_email(task, reviewer):

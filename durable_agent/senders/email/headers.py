@@ -2,6 +2,9 @@
 
 import re
 from email import headerregistry, policy
+from email.errors import MessageError
+from email.header import decode_header, make_header
+from email.utils import quote
 from encodings.idna import nameprep
 from typing import cast
 
@@ -13,6 +16,8 @@ MAX_LINE = 998  # RFC 5322's limit.
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 # Mail libraries decode these on the way out, line breaks included.
 _ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?", re.IGNORECASE)
+# How `email.utils.formataddr` writes a name that is not ASCII.
+_ENCODED_NAME = re.compile(r" *((?:=\?[\w-]+\?[bBqQ]\?[!->@-~]*\?= *)+)(<[^<>]*>) *")
 
 
 def text(value: str) -> str:
@@ -33,7 +38,7 @@ def line(value: str) -> str:
 
 def mailbox(value: str) -> headerregistry.Address:
     """The one mailbox that `value` names."""
-    line(value)
+    value = line(_with_its_name_decoded(value))
     malformed = ValueError(
         f"{value!r} is not one e-mail address. Write ada@example.com or Ada <ada@example.com>"
     )
@@ -62,6 +67,17 @@ def address(value: str) -> str:
 
 def ascii_domain(mailbox: headerregistry.Address) -> str:
     return mailbox.domain.encode("idna").decode().lower()
+
+
+def _with_its_name_decoded(value: str) -> str:
+    """The name as the recipient will read it, in quotes, so that it is checked as any other is."""
+    if len(value) > MAX_LINE or not (found := _ENCODED_NAME.fullmatch(value)):
+        return value
+    try:
+        name = str(make_header(decode_header(found[1].strip())))
+    except (LookupError, MessageError, ValueError):
+        return value  # It is refused as an encoded word.
+    return f'"{quote(name)}" {found[2]}'
 
 
 def _check_spelling(mailbox: headerregistry.Address) -> None:

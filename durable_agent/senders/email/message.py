@@ -3,13 +3,21 @@
 from typing import Annotated, Any, Literal
 
 from django.conf import settings
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from django.utils.functional import Promise
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from durable_agent.senders.email import headers
 
-Address = Annotated[str, AfterValidator(headers.address)]
-_Line = Annotated[str, AfterValidator(headers.line)]
-_Text = Annotated[str, AfterValidator(headers.text)]
+
+def _translated(value: Any) -> Any:
+    """Lazy text is put into the language that is active now, so that the reviewer reads it too."""
+    return str(value) if isinstance(value, Promise) else value
+
+
+_Str = Annotated[str, BeforeValidator(_translated)]
+Address = Annotated[_Str, AfterValidator(headers.address)]
+_Line = Annotated[_Str, AfterValidator(headers.line)]
+_Text = Annotated[_Str, AfterValidator(headers.text)]
 
 Tls = Literal["verified", "unverified", "none", "not checked"]
 
@@ -34,7 +42,7 @@ class Email(BaseModel):
     def _as_list(cls, value: Any) -> Any:
         if value is None:
             return []
-        return [value] if isinstance(value, str) else value
+        return [value] if isinstance(value, str | Promise) else value
 
     @field_validator("from_email", mode="before")
     @classmethod
@@ -47,7 +55,7 @@ class Sent(BaseModel):
     """A message that was accepted, for all its recipients but those in `refused`."""
 
     message_id: str
-    refused: dict[str, str] = Field(default={}, description="The server's reply, by address.")
+    refused: dict[str, str] = Field(default={}, description="The reply or status, by address.")
     tls: Tls = Field(default="not checked", description="Of the connection that carried it.")
     repeat: int | None = Field(
         default=None, description="The attempt's number, if an earlier one may have arrived too."
