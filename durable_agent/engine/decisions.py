@@ -13,6 +13,7 @@ from durable_agent.engine.spec import StepSpec, find_spec
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval, Run
 from durable_agent.rules.edits import InvalidEdit, apply_edits, misfits
+from durable_agent.rules.mail import without_stale_parts
 from durable_agent.rules.policies import Review
 from durable_agent.rules.states import Kind
 from durable_agent.store import approvals
@@ -97,10 +98,9 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> Request | None:
     """The request that the edits lead to, or None if they change nothing."""
     spec, before = _spec(approval), codec.loads(approval.content_json)
     edited = apply_edits(before, edits, approval.editable)
-    try:
-        after = spec.types.payload(*spec.types.spread(edited))
-    except InvalidValue as error:
-        raise InvalidEdit(str(error), misfits(spec.types, edited, edits)) from None
+    after = _validated(spec.types, edited, edits)
+    if in_step := without_stale_parts(spec.types, before, after):
+        after = _validated(spec.types, in_step, edits)
     if codec.canonical(after) == codec.canonical(before):
         return None
     try:
@@ -113,6 +113,15 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> Request | None:
             f"With these edits, review= or preview= of {spec.types.task} raised "
             f"{type(error).__name__}. Nothing changed. Check the edits."
         ) from error
+
+
+def _validated(
+    types: codec.Types, payload: Mapping[str, codec.Tree], edits: Mapping[str, Any]
+) -> dict[str, codec.Tree]:
+    try:
+        return types.payload(*types.spread(payload))
+    except InvalidValue as error:
+        raise InvalidEdit(str(error), misfits(types, payload, edits)) from None
 
 
 def _preview_stands(approval: Approval) -> bool:

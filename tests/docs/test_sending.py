@@ -84,6 +84,10 @@ def test_email(page, durable, drained, mailoutbox, staff):
     assert durable.approve(run, staff("second", "decide_approval")).state == "completed"
     assert mailoutbox[1].from_email == "law@mail.example.org"
 
+    page.run("def send_invoice")
+    durable.approve(start(page.send_invoice.s("ada@example.com", "1,2")), page.user)
+    assert mailoutbox[-1].attachments[0][:2] == ("invoice.csv", "1,2")
+
 
 @follows("http.md")
 def test_http(page, durable, drained, monkeypatch):

@@ -12,17 +12,16 @@ from durable_agent.admin.base import PageContext
 from durable_agent.admin.inbox.html_mail import outline
 from durable_agent.errors import Unreadable
 from durable_agent.models import Approval
+from durable_agent.rules import mail
 from durable_agent.rules.states import Kind
 
 _HEADERS = {
     "From": ("from_email", "from", "sender"),
-    "To": ("to", "to_email", "recipient", "recipients", "recipient_list", "email"),
+    "To": mail.TO,
     "Cc": ("cc",),
     "Bcc": ("bcc",),
     "Reply-To": ("reply_to",),
 }
-_TEXT = ("body", "text", "message", "text_body", "body_text")
-_HTML = ("html", "html_body", "body_html", "html_message")
 _REQUEST_BODY = ("payload", "json", "form", "text", "body", "data")
 
 
@@ -97,10 +96,10 @@ def _shaped(value: Any, method: str | None) -> Part | None:
 def _email(value: Mapping[Any, Any]) -> Part | None:
     part = Part("email", rest := dict(value))
     for label, names in _HEADERS.items():
-        if name := next((name for name in names if _addresses(rest.get(name))), None):
-            part.headers.append((label, _addresses(rest.pop(name))))
-    part.headline, part.body = _take_text(rest, "subject"), _take_text(rest, *_TEXT)
-    part.html = _take_text(rest, *_HTML)
+        if name := next((name for name in names if mail.addresses(rest.get(name))), None):
+            part.headers.append((label, mail.addresses(rest.pop(name))))
+    part.headline, part.body = _take_text(rest, "subject"), _take_text(rest, *mail.TEXT)
+    part.html = _take_text(rest, *mail.HTML)
     return part if "To" in dict(part.headers) and (part.body or part.html) else None
 
 
@@ -123,10 +122,5 @@ def _request(value: Mapping[Any, Any], method: str | None) -> Part | None:
 
 
 def _take_text(rest: dict[Any, Any], *names: str) -> str | None:
-    name = next((name for name in names if isinstance(rest.get(name), str) and rest[name]), None)
+    name = mail.first_text(rest, names)
     return rest.pop(name) if name else None
-
-
-def _addresses(value: Any) -> list[str]:
-    items = value if isinstance(value, list) else [value]
-    return items if all(isinstance(one, str) and "@" in one for one in items) else []

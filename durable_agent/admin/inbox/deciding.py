@@ -13,6 +13,7 @@ from durable_agent.admin.inbox.editing import EditForm, typed_edits
 from durable_agent.engine import decisions
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
+from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.store import claims
@@ -32,16 +33,20 @@ def approve(request: HttpRequest, approval: Approval) -> Done:
         vars(request)["edit_findings"] = error.findings  # For the page that shows the refusal.
         raise InvalidValue("Nothing was approved. Correct your changes below.") from None
     said = f"Approved {approval}." if after == approval else f"Approved {after} with your changes."
+    dropped = _dropped(approval, after)
+    said += dropped
     if after.state != ApprovalState.PENDING:
         return Done(said, changed)
     votes = after.decisions.filter(action=Action.APPROVE).count()
     if not votes and queue.why_not_decider(after, request.user):
-        return Done(f"Saved your changes as {after}, which someone else must approve.", changed)
+        said = f"Saved your changes as {after}, which someone else must approve.{dropped}"
+        return Done(said, changed)
     if not votes:
         claims.release(request.user)
         claims.take(after, request.user)
         why = "its preview is not the one that you saw. Read it again"
-        return Done(f"Saved your changes as {after}, but approved nothing: {why}.", changed, after)
+        said = f"Saved your changes as {after}, but approved nothing: {why}.{dropped}"
+        return Done(said, changed, after)
     return Done(f"{said} It waits for {after.quorum - votes} more to approve.", changed)
 
 
@@ -71,6 +76,14 @@ def decide(
     if not (count := own.count()):
         raise _too_late(after, after.state, user)
     return after, count > before
+
+
+def _dropped(before: Approval, after: Approval) -> str:
+    """A sentence for each kind of part that an edited e-mail no longer has."""
+    if after == before:
+        return ""
+    lost = mail.lost_parts(before.content, after.content)
+    return "".join(f" The e-mail's {part} was dropped, and is not sent." for part in lost)
 
 
 def _too_late(approval: Approval, state: str, user: Any) -> Conflict:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from durable_agent import codec
 from durable_agent.admin.inbox.fields import Editor, Schema, editor_for
 from durable_agent.engine import decisions
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval
+from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit, editable_values
 
 PREFIX = "edit:"
@@ -33,6 +35,7 @@ class EditForm:
         self.strays = {
             path: text for path, text in typed_edits(typed).items() if path not in self.fields
         }
+        self.warnings = _warnings(approval)
 
     def edits(self) -> dict[str, Any]:
         if self.strays:
@@ -52,6 +55,27 @@ class EditForm:
 
 def typed_edits(typed: Mapping[str, str]) -> dict[str, str]:
     return {key.removeprefix(PREFIX): text for key, text in typed.items() if key.startswith(PREFIX)}
+
+
+def _warnings(approval: Approval) -> list[str]:
+    """What happens if only one part of an e-mail is changed. It is said before the decision."""
+    mails = list(mail.with_both_parts(approval.content))
+    if not mails:
+        return []
+    try:
+        emails = mail.droppable(decisions.types_of(approval), codec.loads(approval.content_json))
+    except Exception:  # Then no edit can be validated either, and an attempt says why.
+        return []
+    warnings = (
+        f"Readers see either {one.text} or {one.html}. "
+        + (
+            "If you change only one, the other is dropped and is not sent."
+            if one.words in emails
+            else "If you change one, change the other too."
+        )
+        for one in mails
+    )
+    return list(dict.fromkeys(warnings))
 
 
 def _editors(approval: Approval) -> Iterator[tuple[str, Editor]]:

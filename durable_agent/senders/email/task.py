@@ -10,7 +10,7 @@ from durable_agent.tasks import SendTask
 
 
 def _review(email: Email) -> Review:
-    """Most readers see only the HTML, so an edit must be able to reach that too."""
+    """The HTML is dropped if only the body is edited, so a reviewer may edit that too."""
     return Review(editable=["subject", "body", "html"] if email.html else ["subject", "body"])
 
 
