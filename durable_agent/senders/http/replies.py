@@ -75,9 +75,8 @@ def _no_answer(exchange: Exchange, host: str) -> DurableError:
 
 
 def _no_success(reply: HttpReply, request: httpx.Request, route: Route, host: str) -> DurableError:
-    asked_to_wait = {
-        name: reply.headers.get(name, "").encode() for name in ("retry-after", "retry-after-ms")
-    }
+    names = ("retry-after", "retry-after-ms")
+    asked_to_wait = {name.encode(): reply.headers.get(name, "").encode() for name in names}
     response = httpx.Response(reply.status, headers=asked_to_wait, text=reply.text)
     error = httpx.HTTPStatusError("", request=request, response=response)
     kind = http_errors(error)
