@@ -1,0 +1,153 @@
+"""What each release stored is migrated, read, verified and finished by today's code."""
+
+import base64
+import json
+import shutil
+from datetime import datetime
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from django.utils import timezone
+
+from durable_agent.models import Approval, Run
+from tests.site import app
+from tests.upgrade import tables
+from tests.upgrade.outside import provider
+from tests.upgrade.record import STORED
+from tests.upgrade.site import Upgraded, cases_of, command, installed
+
+RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/recording.py"))
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    pytest.register_assert_rewrite(name := f"tests.upgrade.{request.param}")
+    return import_module(name)
+
+
+@pytest.fixture
+def folder(release, tmp_path):
+    archive = Path(release.__file__).with_name(STORED)
+    shutil.unpack_archive(archive, tmp_path / "stored", filter="data")
+    return tmp_path / "stored"
+
+
+@pytest.fixture
+def stored(folder):
+    return json.loads((folder / "stored.json").read_text())
+
+
+@pytest.fixture
+def migrated(release, stored, folder, database, settings):
+    with installed(release, settings, folder):
+        try:
+            tables.rebuild(database, release.MIGRATION)
+            tables.load(database, release.MIGRATION, stored["tables"])
+            tables.migrate(database)
+        except BaseException:
+            tables.rebuild(database)  # The tests that follow need today's tables.
+            raise
+        provider.restore(stored["provider"])
+        yield
+
+
+def test_the_release_left_rows_in_every_state_and_for_every_reason(release, stored):
+    missing = set()
+    for model in tables.models_at(release.MIGRATION):
+        rows = stored["tables"][model._meta.db_table]
+        for field in model._meta.fields:
+            unseen = {value for value, _ in field.choices or []} - {r[field.column] for r in rows}
+            missing |= {f"{model.__name__}.{field.name}={value}" for value in unseen}
+    # A notice is about a wait for a person, so most reasons never have one.
+    assert {one for one in missing if not one.startswith("Notice.")} == release.NEVER_STORED
+    assert set(stored["cases"]) == set(cases_of(release))
+
+
+def test_an_upgraded_site_finishes_every_run_and_repeats_no_call(
+    release, stored, folder, migrated, durable, subtests
+):
+    with subtests.test("rows"):
+        rows_read_as_before(stored)
+    with subtests.test("receipts"):
+        old_receipts_verify(folder)
+    with subtests.test("ledger"):
+        the_ledger_is_judged_as_before(stored, folder)
+
+    # From here on it is the moment after the release stopped, whatever today's date is.
+    tables.move_times(timezone.now() - datetime.fromisoformat(stored["stopped_at"]))
+    with subtests.test("check"):
+        stopped = report("check", "--limit", 1000)["runs"]
+        assert [run for run in stopped if run["id"] not in stored["stopped_by_check"]] == []
+    with subtests.test("wake-ups"):
+        old_wake_ups_move_the_queued_runs(stored)
+
+    durable.advance(release.SECONDS_TO_RECOVER)
+    sites = []
+    for ref, case in cases_of(release).items():
+        with subtests.test(ref):
+            case.after(site := Upgraded(ref, stored, durable))
+            sites.append(site)
+
+    with subtests.test("the end"):
+        for site in sites:
+            site.has_called()
+        unfinished = Run.objects.exclude(state__in=["completed", "failed", "rejected", "cancelled"])
+        assert [(run.title, run.reason, run.detail) for run in unfinished] == []
+    with subtests.test("receipts at the end"):
+        old_and_new_receipts_form_one_history(folder)
+
+
+def report(*arguments):
+    return json.loads(command(*arguments, "--json"))
+
+
+def rows_read_as_before(stored):
+    runs = {str(run.pk): [run.state, run.reason] for run in Run.objects.all()}
+    old_runs = stored["tables"]["durable_agent_run"]
+    assert runs == {row["id"]: [row["state"], row["reason"]] for row in old_runs}
+    for pk, result in stored["results"].items():
+        assert repr(Run.objects.get(pk=pk).result) == result
+    for pk, error in stored["errors"].items():
+        assert str(Run.objects.get(pk=pk).error) == error
+    assert {str(one.pk): one.digest for one in Approval.objects.all()} == stored["digests"]
+
+
+def old_receipts_verify(folder):
+    assert report("verify")["problems"] == []
+    receipts, keys = folder / "receipts.ndjson", ["--keys", folder / "keys.pem"]
+    found = report("verify", receipts, *keys)
+    assert found["ok"], found
+    assert found["receipts"] == len(receipts.read_text().splitlines())
+    for disclosure in sorted(folder.glob("disclosure-*.json")):
+        found = report("verify", receipts, *keys, "--disclosure", disclosure)["disclosure"]
+        assert found["matches"], found
+        # What today's code discloses of that payload matches the old receipts too.
+        again = folder / "again.json"
+        again.write_text(command("export", "disclosure", found["operation"]))
+        assert report("verify", receipts, *keys, "--disclosure", again)["disclosure"]["matches"]
+
+
+def the_ledger_is_judged_as_before(stored, folder):
+    for source in ([folder / "ledger.ndjson"], []):
+        operations = report("audit", *source)["operations"]
+        assert {one["operationId"]: one["verdict"] for one in operations} == stored["verdicts"]
+
+
+def old_wake_ups_move_the_queued_runs(stored):
+    """Nothing else works or sweeps here, so only the messages can have moved them."""
+    queued = list(Run.objects.filter(state="queued").values_list("pk", flat=True))
+    assert queued
+    for message in stored["messages"]:
+        args, kwargs, _ = json.loads(base64.b64decode(message["body"]))
+        headers = message["headers"]
+        app.tasks[headers["task"]].apply(args, kwargs, task_id=headers["id"], throw=True)
+    assert list(Run.objects.filter(pk__in=queued, state="queued")) == []
+
+
+def old_and_new_receipts_form_one_history(folder):
+    assert report("verify")["problems"] == []
+    (folder / "today.ndjson").write_text(today := command("export", "receipts"))
+    assert set((folder / "receipts.ndjson").read_text().splitlines()) < set(today.splitlines())
+    found = report("verify", folder / "today.ndjson", "--require-closed")
+    assert found["ok"], found
