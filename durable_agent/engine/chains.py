@@ -4,15 +4,28 @@ from contextlib import suppress
 from functools import partial
 
 from durable_agent.codec import Tree
-from durable_agent.engine import aftermath, children, starting, workflows
-from durable_agent.engine.call import StepFailed
+from durable_agent.engine import aftermath, children, option_errors, routing, starting, workflows
+from durable_agent.engine.call import StepFailed, Suspend
 from durable_agent.engine.replay import Replay, Request
 from durable_agent.engine.spec import find_spec
+from durable_agent.rules import holds
 from durable_agent.rules.plan import GROUP, Link, Plan
 from durable_agent.rules.states import Kind
 
 
 def walk(plan: Plan, replay: Replay) -> Tree:
+    """An error in a router holds the run, which goes on by itself once that is mended."""
+    try:
+        return _walk(plan, replay)
+    except Exception as error:
+        if (task := routing.unrouted_task(error)) is None:
+            raise
+        if replay.is_real:
+            option_errors.report(replay.lease.run_id, f"task_routes, for {task},", error)
+        raise Suspend(holds.unroutable(f"{type(error).__name__}: {error}")) from None
+
+
+def _walk(plan: Plan, replay: Replay) -> Tree:
     first, result = plan.links[0], None
     replay.root_id = first.options.get("root_id") or first.id
     replay.parent_id = first.options.get("parent_id")

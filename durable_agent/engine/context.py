@@ -7,12 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
 from durable_agent.errors import Unsupported
+from durable_agent.rules import recovery
 from durable_agent.rules.budgets import Cost, Dollars
 from durable_agent.rules.plan import Plan
+
+
+class PastAttempt(NamedTuple):
+    """What came of one call, for a lookup that must know what its silence is worth."""
+
+    outcome: str  # "unknown", "not_sent", "refused" or "key_conflict".
+    error: str  # The name of the class that the body raised. Empty if no worker reported any.
 
 
 @dataclass
@@ -30,12 +38,16 @@ class Current:
     deadline: float = math.inf  # On the monotonic clock.
     is_body: bool = False  # As opposed to an option's callable.
     cost: Cost | None = None
+    key_number: int = 0  # Which of its operation's idempotency keys a body or a lookup is given.
+    past_attempts: tuple[PastAttempt, ...] = ()  # In a lookup, oldest first.
     started: Counter[str] = field(default_factory=Counter)
 
     @property
     def idempotency_key(self) -> str:
-        """A UUID, as text, that is the same on every attempt."""
-        return str(self.operation_id or uuid5(self.run_id, self.step))
+        """A UUID, as text, that is the same on every attempt that may have an effect."""
+        if self.operation_id is None:
+            return str(uuid5(self.run_id, self.step))
+        return str(recovery.idempotency_key(self.operation_id, self.key_number))
 
     @property
     def remaining(self) -> float | None:

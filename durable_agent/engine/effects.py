@@ -19,6 +19,7 @@ from durable_agent.engine import (
     intents,
     limits,
     lookups,
+    option_errors,
     outages,
     outcomes,
     wakeups,
@@ -31,7 +32,7 @@ from durable_agent.errors import InvalidValue, LeaseLost, NotSent
 from durable_agent.evidence import keys
 from durable_agent.models import Attempt, Operation
 from durable_agent.rules import holds, recovery
-from durable_agent.rules.failures import Failure, outcome_of
+from durable_agent.rules.failures import Classifier, Failure, outcome_of
 from durable_agent.rules.gate import Clearance, key_hold
 from durable_agent.rules.http import retry_after
 from durable_agent.rules.policies import ProviderKey
@@ -54,7 +55,7 @@ def perform(call: Call) -> Tree:
     if hold := key_hold(seen.run.signing_key_id, keys.trusted()):
         raise Suspend(hold)
     key = _provider_key(call, seen)
-    seen = lookups.ask(call, intents.admit_doubt(call, seen))
+    seen = lookups.ask_before_calling(call, intents.admit_doubt(call, seen))
     while (move := _next_move(call, seen, key)) in _CALLS:
         try:
             arguments = call.spec.types.exactly(seen.payload.arguments)
@@ -107,7 +108,8 @@ def _attempt(
 def _fly(call: Call, flight: Flight) -> Tree:
     attempt, terms, arguments, deadline, was_in_doubt = flight
     current = call.current(attempt.number)
-    current.deadline, call.step.state = deadline, StepState.PENDING
+    current.deadline, current.key_number = deadline, attempt.key_number
+    call.step.state = StepState.PENDING
     with Execution(call, current, *arguments) as execution:
         try:
             if not current.remaining:
@@ -133,7 +135,7 @@ def _after_error(
 ) -> BaseException:
     cause = cause_of(error)
     failure = Failure.of(cause)
-    outcome = outcome_of(cause, call.spec.errors, call.spec.kind)
+    outcome = outcome_of(cause, _classifier(call), call.spec.kind)
     _attest(call, attempt, execution, Report(outcome, failure=failure))
     seen = lookups.ask(call, call.look())
     move = _next_move(call, seen, terms.key)
@@ -151,6 +153,21 @@ def _after_error(
     stop = _stop(call, seen)
     execution.failed(cause)
     return stop
+
+
+def _classifier(call: Call) -> Classifier | None:
+    """The task's `errors=`. If that raises, it proves nothing about the call."""
+    if (classify := call.spec.errors) is None:
+        return None
+
+    def classify_or_report(error: BaseException) -> object:
+        try:
+            return classify(error)
+        except Exception as raised:
+            option_errors.report(call.lease.run_id, f"errors= of {call.step.task}", raised)
+            return None
+
+    return classify_or_report
 
 
 def _attest(call: Call, attempt: Attempt, execution: Execution, report: Report) -> Operation:

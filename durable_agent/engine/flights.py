@@ -17,7 +17,7 @@ from durable_agent.models import Attempt
 from durable_agent.rules.gate import Clearance
 from durable_agent.rules.policies import ProviderKey
 from durable_agent.rules.states import Kind
-from durable_agent.store import shortcuts
+from durable_agent.store import forerunners, shortcuts
 from durable_agent.store.attempt_rows import Terms
 from durable_agent.store.operations import Intent
 
@@ -43,6 +43,8 @@ def begin_at_once(call: Call, intent: Intent) -> Flight | None:
         return None
     if (clearance := _clearance(spec)) is None or lease.signing_key_id not in keys.trusted():
         return None
+    if spec.lookup and _may_have_forerunners(call, intent):
+        return None
     try:
         arguments = spec.types.exactly(intent.arguments)
     except InvalidValue:
@@ -54,6 +56,13 @@ def begin_at_once(call: Call, intent: Intent) -> Flight | None:
     except (InterfaceError, OperationalError):
         begun = patiently(lambda: shortcuts.find_begun(lease, step))
     return Flight(begun.attempt, terms, arguments, deadline - begun.lag) if begun else None
+
+
+def _may_have_forerunners(call: Call, intent: Intent) -> bool:
+    """The long way asks the lookup about those before it calls."""
+    if call.predecessors:
+        return True
+    return bool(intent.key_hash) and patiently(forerunners.with_key(intent.key_hash).exists)
 
 
 def _clearance(spec: StepSpec) -> Clearance | None:

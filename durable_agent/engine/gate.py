@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from durable_agent import codec, conf
 from durable_agent.codec import Tree
-from durable_agent.engine import context, lookups, review
+from durable_agent.engine import context, lookups, option_errors, review
 from durable_agent.engine.call import Call, Suspend
 from durable_agent.engine.patience import patiently
 from durable_agent.engine.spec import StepSpec
@@ -18,6 +18,9 @@ from durable_agent.rules.states import ApprovalState, Hold, Kind, OperationState
 from durable_agent.store import approvals, channels
 from durable_agent.store.operations import Snapshot
 from durable_agent.text import short_name
+
+_CONTENT_CHANGED = "The content changed after it was reviewed."
+_POLICY_CHANGED = "Its review now asks for more than these approvals."
 
 
 def clear(call: Call, seen: Snapshot) -> Clearance | None:
@@ -53,6 +56,7 @@ def holding_on_error(call: Call, option: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        option_errors.report(call.lease.run_id, f"{option}= of {call.step.task}", error)
         finding = f"{type(error).__name__}: {error}"
         raise Suspend(gate.error_hold(call.step.name, option, finding)) from None
 
@@ -77,7 +81,7 @@ def _wait_for_decision(call: Call, seen: Snapshot, approval: Approval) -> None:
     patiently(lambda: approvals.expire(call.lease, approval))
 
 
-def _open_review(call: Call, seen: Snapshot) -> bool:
+def _open_review(call: Call, seen: Snapshot, because: str = _CONTENT_CHANGED) -> bool:
     """False if the send needs no review. One that had a review always gets another."""
     payload = seen.payload.arguments
     with holding_on_error(call, "review"):
@@ -88,7 +92,9 @@ def _open_review(call: Call, seen: Snapshot) -> bool:
     if _is_still_wanted(call, seen):
         with holding_on_error(call, "preview"):
             request = review.request(call.spec, payload, policy)
-        patiently(lambda: approvals.ask(call.lease, seen.operation, request, seen.approval))
+        patiently(
+            lambda: approvals.ask(call.lease, seen.operation, request, seen.approval, because)
+        )
         call.has_asked = True
     return True
 
@@ -106,14 +112,30 @@ def _check_at_the_gate(call: Call, seen: Snapshot) -> Clearance | None:
         if approval.digest != approval_digest(seen.payload.salt, call.step.task, payload, preview):
             _open_review(call, seen)
             return None
+        if not _is_approval_enough(call, seen, approval):
+            _open_review(call, seen, _POLICY_CHANGED)
+            return None
     findings = passed(spec, is_approved=approval is not None)
     if spec.verify:
         with holding_on_error(call, "verify"):
             if (verified := spec.ask(spec.verify, payload)) is False:
-                raise ValueError("It returned False.")
+                raise Suspend(gate.error_hold(call.step.name, "verify", "It returned False."))
             findings["verify"] = {"returned": codec.encode(verified, "What verify returned")}
         _stop_for(gate.flag_hold(conf.why_sending_is_closed()))
     return Clearance(approval.pk if approval else None, findings)
+
+
+def _is_approval_enough(call: Call, seen: Snapshot, approval: Approval) -> bool:
+    """Ask a `review=` function again, since what it reads may have changed during the review.
+
+    Without this, a send would leave on one approval when a running total now calls for two.
+    """
+    if not callable(call.spec.review):
+        return True
+    voters = patiently(lambda: approvals.approvers(approval))
+    with holding_on_error(call, "review"):
+        policy = review.policy(call.spec, seen.payload.arguments)
+        return policy is None or review.is_met(policy, approval, voters)
 
 
 def _is_still_wanted(call: Call, seen: Snapshot) -> bool:

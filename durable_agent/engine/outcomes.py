@@ -6,6 +6,7 @@ from typing import Any
 
 from durable_agent import codec
 from durable_agent.codec import Tree
+from durable_agent.engine import option_errors
 from durable_agent.engine.call import Call, Suspend
 from durable_agent.engine.lookups import effect_of
 from durable_agent.engine.patience import patiently
@@ -69,9 +70,12 @@ def awaiting(hold: Hold, operation: Operation) -> Suspend:
 
 
 def _name_effect(call: Call, attempt: Attempt, value: Any) -> Effect:
-    if call.spec.ref:
-        with suppress(Exception):
-            return Effect(effect_of(Found(call.spec.ref(value))).ref)
+    """The provider's id for the effect or, if `ref=` gives none, one that stands in for it."""
+    try:
+        if call.spec.ref and (ref := call.spec.ref(value)) is not None:
+            return Effect(effect_of(Found(ref)).ref)
+    except Exception as error:
+        option_errors.report(call.lease.run_id, f"ref= of {call.step.task}", error)
     # Under one provider key, every success is the same effect.
     under_key = attempt.key_expires_at and attempt.settles_at <= attempt.key_expires_at
     which = f"key:{attempt.key_scope}" if under_key else f"attempt:{attempt.number}"
@@ -87,5 +91,6 @@ def _conform(call: Call, value: Any) -> tuple[Tree, str]:
 def _is_meant(call: Call, result: Tree) -> bool:
     try:
         return not call.spec.outcome or bool(call.spec.outcome(call.spec.types.result(result)))
-    except Exception:
+    except Exception as error:
+        option_errors.report(call.lease.run_id, f"outcome= of {call.step.task}", error)
         return False

@@ -3,17 +3,18 @@
 from typing import Any
 
 from durable_agent import codec, registry
-from durable_agent.engine import starting, wakeups
+from durable_agent.engine import access, starting, wakeups
 from durable_agent.engine.decisions import person_of
 from durable_agent.engine.lookups import effect_of
 from durable_agent.engine.spec import find_spec
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Observation, Operation, Run
+from durable_agent.rules import permissions
 from durable_agent.rules.plan import Link, Plan
 from durable_agent.rules.policies import Found
 from durable_agent.rules.states import FINAL, Kind
-from durable_agent.store import db, operations, resolutions
+from durable_agent.store import db, operations, resolutions, steering
 from durable_agent.store.observations import Effect
 from durable_agent.store.receipts import Person
 
@@ -43,6 +44,11 @@ def resend(operation: Operation, attempt: int, user: Any, note: str) -> None:
 def abandon(operation: Operation, attempt: int, user: Any, note: str) -> None:
     person = resolver(operation, user, note)
     wakeups.announce(resolutions.abandon(operation, attempt, person, note))
+
+
+def caught_up(run: Run, user: Any) -> bool:
+    """End the doubt that a restore left on the run's later calls. False if there was none."""
+    return steering.mark_caught_up(run.pk, access.require(user, permissions.ADOPT, run))
 
 
 def compensator(operation: Operation) -> str | None:

@@ -14,6 +14,8 @@ from durable_agent.text import short_name
 
 ROUTE_OPTIONS = ("queue", "exchange", "routing_key", "priority", "time_limit", "soft_time_limit")
 
+_UNROUTED = "_durable_unrouted_task"
+
 
 def route_of(link: Link, home: Route | None = None) -> Route:
     """As `apply_async` decides it: the signature's options, the task's own, then `task_routes`.
@@ -31,14 +33,19 @@ def route_of(link: Link, home: Route | None = None) -> Route:
         if (value := link.options.get(name, getattr(task, name, None))) is not None
     }
     router, limited = app.amqp.router, link.task if task and task.rate_limit else None
-    if router.routes:
-        call = codec.decode(link.args), codec.decode(link.kwargs)
-        name = link.options.get("route_name", link.task)
-        route = _route(app, router.route(options, name, *call, task), limited)
-    elif options or limited:
-        route = _route(app, router.route(options, link.task), limited)
-    else:
-        route = _default_route(app, router)
+    try:
+        if router.routes:
+            call = codec.decode(link.args), codec.decode(link.kwargs)
+            name = link.options.get("route_name", link.task)
+            route = _route(app, router.route(options, name, *call, task), limited)
+        elif options or limited:
+            route = _route(app, router.route(options, link.task), limited)
+        else:
+            route = _default_route(app, router)
+    except Exception as error:
+        # Whoever starts a run gets the router's own error, as from Celery. So it is only marked.
+        vars(error)[_UNROUTED] = link.task
+        raise
     if home and route[:3] == _default_route(app, router)[:3]:
         route = route._replace(
             queue=home.queue, exchange=home.exchange, routing_key=home.routing_key
@@ -46,6 +53,11 @@ def route_of(link: Link, home: Route | None = None) -> Route:
     if home and route.priority == app.conf.task_default_priority:
         route = route._replace(priority=home.priority, rank=home.rank)
     return route
+
+
+def unrouted_task(error: Exception) -> str | None:
+    """The task that could not be routed, if this error came out of `route_of`."""
+    return vars(error).get(_UNROUTED)
 
 
 class Routes:

@@ -22,6 +22,9 @@ WITNESSES = {
 _PRESUMED: dict[str, str] = {
     Presumed.RETRY: "Presumed: it arrived as a Celery retry, so an earlier try may have been made.",
     Presumed.RESTORE: "Presumed: the database was restored, and may lack a call that was made.",
+    Presumed.REMAKE: "Presumed: a restored run started this run, and may have done so before. "
+    "That call would have had another idempotency key.",
+    Presumed.RECHECK: "Presumed: its lookup no longer confirms that earlier tries had no effect.",
 }
 
 
@@ -88,7 +91,8 @@ def provider_key(seen: Snapshot, spec: StepSpec | None) -> str:
     if (last := last_under_key(seen)) and last.key_expires_at:
         ends = "expired" if last.key_expires_at <= seen.now else "expires"
         expiry = f"It {ends} at {when(last.key_expires_at)}."
-        return f"The operation's id, within {last.key_scope}. {expiry}"
+        key = last.idempotency_key if last.key_number else "The operation's id"
+        return f"{key}, within {last.key_scope}. {expiry}"
     if spec and spec.provider_key:
         return "Declared, but no attempt on record was made under it."
     return "None declared, so nothing says that the provider would drop a repeat."
@@ -108,6 +112,8 @@ def _notes(attempt: Attempt, absences: list[Observation]) -> list[str]:
         notes.append(_PRESUMED[attempt.presumed])
     elif attempt.lost_at:
         notes.append(f"Its worker had not reported by {when(attempt.lost_at)}.")
+    if attempt.key_number:
+        notes.append(f"After a refusal, its idempotency key is {attempt.idempotency_key}.")
     if attempt.key_expires_at:
         notes.append(f"Key: {attempt.key_scope}, until {when(attempt.key_expires_at)}.")
     cleared = next((one for one in absences if one.attempt_number >= attempt.number), None)

@@ -148,6 +148,11 @@ STEP: list[models.Index] = [
 ]
 
 OPERATION: list[models.Index] = [
+    Index(
+        fields=["key_hash"],
+        name="durable_operation_freed_key",
+        where=Q(held_key__isnull=True) & ~Q(key_hash=""),
+    ),
     Index(fields=["state", "run"], name="durable_operation_state", where=~Q(state="done")),
     Index(fields=["dispute"], name="durable_operation_dispute", where=~Q(dispute="")),
     ConsoleIndex(fields=["task", "run"], name="durable_operation_task"),

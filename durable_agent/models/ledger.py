@@ -1,5 +1,7 @@
 """The ledger of paid calls and sends. It holds ids and hashes; content stays in `Payload`."""
 
+from uuid import UUID
+
 from django.db import models
 from django.db.models import Q
 
@@ -7,12 +9,13 @@ from durable_agent.evidence.verdicts import AttemptFacts, Verdict, judge
 from durable_agent.models import indexes
 from durable_agent.models.base import Table, choices, new_id
 from durable_agent.models.runs import Run
+from durable_agent.rules import recovery
 from durable_agent.rules.states import DISPUTES, IN_LEDGER, Kind, OperationState, Outcome, Presumed
 from durable_agent.text import short_name
 
 
 class Operation(Table):
-    """One intended effect. Its id is the idempotency key of all its attempts.
+    """One intended effect. Its id is its idempotency key, until a provider refuses that key.
 
     A workflow's `approval()` has one too, to hold its content and receipts. It has no attempts.
     """
@@ -63,6 +66,12 @@ class Operation(Table):
     def __str__(self) -> str:
         return f"{short_name(self.step_name)} ({self.id})"
 
+    @classmethod
+    def with_key(cls, idempotency_key: UUID) -> "models.QuerySet[Operation]":
+        """The operation that has this among its idempotency keys, if there is one."""
+        ids = [recovery.idempotency_key(idempotency_key, n) for n in range(recovery.MAX_KEYS)]
+        return cls.objects.filter(pk__in=ids)
+
     @property
     def effect_names(self) -> dict[str, str]:
         """Each observed ref, and the id that it stands for: a stand-in yields to a real id."""
@@ -98,6 +107,9 @@ class Attempt(Table):
     channel_hash = models.CharField(max_length=16)
     lease_token = models.UUIDField()
     presumed = models.CharField(max_length=8, choices=choices(Presumed), blank=True)
+    key_number = models.PositiveSmallIntegerField(
+        default=0, db_default=0, help_text="Which of its operation's idempotency keys it carried."
+    )
     key_scope = models.TextField(blank=True, help_text="Where the provider honours its key.")
     key_expires_at = models.DateTimeField(null=True)
     clearance_json = models.TextField(help_text="The approvers, and what the gate found.")
@@ -121,6 +133,10 @@ class Attempt(Table):
 
     def __str__(self) -> str:
         return f"attempt {self.number} of {self.operation_id}"
+
+    @property
+    def idempotency_key(self) -> str:
+        return str(recovery.idempotency_key(self.operation_id, self.key_number))
 
     @property
     def result(self) -> str:

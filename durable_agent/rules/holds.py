@@ -13,6 +13,10 @@ def retry(step: str, error: str, seconds: float) -> Hold:
     return Hold(Reason.RETRY, detail, seconds)
 
 
+def look_again() -> Hold:
+    return Hold(Reason.RETRY, "The operation changed on its way out.", 0)
+
+
 def unknown_task(task: str) -> Hold:
     detail = f"The worker that took the run has no task named {task}: deploy one that has."
     return Hold(Reason.UNKNOWN_TASK, detail, 5)
@@ -50,6 +54,24 @@ def key_kept(step: str, operation: object) -> Hold:
         Reason.KEY_CONFLICT,
         f"The business key of {short_name(step)} is kept by the operation {operation}, which was "
         "once in doubt and which no run tends: check with the provider, then resolve that one.",
+    )
+
+
+def forerunner_in_doubt(step: str, operation: object) -> Hold:
+    return Hold(
+        Reason.HELD,
+        f"{short_name(step)} replaces the operation {operation}, and its lookup no longer confirms "
+        "that that one had no effect: wait, or check with the provider and then revise the run, "
+        "naming the step in resend.",
+        RECHECK_SECONDS,
+    )
+
+
+def forerunner_took_effect(step: str, operation: object) -> Hold:
+    return Hold(
+        Reason.INPUT_CHANGED,
+        f"{short_name(step)} replaces the operation {operation}, which took effect after all: "
+        "cancel the run or, to send a second time, revise it and name the step in resend.",
     )
 
 
@@ -154,6 +176,11 @@ def children(left: int, total: int) -> Hold:
 
 def limit(step: str) -> Hold:
     return Hold(Reason.LIMIT, f"{short_name(step)} waits for room under its limit.")
+
+
+def unroutable(finding: str) -> Hold:
+    detail = f"The run is held until task_routes can route its next step. {finding}"
+    return Hold(Reason.HELD, detail, RECHECK_SECONDS)
 
 
 def unreadable(finding: str) -> Hold:

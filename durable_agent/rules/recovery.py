@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Protocol
+from uuid import UUID
 
 from durable_agent.rules.policies import Backoff, ProviderKey, seconds
 from durable_agent.rules.states import IN_DOUBT, OperationState, Outcome, Presumed
+
+# How many idempotency keys one operation can have. It must be a power of two, and never shrink.
+MAX_KEYS = 16
 
 
 class Tried(Protocol):
@@ -16,6 +20,7 @@ class Tried(Protocol):
     started_at: datetime
     settles_at: datetime
     presumed: str
+    key_number: int
     key_scope: str
     key_expires_at: datetime | None
 
@@ -74,10 +79,35 @@ def next_move(facts: Facts, retries: Backoff, repeat_unknown: int) -> Move:
 _WORTH_REPEATING = (Outcome.UNKNOWN, Outcome.NOT_SENT)
 
 
+def idempotency_key(operation_id: UUID, number: int) -> UUID:
+    """An operation's first key is its id. Later keys differ from that in the last digit alone.
+
+    So each key leads back to its operation, even if a restore has lost the attempt that used it.
+    """
+    return UUID(int=operation_id.int ^ number)
+
+
+def next_key_number(attempts: Sequence[Tried]) -> int:
+    """Which of the operation's idempotency keys its next attempt carries.
+
+    A provider that de-duplicates may answer a key with the refusal that it stored, even after the
+    cause is mended. So a refusal moves on to a fresh key, but only if no attempt was ever in doubt:
+    such an attempt may still take effect, and then only its own key prevents a second effect.
+    """
+    if not attempts:
+        return 0
+    last = attempts[-1]
+    is_spent = last.result == Outcome.REFUSED and last.key_expires_at is not None
+    if is_spent and not any(attempt.result in IN_DOUBT for attempt in attempts):
+        return min(last.key_number + 1, MAX_KEYS - 1)
+    return last.key_number
+
+
 def key_expiry(key: ProviderKey, earlier: Sequence[Tried], now: datetime) -> datetime:
     """Counted from the key's first use, and never later than was declared then."""
     retention = timedelta(seconds=seconds(key.retention))
-    used = [attempt for attempt in earlier if attempt.key_scope == key.scope]
+    number = next_key_number(earlier)
+    used = [one for one in earlier if (one.key_scope, one.key_number) == (key.scope, number)]
     declared = [attempt.key_expires_at for attempt in used if attempt.key_expires_at]
     return min([(used[0].started_at if used else now) + retention, *declared])
 
@@ -99,10 +129,11 @@ def key_covers(
 def absence_counts_from(attempts: Sequence[Tried]) -> datetime | None:
     """From when a lookup that finds nothing proves that these attempts had no effect.
 
-    Never for a try made before this app: the lookup may search by a key that it did not carry.
+    Never for a try made before this app, or by a run that a restore has lost: the lookup may
+    search by an idempotency key that such a try did not carry.
     """
     doubtful = [attempt for attempt in attempts if attempt.result in IN_DOUBT]
-    if any(attempt.presumed == Presumed.RETRY for attempt in doubtful):
+    if any(attempt.presumed in (Presumed.RETRY, Presumed.REMAKE) for attempt in doubtful):
         return None
     return max((attempt.settles_at for attempt in doubtful), default=None)
 

@@ -170,6 +170,11 @@ class Presumed(StrEnum):
 
     RETRY = "retry"
     RESTORE = "restore"
+    REMAKE = "remake"  # A restored run started its run, perhaps for the second time.
+    RECHECK = "recheck"  # Its lookup once answered `Absent()`, and no longer does.
+
+
+AFTER_A_RESTORE = (Presumed.RESTORE, Presumed.REMAKE)
 
 
 class ApprovalState(StrEnum):

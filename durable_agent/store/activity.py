@@ -10,6 +10,16 @@ from durable_agent.text import storable
 MAX_SUBJECT = 1_000
 
 
+def record_error(run_id: UUID, finding: str) -> bool:
+    """False if the run has it already: one that waits meets it whenever it looks again."""
+    subject = storable(finding, MAX_SUBJECT)
+    with db.transaction():
+        known = Activity.objects.filter(run_id=run_id, action="error", subject=subject)
+        if is_new := not known.exists():
+            record("error", None, run_id, subject)
+    return is_new
+
+
 def record(action: str, by: Person | None, run_id: UUID | None, subject: str = "") -> None:
     """Call it in the action's own transaction. `subject` holds names, and never a payload."""
     Activity.objects.create(

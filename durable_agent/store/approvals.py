@@ -34,15 +34,17 @@ class Request:
         return approval_digest(operation.payload.salt, operation.task, self.arguments, self.preview)
 
 
-def ask(lease: Lease, operation: Operation, request: Request, replacing: Approval | None) -> None:
-    """Open a review, in place of one whose content has changed. Safe to repeat."""
+def ask(
+    lease: Lease, operation: Operation, request: Request, replacing: Approval | None, because: str
+) -> None:
+    """Open a review, and void the one that it replaces for that reason. Safe to repeat."""
     with db.transaction():
         run = leases.lock(lease)
         latest = operation.approvals.order_by("id").last()
         if latest != replacing or operations.fetch(operation.id).state != OperationState.PENDING:
             return
         if latest and latest.state in _LIVE:
-            void(run, latest, "The content changed after it was reviewed.")
+            void(run, latest, because)
         _insert(run, operation, request)
 
 

@@ -66,6 +66,7 @@ def build(
         payload_hash=operation.payload_hash,
         channel_hash=channels.short_hash(operation.channel),
         lease_token=token,
+        key_number=recovery.next_key_number(earlier),
         key_scope=terms.key.scope if terms.key else "",
         key_expires_at=recovery.key_expiry(terms.key, earlier, now) if terms.key else None,
         started_at=now,
@@ -88,7 +89,8 @@ def in_flight(attempt: Attempt, terms: Terms) -> dict[str, object]:
 def intent_facts(attempt: Attempt) -> dict[str, Any]:
     expiry = attempt.key_expires_at
     key = expiry and {"scope": attempt.key_scope, "expiresAt": receipts.timestamp(expiry)}
-    return facts(attempt, deadline=receipts.timestamp(attempt.deadline), providerKey=key)
+    fresh = {"idempotencyKey": attempt.idempotency_key} if attempt.key_number else {}
+    return facts(attempt, deadline=receipts.timestamp(attempt.deadline), providerKey=key, **fresh)
 
 
 def outcome_facts(attempt: Attempt, report: Report) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from durable_agent.models import Attempt, Observation, Operation, Run, Step
 from durable_agent.rules import gate, holds, recovery
 from durable_agent.rules.gate import Clearance
 from durable_agent.rules.states import (
+    AFTER_A_RESTORE,
     RECHECK_SECONDS,
     ApprovalState,
     Hold,
@@ -34,10 +35,11 @@ from durable_agent.store.children import Standing
 from durable_agent.store.leases import Lease
 from durable_agent.store.operations import Snapshot
 
-_LOOK_AGAIN = Hold(Reason.RETRY, "The operation changed on its way out.", 0)
 _PRESUMED_BECAUSE = {
     Presumed.RETRY: "it arrived as a Celery retry",
     Presumed.RESTORE: "the database was restored from a backup",
+    Presumed.REMAKE: "its run was started by one that was restored from a backup",
+    Presumed.RECHECK: "its lookup no longer confirms that it had no effect",
 }
 
 
@@ -57,7 +59,7 @@ def begin(
             ours = operation.attempts.filter(
                 number=seen.operation.attempt_count + 1, lease_token=lease.token
             )
-            return ours.first() or _LOOK_AGAIN
+            return ours.first() or holds.look_again()
         standing = children.standing(run)
         if standing == Standing.OVERDUE or (run.deadline_at and run.deadline_at <= run.now):
             return Hold(Reason.TIMER, "The run is past its deadline.", RECHECK_SECONDS)
@@ -72,7 +74,7 @@ def begin(
             or (approval and approval.state != ApprovalState.APPROVED)
             or (terms.relies_on_key and not _key_covers(run, operation, terms))
         ):
-            return _LOOK_AGAIN
+            return holds.look_again()
         if operation.kind == Kind.PAID and (hold := spending.open_call(run, step.name)):
             return hold
         cleared = attempt_rows.clearance_json(approval, clearance)
@@ -109,6 +111,8 @@ def presume(lease: Lease, seen: Snapshot, why: Presumed, settle: float) -> None:
 
 
 def put_in_doubt(run: Run, operation: Operation, why: Presumed, settle: float) -> None:
+    if why == Presumed.RESTORE and operations.inherits_doubt(run):
+        why = Presumed.REMAKE
     _insert(run, operation, uuid4(), Terms(0, settle), presumed=why, clearance_json="{}")
     lose(run, _PRESUMED_BECAUSE[why])
 
@@ -130,6 +134,8 @@ def attest(
         unreported = Attempt.objects.filter(pk=attempt.pk, reported="")
         if unreported.update(reported=report.outcome, reported_at=run.now, error_type=error_type):
             _record(run, operation, attempt, report)
+            if run.restored_at and report.effect and _has_caught_up(run, operation, step):
+                runs.change(run, restored_at=None)
             if operation.kind == Kind.PAID:
                 spending.close_call(run, report.outcome, report.cost)
             if report.cost:
@@ -140,6 +146,20 @@ def attest(
         elif operations.standing(operation) != before:
             runs.signal(run)
     return run, operation, ours
+
+
+def _has_caught_up(run: Run, operation: Operation, step: Step) -> bool:
+    """Whether this step's effect takes a restored run further than it can have got before.
+
+    A chain stops at a call that had no effect, so once that call is made, the rest is new. Until
+    then the doubt stays, because the call may have failed before and started an errback. A workflow
+    can catch the failure and go on, so none of its steps proves anything about the next.
+    """
+    shown_absent = operation.attempts.filter(
+        presumed__in=AFTER_A_RESTORE, number__lte=operation.cleared_count
+    )
+    is_link_of_chain = any(link.task == step.task for link in run.plan.links[step.link :][:1])
+    return is_link_of_chain and shown_absent.exists()
 
 
 def lose(run: Run, why: str) -> Operation | None:
@@ -157,7 +177,7 @@ def lose(run: Run, why: str) -> Operation | None:
 
 
 def _insert(run: Run, operation: Operation, token: UUID, terms: Terms, **fields: str) -> Attempt:
-    earlier = list(operation.attempts.all()) if terms.key else []
+    earlier = list(operation.attempts.all()) if operation.attempt_count else []
     attempt = attempt_rows.build(operation, run.now, token, terms, earlier, **fields)
     attempt.save(force_insert=True, using=db.connection().alias)
     operations.change(operation, **attempt_rows.in_flight(attempt, terms))

@@ -9,7 +9,7 @@ from durable_agent import codec
 from durable_agent.evidence.receipts import ReceiptKind
 from durable_agent.models import Observation, Operation, Run
 from durable_agent.rules import recovery
-from durable_agent.rules.states import OperationState, Reason
+from durable_agent.rules.states import OperationState, Presumed, Reason
 from durable_agent.store import approvals, db, operations, receipts, runs
 from durable_agent.store.operations import Snapshot
 
@@ -40,13 +40,19 @@ def found(operation: Operation, effects: Sequence[Effect], source: str) -> tuple
     return run, operation
 
 
-def absent(seen: Snapshot) -> None:
-    """A lookup asked after `seen` found nothing. That counts only if it was late enough."""
+def would_absence_count(seen: Snapshot) -> bool:
+    """Whether a lookup that is asked now, and finds nothing, proves that there is no effect."""
     counts_from = recovery.absence_counts_from(seen.open_attempts)
     # After a restore, another run with the same business key may have made the lost call, under an
     # idempotency key that the lookup does not search for.
-    is_blind = seen.operation.key_hash and any(one.presumed for one in seen.open_attempts)
-    if is_blind or counts_from is None or seen.now < counts_from:
+    is_restored = any(one.presumed == Presumed.RESTORE for one in seen.open_attempts)
+    is_blind = seen.operation.key_hash and is_restored
+    return not is_blind and counts_from is not None and seen.now >= counts_from
+
+
+def absent(seen: Snapshot) -> None:
+    """A lookup asked after `seen` found nothing. That counts only if it was late enough."""
+    if not would_absence_count(seen):
         return
     with db.transaction():
         run = runs.lock(seen.operation.run_id)
@@ -55,6 +61,12 @@ def absent(seen: Snapshot) -> None:
             add_absence(run, operation, Observation.LOOKUP, seen.now)
             facts = {"source": Observation.LOOKUP, "absentAfterAttempt": operation.attempt_count}
             receipts.append(run, ReceiptKind.OBSERVATION, operation, **facts)
+
+
+def is_absent_by_lookup(operation: Operation) -> bool:
+    """Whether the last word that it had no effect is a lookup's, and not a person's."""
+    last = operation.observations.filter(kind=Observation.ABSENCE).last()
+    return last is not None and last.source == Observation.LOOKUP
 
 
 def dispute_outcome(operation_id: UUID, run_id: UUID) -> Operation:
@@ -89,7 +101,7 @@ def add_effect(run: Run, operation: Operation, effect: Effect, source: str, atte
 def add_absence(
     run: Run, operation: Operation, source: str, at: datetime, **fields: object
 ) -> None:
-    """No attempt so far had an effect, so the run got no further before a restore either."""
+    """Record that no attempt so far had an effect."""
     tried = operation.attempt_count
     Observation.objects.create(
         operation=operation,
@@ -99,8 +111,6 @@ def add_absence(
         observed_at=at,
     )
     operations.settle(run, operation, cleared_count=tried, **fields)
-    if run.restored_at:
-        runs.change(run, restored_at=None)
 
 
 def _refs_from(operation: Operation, source: str) -> list[str]:

@@ -95,6 +95,14 @@ class Snapshot:
         return since is not None and not any(one.started_at >= since for one in self.attempts)
 
 
+def inherits_doubt(run: Run) -> bool:
+    """Whether a restored run started this one, which makes it younger than its `restored_at`.
+
+    If the same work was started before the restore, it had another id and other idempotency keys.
+    """
+    return run.restored_at is not None and run.created_at >= run.restored_at
+
+
 def persist(lease: Lease, step: Step, intent: Intent) -> Snapshot:
     """Give the step the operation that holds its business key, or else its own. Safe to repeat."""
     for _ in range(2):

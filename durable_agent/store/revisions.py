@@ -27,6 +27,7 @@ from durable_agent.store import (
     db,
     endings,
     leases,
+    observations,
     operations,
     receipts,
     runs,
@@ -141,7 +142,7 @@ def can_replace(fan_out: Step, plans: Sequence[Plan]) -> bool:
     for pk, state, work in children.of(fan_out).values_list("pk", "state", "input_hash"):
         if state == RunState.COMPLETED and wanted[work]:
             wanted[work] -= 1
-        elif _has_a_send(_calls_of([pk])):
+        elif _has_a_send(_calls_of([pk]), fan_out):
             return False
     return True
 
@@ -156,11 +157,20 @@ def void_unreached(lease: Lease) -> None:
 
 
 def has_sent(step: Step) -> bool:
-    return _has_a_send(_calls(step))
+    return _has_a_send(_calls(step), step)
 
 
-def _has_a_send(calls: Iterator[Operation]) -> bool:
-    return any(one.verdict != Verdict.NO_EFFECT for one in calls if one.kind == Kind.SEND)
+def _has_a_send(calls: Iterator[Operation], step: Step) -> bool:
+    """A lookup's `Absent()` is enough only for the step's own send, whose successor asks again.
+
+    The runs that replace the step's runs know nothing of their calls, so they could not ask.
+    """
+    return any(
+        one.verdict != Verdict.NO_EFFECT
+        or (one.id != step.operation_id and observations.is_absent_by_lookup(one))
+        for one in calls
+        if one.kind == Kind.SEND
+    )
 
 
 def may_have_called(step: Step) -> bool:

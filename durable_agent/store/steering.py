@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from uuid import UUID
 
+from django.db.models import Q
+
 from durable_agent.errors import Conflict
 from durable_agent.evidence import keys
 from durable_agent.models import Run
@@ -21,6 +23,9 @@ from durable_agent.store import activity, attempts, children, db, endings, opera
 from durable_agent.store.receipts import Person
 
 _UNSENT = (OperationState.PENDING, OperationState.REFUSED)
+
+# A run that has ended for good may still start its errbacks, until its end has been reported.
+MAY_GO_ON = ~Q(state__in=FINAL) | Q(due_at__isnull=False)
 
 
 def cancel(run_id: UUID, detail: str, by: Person | None) -> Run:
@@ -68,19 +73,34 @@ def adopt(
     """
     with db.transaction():
         run = runs.lock(run_id)
-        if run.state not in FINAL:
-            restored_at = run.now if restored else run.restored_at
+        if run.state not in FINAL or (restored and run.due_at):
+            # A doubt that the run inherited from an earlier restore is the wider one, so it stays.
+            is_new_doubt = restored and not operations.inherits_doubt(run)
+            restored_at = run.now if is_new_doubt else run.restored_at
             runs.change(run, signing_key_id=keys.signer().id, restored_at=restored_at)
             # At once, or a rejection or a cancel would pass for proof that it never left.
-            unsent = (
-                run.operations.filter(state__in=_UNSENT, kind__in=IN_LEDGER) if restored else []
-            )
+            calls = run.operations.filter(kind__in=IN_LEDGER)
+            is_open = restored and run.state not in FINAL
+            unsent = calls.filter(state__in=[*_UNSENT, OperationState.UNKNOWN]) if is_open else []
             for operation in unsent:
                 attempts.put_in_doubt(run, operation, Presumed.RESTORE, settle_of(operation.task))
             if unsent or run.reason == Reason.UNTRUSTED_KEY or run.state == RunState.RUNNING:
                 runs.signal(run)
             activity.record("adopt", by, run.id, "after a restore" if restored else "")
     return run
+
+
+def mark_caught_up(run_id: UUID, by: Person | None) -> bool:
+    """A person vouches that a restored run got no further than this. False if it had no doubt.
+
+    An operation that is unknown already stays so.
+    """
+    with db.transaction():
+        run = runs.lock(run_id)
+        if had_doubt := run.restored_at is not None:
+            runs.change(run, restored_at=None)
+            activity.record("adopt", by, run.id, "as caught up after a restore")
+    return had_doubt
 
 
 def _reopen(run: Run) -> None:

@@ -61,6 +61,23 @@ def test_after_a_restore_the_next_call_is_presumed_and_show_says_why(manage, pay
 
 
 @on_sqlite
+def test_a_run_that_has_caught_up_makes_its_next_call(manage, paying):
+    checked = durable_agent.start(paying, labels={"team": "cards"})
+    unchecked = durable_agent.start(paying)
+    manage("adopt", "--restored")
+    chosen = ("adopt", "--caught-up", "--label", "team=cards")
+
+    assert "Give it alone" in manage(*chosen, "--restored").err
+    assert "add --yes" in manage(*chosen).err
+    assert "Would mark 1 restored run" in manage(*chosen, "--dry-run").out
+    assert manage(*chosen, "--yes", "--json").json["caught_up"] == 1
+    drain()
+
+    assert (fresh(checked).state, fresh(unchecked).reason) == ("completed", "unknown_outcome")
+    assert provider.count("pay") == 1
+
+
+@on_sqlite
 def test_a_restore_takes_untrusted_runs_only_when_asked(manage, paying, settings):
     run = durable_agent.start(paying)
     settings.SECRET_KEY = "staging"

@@ -1,13 +1,13 @@
 """Taking over a copy's runs, and going on after a restore from backup."""
 
 import pytest
-from django.apps import apps
 
 import durable_agent
 from durable_agent import Absent, Found, ProviderKey, SendTask, current
 from durable_agent.engine import runner
-from durable_agent.store import db, receipts
+from durable_agent.store import receipts
 from tests.site.tasks import main_job
+from tests.support.backups import backup
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
@@ -22,23 +22,6 @@ def test_an_adopted_run_goes_on_under_this_sites_key(settings):
     durable_agent.adopt(run)
     drain()
     assert (fresh(run).reason, provider.count("draft")) == ("approval", 1)
-
-
-def backup():
-    """Returns a function that puts every row back as it is now."""
-    models = list(apps.get_app_config("durable_agent").get_models())
-    order = ["Run", "Operation", "Payload", "Step", "Attempt", "Observation", "Approval"]
-    models.sort(key=lambda model: [*order, model.__name__].index(model.__name__))
-    rows = {model: list(model.objects.all()) for model in models}
-
-    def restore():
-        with db.transaction():
-            for model in reversed(models):
-                model.objects.all().delete()
-            for model in models:
-                model.objects.bulk_create(rows[model])
-
-    return restore
 
 
 def send(*_):

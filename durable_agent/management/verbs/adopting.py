@@ -2,12 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 from itertools import islice
+from typing import Any
 
 from django.core.management.base import CommandError
 from django.db.models import Q
 
 from durable_agent import api, conf
-from durable_agent.engine import access
+from durable_agent.engine import access, resolving
 from durable_agent.evidence import keys
 from durable_agent.management import filters, lookup
 from durable_agent.management.drawing import line
@@ -17,6 +18,7 @@ from durable_agent.management.verbs.base import Verb
 from durable_agent.rules import permissions
 from durable_agent.rules.states import FINAL
 from durable_agent.store import visibility
+from durable_agent.store.steering import MAY_GO_ON
 from durable_agent.text import count
 
 
@@ -36,12 +38,20 @@ class Adopt(Verb):
             action="store_true",
             help="With --restored: also take over the runs of keys that this site does not trust.",
         )
+        add(
+            "--caught-up",
+            action="store_true",
+            help="Later, for restored runs that you have checked: they got no further before the "
+            "restore, so their next calls are new.",
+        )
         many.add_arguments(parser)
 
     def run(self, options: Namespace, output: Output) -> Report:
         access.require(user := lookup.acting(options), permissions.ADOPT)
+        if options.caught_up:
+            return _end_doubt(options, output, user)
         foreign = ~Q(signing_key_id__in=list(keys.trusted()))
-        due = ~Q(state__in=FINAL) & (Q() if options.restored else foreign)
+        due = MAY_GO_ON if options.restored else ~Q(state__in=FINAL) & foreign
         runs = filters.runs(options).filter(due)
         found, untrusted = runs.count(), runs.filter(foreign).count()
         if options.restored and not options.untrusted:
@@ -57,7 +67,7 @@ class Adopt(Verb):
                 most, total = (total if beyond else None), 0
                 for run in islice(filters.one_by_one(runs), most):
                     adopted = api.adopt(run, restored=options.restored, user=user)
-                    total += adopted.state not in FINAL
+                    total += adopted.state not in FINAL or adopted.due_at is not None
                     advance(1)
         view = [line(_outcome(options, total, untrusted))]
         if options.restored and left_out > 0:
@@ -67,6 +77,25 @@ class Adopt(Verb):
             view.append(line(f"The limit left out {beyond:,} more.", "bold yellow"))
         counts = {"adopted": total, "untrusted": untrusted, "left_out": max(left_out, 0)}
         return Report({"dry_run": options.dry_run, "restored": options.restored, **counts}, view)
+
+
+def _end_doubt(options: Namespace, output: Output, user: Any) -> Report:
+    if options.restored or options.untrusted:
+        raise CommandError("--caught-up ends the doubt that --restored begins. Give it alone.")
+    runs = filters.runs(options).filter(MAY_GO_ON, restored_at__isnull=False)
+    found = runs.count()
+    total = min(found, options.limit or conf.BULK_LIMIT())
+    beyond = found - total
+    if total and not options.dry_run:
+        if not options.yes:
+            output.confirm(f"treat the next calls of {count(total, 'restored run')} as new", [])
+        chosen = islice(filters.one_by_one(runs), total)
+        total = sum(resolving.caught_up(run, user) for run in chosen)
+    verb = "Would mark" if options.dry_run else "Marked"
+    view = [line(f"{verb} {count(total, 'restored run')} as caught up.")]
+    if beyond:
+        view.append(line(f"The limit left out {beyond:,} more.", "bold yellow"))
+    return Report({"dry_run": options.dry_run, "caught_up": total, "left_out": beyond}, view)
 
 
 def _refuse_if_any(untrusted: int) -> None:
