@@ -20,6 +20,7 @@ class RefundRequest(models.Model):
 
     claim = models.CharField(max_length=200, unique=True)
     customer = models.CharField(max_length=320, db_index=True)
+    run_id = models.UUIDField(null=True, help_text="The run that pays it, until that is settled.")
     usd = models.DecimalField(max_digits=12, decimal_places=4)
     is_declined = models.BooleanField(default=False)
     requested_at = models.DateTimeField(auto_now_add=True)

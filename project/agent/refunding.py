@@ -6,12 +6,11 @@ from uuid import uuid4
 import stripe
 from celery import shared_task
 from django.conf import settings
-from django.utils import timezone
 
-from durable_agent import Limit, Refused, Rejected, StepTask
+from durable_agent import Refused, Rejected, StepTask, current
 from project.agent import policy
 from project.agent.models import RefundRequest
-from project.agent.schemas import Charge, Standing
+from project.agent.schemas import Charge
 from project.refunds import stripe_api
 from project.refunds.schemas import Claim, Payment
 from project.refunds.tasks import RefundTask, pay, record_refund
@@ -32,9 +31,9 @@ def refund(customer: str, charge_id: str, amount: Decimal) -> str:
         raise Refused(f"This customer has no charge {charge_id!r} that you can refund.")
     if amount > charge.refundable:
         raise Refused(f"Only {charge.refundable:.2f} of that charge can be refunded.")
-    claim, standing = open_request(customer.lower(), charge, amount)
+    claim = open_request(customer.lower(), charge, amount)
     try:
-        payment = pay_request(claim, standing)
+        payment = pay_request(claim)
     except (Rejected, Refused, stripe.InvalidRequestError):
         close_request(claim, is_declined=True)
         raise
@@ -60,20 +59,9 @@ def list_charges(customer: str) -> list[Charge]:
     ]
 
 
-@shared_task(
-    name="agent.open_request",
-    base=StepTask,
-    atomic=True,
-    limit=Limit(concurrent=1, key=lambda customer: customer),
-)
-def open_request(customer: str, charge: Charge, amount: Decimal) -> tuple[Claim, Standing]:
-    """One at a time for each customer, so that two tickets cannot overlook each other's."""
-    since = timezone.now() - policy.WINDOW
-    others = RefundRequest.objects.filter(customer=customer, requested_at__gte=since)
-    standing = Standing(
-        other_usd=sum((one.usd for one in others if not one.is_declined), Decimal(0)),
-        was_declined=any(one.is_declined for one in others),
-    )
+@shared_task(name="agent.open_request", base=StepTask, atomic=True)
+def open_request(customer: str, charge: Charge, amount: Decimal) -> Claim:
+    """From here on, the refund counts towards the total of each of the customer's others."""
     claim = Claim.model_validate(
         {
             "id": f"agent:{uuid4()}",
@@ -82,19 +70,21 @@ def open_request(customer: str, charge: Charge, amount: Decimal) -> tuple[Claim,
             "currency": charge.currency,
         }
     )
-    RefundRequest.objects.create(claim=claim.id, customer=customer, usd=policy.in_usd(claim))
-    return claim, standing
+    RefundRequest.objects.create(
+        claim=claim.id, customer=customer, run_id=current().run_id, usd=policy.in_usd(claim)
+    )
+    return claim
 
 
 @shared_task(
     name="agent.pay_request", base=RefundTask, review=policy.review, preview=policy.preview
 )
-def pay_request(claim: Claim, standing: Standing) -> Payment:
-    """`standing` is an argument, so the review and the preview never change under a reviewer."""
+def pay_request(claim: Claim) -> Payment:
+    """The gate asks both functions again, so it is paid only on the total that was approved."""
     return pay(claim)
 
 
 @shared_task(name="agent.close_request", base=StepTask, atomic=True)
 def close_request(claim: Claim, is_declined: bool) -> None:
     request = RefundRequest.objects.filter(claim=claim.id)
-    request.update(usd=policy.in_usd(claim), is_declined=is_declined)
+    request.update(usd=policy.in_usd(claim), is_declined=is_declined, run_id=None)

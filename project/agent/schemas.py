@@ -24,10 +24,3 @@ class Charge(BaseModel):
     description: str
     currency: str
     refundable: Decimal
-
-
-class Standing(BaseModel):
-    """What else the agent has lately asked for, for the same customer."""
-
-    other_usd: Decimal
-    was_declined: bool

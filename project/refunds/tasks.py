@@ -23,10 +23,18 @@ def check_charge(claim: Claim) -> dict[str, bool]:
     return {"livemode": charge.livemode}
 
 
-def find_payments(claim: Claim) -> list[Found] | Absent:
-    """If Stripe does not answer, this raises, which proves nothing."""
-    refunds = stripe_api.find_refunds(claim, current().idempotency_key)
-    return [Found(refund.id, result=_payment(claim, refund)) for refund in refunds] or Absent()
+def find_payments(claim: Claim) -> list[Found] | Absent | None:
+    """If Stripe does not answer, this raises, which proves nothing.
+
+    An empty list proves nothing either once Stripe has answered 500, which its SDK raises as
+    `APIError`: Stripe may still complete that refund, at any later time.
+    """
+    if refunds := stripe_api.find_refunds(claim, current().idempotency_key):
+        return [Found(refund.id, result=_payment(claim, refund)) for refund in refunds]
+    has_failed_inside = any(
+        (one.outcome, one.error) == ("unknown", "APIError") for one in current().past_attempts
+    )
+    return None if has_failed_inside else Absent()
 
 
 def pay(claim: Claim) -> Payment:

@@ -6,11 +6,15 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.utils import timezone
+from stripe import Charge
 
-from durable_agent import InvalidValue
+from durable_agent import InvalidValue, approve, pause, unpause
+from durable_agent.models import Approval, Run
 from durable_agent.testing.kit import Durable
 from project.agent.models import RefundRequest
+from project.refunds import stripe_api
 from project.refunds.models import Refund
+from project.refunds.schemas import Claim
 from project.tests.fake_stripe import FakeStripe
 from project.tests.script import CUSTOMER, play, refund, told, waiting
 
@@ -116,13 +120,83 @@ def test_a_reviewer_may_change_the_amount_and_nothing_else(
 ) -> None:
     run = play(durable, refund("50"))
 
-    for edit in ({"claim.charge": "ch_2"}, {"standing.other_usd": "-100"}):
+    for edit in ({"claim.charge": "ch_2"}, {"claim.id": "other"}):
         with pytest.raises(InvalidValue):
             durable.approve(run, reviewer, edits=edit)
     durable.approve(run, reviewer, edits={"claim.amount": "30"})
 
     assert (stripe.refunded, told(durable)) == (["30.00"], ["Refunded 30.00 USD."])
     assert RefundRequest.objects.get().usd == 30
+
+
+def edit(run: Run, user: User, amount: str) -> None:
+    """Only the decision: no worker gets to see it yet."""
+    approval = waiting(run)
+    approve(approval, user=user, digest=approval.digest, edits={"claim.amount": amount})
+
+
+def test_an_edit_counts_a_refund_that_was_requested_later(
+    durable: Durable, stripe: FakeStripe, reviewer: User
+) -> None:
+    small, large = play(durable, refund("50")), play(durable, refund("440"))
+    durable.approve(large, reviewer)
+
+    durable.approve(small, reviewer, edits={"claim.amount": "500"})
+
+    assert (stripe.refunded, waiting(small).quorum) == (["440.00"], 2)
+    assert "940.00 USD for this customer" in waiting(small).preview
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_edits_that_no_worker_has_seen_add_up(
+    durable: Durable, stripe: FakeStripe, reviewer: User, order: int
+) -> None:
+    runs = [play(durable, refund("50")) for _ in range(2)]
+
+    for run in runs[::order]:
+        edit(run, reviewer, "450")
+    for approval in Approval.objects.filter(state="pending", quorum=1):
+        approve(approval, user=reviewer, digest=approval.digest)
+    durable.drain()
+
+    assert (stripe.refunded, [waiting(run).quorum for run in runs]) == ([], [2, 2])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_edit_counts_a_refund_that_is_just_leaving(
+    durable: Durable,
+    stripe: FakeStripe,
+    reviewer: User,
+    monkeypatch: pytest.MonkeyPatch,
+    order: int,
+) -> None:
+    leaving, other = [play(durable, refund("50")) for _ in range(2)][::order]
+
+    def edit_the_other_meanwhile(claim: Claim) -> Charge:
+        edit(other, reviewer, "450")
+        return stripe.get_charge(claim)
+
+    monkeypatch.setattr(stripe_api, "get_charge", edit_the_other_meanwhile)
+    edit(leaving, reviewer, "450")
+    for approval in leaving.approvals.filter(state="pending"):
+        approve(approval, user=reviewer, digest=approval.digest)
+    durable.drain()
+
+    assert (stripe.refunded, waiting(other).quorum) == (["450.00"], 2)
+
+
+def test_an_approved_refund_is_reviewed_again_if_the_total_grows_before_it_leaves(
+    durable: Durable, stripe: FakeStripe, reviewer: User
+) -> None:
+    pause("refunds")
+    run = durable.approve(play(durable, refund("300")), reviewer)
+    play(durable, refund("300"))
+
+    unpause("refunds")
+    durable.drain()
+
+    assert (stripe.refunded, waiting(run).quorum) == ([], 2)
+    assert "600.00 USD for this customer" in waiting(run).preview
 
 
 def test_an_edit_that_raises_the_amount_goes_to_finance(

@@ -174,3 +174,44 @@ def test_a_refund_whose_reply_is_dropped_is_found_in_the_middle_of_a_long_list(s
     assert (seen["runs"], seen["attempts"]) == (["completed"], ["unknown"])
     assert (seen["effects"], seen["recorded"]) == ([["lookup", ours]], {ours: "R-1"})
     assert len(stripe.proxy.seen("list")) == 3
+
+
+A_DAY_LATER = """
+from durable_agent.testing import clock
+import durable_agent
+from durable_agent.engine.runner import run_here
+from durable_agent.engine.sweeper import sweep
+run = Run.objects.get()
+if run.state == "failed":
+    durable_agent.resume(run)
+else:
+    clock.shift(86_400)
+    sweep()
+run_here(run.pk)
+run.refresh_from_db()
+answer = run.reason or run.state
+"""
+
+
+def test_after_a_500_an_empty_list_proves_nothing(site, stripe):
+    stripe.proxy.on["create"] = lambda request: error(500)
+    approve_one(site, stripe.charge())
+    del stripe.proxy.on["create"]
+
+    assert (site.ask(A_DAY_LATER), stripe.refunds()) == ("unknown_outcome", [])
+
+    [request] = stripe.proxy.seen("create")
+    stripe.proxy.forward(request)  # Stripe rolls it forward.
+    assert (site.ask(A_DAY_LATER), len(stripe.refunds())) == ("completed", 1)
+
+
+def test_resume_after_a_mended_400_does_not_meet_the_stored_400(site, stripe):
+    def replay_the_first_answer(request):
+        first = stripe.proxy.seen("create")[0]
+        is_stored = request.headers["Idempotency-Key"] == first.headers["Idempotency-Key"]
+        return error(400) if is_stored else stripe.proxy.forward(request)
+
+    stripe.proxy.on["create"] = replay_the_first_answer
+    assert approve_one(site, stripe.charge())["runs"] == ["failed"]
+
+    assert (site.ask(A_DAY_LATER), len(stripe.refunds())) == ("completed", 1)
