@@ -89,7 +89,7 @@ def web_server(monkeypatch, folder):
 
 @contextmanager
 def model_server(monkeypatch):
-    """A model that calls the tools `look_up` and `refund`, and then says what they answered.
+    """A model that calls every tool but `refund`, then `refund`, and then says what they answered.
 
     The user's first message is the ref.
     """
@@ -97,10 +97,10 @@ def model_server(monkeypatch):
     def reply(request):
         messages = request.body.get("messages") or request.body["input"]
         ref = next(one["content"] for one in messages if one.get("role") == "user")
-        turn = len(request.results)
+        first = [(name, {"ref": ref}) for name in request.tools or ["look_up"] if name != "refund"]
+        turns = [first, [("refund", {"ref": ref, "change": {"city": "Ghent"}})]]
+        turn = [0, len(first), len(first) + 1].index(len(request.results))
         provider.call(f"model {turn + 1}", ref)
-        change = {"ref": ref, "change": {"city": "Ghent"}}
-        turns = [[("look_up", {"ref": ref})], [("refund", change)]]
         return Reply(calls=turns[turn]) if turn < len(turns) else " | ".join(request.results)
 
     with ModelServer(reply) as server:

@@ -141,7 +141,9 @@ class Upgraded(Site):
         super().approve(name)
 
     def completes(self, result, *calls, name="run"):
-        assert self.reaches("completed", name).result == result
+        if (run := self.run(name)).state != "completed":
+            run = self.reaches("completed", name)
+        assert run.result == result
         self.has_called(*calls)
 
     def has_called(self, *calls):

@@ -5,12 +5,16 @@ import json
 import shutil
 from datetime import datetime
 from importlib import import_module
+from itertools import compress
 from pathlib import Path
 
 import pytest
+from django.contrib.auth import get_user_model
+from django.urls import reverse
 from django.utils import timezone
 
-from durable_agent.models import Approval, Run
+from durable_agent.models import Approval, Operation, Run
+from tests.conftest import on_sqlite
 from tests.site import app
 from tests.upgrade import tables
 from tests.upgrade.outside import provider
@@ -64,6 +68,19 @@ def test_the_release_left_rows_in_every_state_and_for_every_reason(release, stor
     assert set(stored["cases"]) == set(cases_of(release))
 
 
+@on_sqlite
+def test_an_upgraded_site_shows_the_old_rows(migrated, client):
+    """A run for each state and reason, with its last operation, and each pending approval."""
+    client.force_login(get_user_model().objects.get(username="ada"))
+    runs = {(run.state, run.reason): run for run in Run.objects.order_by("pk")}.values()
+    operations = filter(None, (run.operations.order_by("created_at").last() for run in runs))
+    for row in [*runs, *operations, *Approval.objects.filter(state="pending")]:
+        url = reverse(f"admin:durable_agent_{row._meta.model_name}_change", args=[row.pk])
+        assert client.get(url).status_code == 200, row
+    for run in runs:
+        assert report("show", run.pk)["state"] == run.state
+
+
 def test_an_upgraded_site_finishes_every_run_and_repeats_no_call(
     release, stored, folder, migrated, durable, subtests
 ):
@@ -115,17 +132,24 @@ def rows_read_as_before(stored):
 
 def old_receipts_verify(folder):
     assert report("verify")["problems"] == []
-    receipts, keys = folder / "receipts.ndjson", ["--keys", folder / "keys.pem"]
-    found = report("verify", receipts, *keys)
+    keys, lines = ["--keys", folder / "keys.pem"], (folder / "receipts.ndjson").read_text().split()
+    found = report("verify", folder / "receipts.ndjson", *keys)
     assert found["ok"], found
-    assert found["receipts"] == len(receipts.read_text().splitlines())
+    assert found["receipts"] == len(lines)
+
+    runs = [
+        json.loads(base64.b64decode(json.loads(line)["payload"]))["predicate"]["run"]
+        for line in lines
+    ]
+    own, today = folder / "own.ndjson", folder / "today.json"
     for disclosure in sorted(folder.glob("disclosure-*.json")):
-        found = report("verify", receipts, *keys, "--disclosure", disclosure)["disclosure"]
-        assert found["matches"], found
-        # What today's code discloses of that payload matches the old receipts too.
-        again = folder / "again.json"
-        again.write_text(command("export", "disclosure", found["operation"]))
-        assert report("verify", receipts, *keys, "--disclosure", again)["disclosure"]["matches"]
+        operation = Operation.objects.get(pk=json.loads(disclosure.read_text())["operation"])
+        # Only its own run's receipts, since all of them for each disclosure would take long.
+        own.write_text("\n".join(compress(lines, (run == str(operation.run_id) for run in runs))))
+        today.write_text(command("export", "disclosure", operation.pk))
+        for file in (disclosure, today):
+            found = report("verify", own, *keys, "--disclosure", file)
+            assert found["disclosure"]["matches"], found
 
 
 def the_ledger_is_judged_as_before(stored, folder):

@@ -1,12 +1,23 @@
 """The ready-made senders and model tasks, and agents in the middle of their work."""
 
 import json
+from dataclasses import dataclass
 
 from agents import Agent as OpenAIAgent
-from agents import Runner, function_tool, set_tracing_disabled
+from agents import RunContextWrapper, Runner, function_tool, set_tracing_disabled
 from pydantic_ai import Agent as PydanticAgent
+from pydantic_ai import ModelRetry, RunContext
 
-from durable_agent import Budget, SendTask, StepTask, WorkflowTask, set_budget
+from durable_agent import (
+    PaidTask,
+    Refused,
+    SendTask,
+    StepTask,
+    WorkflowTask,
+    notify,
+    reject,
+    wait_for,
+)
 from durable_agent.integrations import openai_agents, pydantic_ai
 from durable_agent.integrations.anthropic import message
 from durable_agent.integrations.openai import chat, respond
@@ -14,7 +25,7 @@ from durable_agent.senders import Email, HttpRequest, Webhook, send_email, send_
 from tests.upgrade.outside import HOST, provider
 from tests.upgrade.site import Case
 from tests.upgrade.v0_1_0.tasks import reviewed, step, task
-from tests.upgrade.v0_1_0.values import Change
+from tests.upgrade.v0_1_0.values import ORDER, Change, Order
 
 set_tracing_disabled(True)
 
@@ -67,6 +78,21 @@ class EditedEmail(Case):
         assert (sent.body, sent.alternatives[0].content) == ("Tomorrow.", "<p>Tomorrow.</p>")
 
 
+class EmailWithOnlyItsBodyEdited(Case):
+    """The release left `html` as it was, and the reviewer approved the two together."""
+
+    def before(self, old):
+        old.leave(send_email.s(email(old.ref)), "approval")
+
+    def last(self, old):
+        old.approve(edits={"body": "Tomorrow."})
+
+    def after(self, new):
+        new.reaches("completed")
+        new.has_called("mail")
+        assert new.received("mail").body == "Tomorrow."
+
+
 class PendingRequests(Case):
     def before(self, old):
         old.leave(send_webhook.s(webhook(old.ref)), "approval")
@@ -94,25 +120,63 @@ class SendersInAWorkflow(Case):
         new.completes([200, 200], "mail/4")
 
 
-def look_up(ref: str) -> Change:
-    """Look the customer up."""
+@dataclass
+class Notes:
+    """An agent's own state, which a tool changes and a replay must change again."""
+
+    address: Change | None = None
+
+
+def look_up(ref: str) -> Order:
     provider.call("step", ref)
-    return Change(city="Bruges")
+    return ORDER
+
+
+def count(ref: str, amount: int) -> int:
+    """The model leaves `amount` out, and is told so."""
+    return amount
+
+
+def decline(ref: str) -> str:
+    raise Refused("No such order.")
 
 
 def refund(ref: str, change: Change) -> str:
-    """Refund the order."""
     return provider.call("send", ref, change)
 
 
-KINDS = {"look_up": StepTask, "refund": SendTask}
+def take_note(context: RunContext[Notes], ref: str) -> Change:
+    context.deps.address = Change(city="Bruges")
+    return context.deps.address
+
+
+def hesitate(ref: str) -> str:
+    provider.call("step", f"{ref}/hesitated")
+    raise ModelRetry("Ask the customer first.")
+
+
+@function_tool(name_override="take_note")
+def take_note_in_context(context: RunContextWrapper[Notes], ref: str) -> Change:
+    context.context.address = Change(city="Bruges")
+    return context.context.address
+
+
+@function_tool(name_override="hesitate")
+def fail(ref: str) -> str:
+    provider.call("step", f"{ref}/hesitated")
+    raise KeyError("customer")
+
+
+TOOLS = [look_up, count, decline, refund]
+KINDS = {"look_up": StepTask, "hesitate": StepTask, "decline": PaidTask, "refund": SendTask}
 
 with_pydantic_ai = pydantic_ai.durable(
     PydanticAgent(
         "openai-chat:gpt-4o",
         name="v0_1_0",
         instructions="Be brief.",
-        tools=[look_up, refund],
+        deps_type=Notes,
+        tools=[take_note, hesitate, *TOOLS],
         defer_model_check=True,
     ),
     tools=KINDS,
@@ -122,7 +186,7 @@ with_openai_agents = openai_agents.durable(
         name="v0_1_0 clerk",
         instructions="Be brief.",
         model="gpt-4o-mini",
-        tools=[function_tool(look_up), function_tool(refund)],
+        tools=[take_note_in_context, fail, *map(function_tool, TOOLS)],
     ),
     tools=KINDS,
 )
@@ -130,12 +194,16 @@ with_openai_agents = openai_agents.durable(
 
 @task(WorkflowTask)
 async def pydantic_agent(ref: str) -> str:
-    return (await with_pydantic_ai.run(ref)).output
+    result = await with_pydantic_ai.run(ref, deps=(notes := Notes()))
+    await wait_for(notes.address.city)
+    return result.output
 
 
 @task(WorkflowTask)
 async def openai_agent(ref: str) -> str:
-    return (await Runner.run(with_openai_agents, ref)).final_output
+    result = await Runner.run(with_openai_agents, ref, context=(notes := Notes()))
+    await wait_for(notes.address.city)
+    return result.final_output
 
 
 @task(WorkflowTask)
@@ -163,29 +231,34 @@ class _Agent(Case):
 
     def after(self, new):
         new.approve()
+        notify(new.run(), "Bruges")
         assert new.reaches("completed").result.endswith(f" | send:{new.ref}")
         new.has_called("send", "model 3")
 
 
-class _AgentAtItsLastTurn(_Agent):
-    """Its send is done and its budget used up, so the model is told of stored results."""
+class _FinishedAgent(_Agent):
+    """A replay must tell the model of the send, or its rejection, in the words that are stored."""
 
     def before(self, old):
-        old.leave(self.workflow.s(old.ref, *self.arguments), "approval", budget=Budget(calls=2))
+        old.leave(self.workflow.s(old.ref), "approval")
         old.approve()
-        old.reaches("budget")
+        run = old.leave(self.workflow.s(f"{old.ref}/2"), "approval", "rejected")
+        reject(run.approvals.get(), user=old.ada, note="Too much.")
+        old.reaches("event", "rejected")
 
     def after(self, new):
-        set_budget(new.run(), Budget(calls=3))
+        notify(new.run(), "Bruges")
+        notify(new.run("rejected"), "Bruges")
         assert new.reaches("completed").result.endswith(f" | send:{new.ref}")
-        new.has_called("model 3")
+        assert "Too much." in new.reaches("completed", "rejected").result
+        new.has_called()
 
 
 MORE_CASES = {
     "PydanticAI": _Agent(pydantic_agent),
-    "PydanticAIAtItsLastTurn": _AgentAtItsLastTurn(pydantic_agent),
+    "FinishedPydanticAI": _FinishedAgent(pydantic_agent),
     "OpenAIAgents": _Agent(openai_agent),
-    "OpenAIAgentsAtItsLastTurn": _AgentAtItsLastTurn(openai_agent),
+    "FinishedOpenAIAgents": _FinishedAgent(openai_agent),
     "Chat": _Agent(own_loop, "chat"),
     "Respond": _Agent(own_loop, "respond"),
     "Message": _Agent(own_loop, "message"),

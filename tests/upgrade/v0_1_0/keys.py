@@ -165,15 +165,40 @@ class Pruned(Erased):
 class StepThatStartedARun(Case):
     """Its worker died after it had started a run and sent an event. Neither happens again."""
 
+    labels, options = {}, {}
+
     def before(self, old):
-        old.leave(listener.s(f"{old.ref}/listener"), "event", "listener", key=f"{old.ref}/listener")
+        ref = f"{old.ref}/listener"
+        waiting = listener.s(ref).set(**self.options)
+        old.leave(waiting, "event", "listener", key=ref, labels=self.labels)
         provider.before("step", old.ref, old.death())
-        old.leave(starting.s(old.ref), "running")
+        old.leave(starting.s(old.ref).set(**self.options), "running", labels=self.labels)
 
     def after(self, new):
+        """The listener ends only once it has had a second message."""
         new.completes(None, "step")
         notify(new.run("listener"), "go")
         durable_agent.cancel(new.reaches("event", "listener"))
+
+
+class TenantsStepThatStartedARun(StepThatStartedARun):
+    labels, options = {"tenant": "acme"}, {"headers": ACME}
+
+
+class TenantsKeyInFlight(Case):
+    def start(self, site, name, state):
+        signature = reviewed_once.s(site.ref).set(headers=dict(ACME))
+        site.leave(signature, state, name, labels={"tenant": "acme"})
+
+    def before(self, old):
+        self.start(old, "run", "approval")
+        self.start(old, "second", "same_key")
+
+    def after(self, new):
+        self.start(new, "third", "same_key")
+        new.approve()
+        new.completes(f"send:{new.ref}", "send", name="second")
+        new.completes(f"send:{new.ref}", name="third")
 
 
 class RedeliveredMessage(Case):
@@ -198,13 +223,20 @@ class RedeliveredMessage(Case):
 
 
 class BeatTick(Case):
+    options = {}
+
     def tick(self, site):
         """Ticks are counted from the epoch, so with this period it is always the first."""
         every = schedule(timedelta(days=365_000))
         beat = Service(app, scheduler_cls=Scheduler)
         signals.beat_init.send(sender=beat)
         entry = ScheduleEntry(
-            "report", once_more.name, schedule=every, args=[site.ref, ORDER], app=app
+            site.ref,
+            once_more.name,
+            schedule=every,
+            args=[site.ref, ORDER],
+            options=dict(self.options),
+            app=app,
         )
         beat.scheduler.apply_async(entry, advance=False)
         site.drain()
@@ -216,3 +248,7 @@ class BeatTick(Case):
     def after(self, new):
         self.tick(new)
         new.has_called()
+
+
+class TenantsBeatTick(BeatTick):
+    options = {"headers": ACME}
