@@ -18,7 +18,8 @@ from durable_agent.store.operations import Snapshot
 
 def of(seen: Snapshot, *, is_revised: bool) -> list[Snapshot]:
     """The forerunners of a step's own operation. `is_revised` says that it replaces a step."""
-    own, found = seen.operation, []
+    own = seen.operation
+    found: list[Operation] = []
     if own.key_hash:
         found += with_key(own.key_hash)
     if is_revised and own.kind == Kind.SEND:
