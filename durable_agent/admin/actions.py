@@ -1,4 +1,7 @@
-"""The buttons on a row's page. Each is a POST to a URL of its own. The api logs them."""
+"""The buttons on a row's page. Each is a POST to a URL of its own. The api logs them.
+
+Each form quotes the state that its page showed, and its action is refused if that has passed.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -12,8 +15,10 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.urls import URLPattern
 
-from durable_agent.admin.base import ReadOnlyAdmin
+from durable_agent.admin.base import ReadOnlyAdmin, Rows
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
+from durable_agent.store import quotes
+from durable_agent.templatetags.durable_quotes import FIELD
 from durable_agent.templatetags.durable_values import visible
 
 _REFUSALS = {InvalidValue: 400, PermissionDenied: 403, Conflict: 409, Unreadable: 409}
@@ -33,10 +38,15 @@ class Action:
     perform: Callable[[HttpRequest, Any], Done]
     #: None where the row itself says who may, which the api then checks.
     permission: str | None
+    #: The row that its form quotes, given the page's own.
+    subject: Callable[[HttpRequest, Any], Model] = lambda request, row: row
 
 
 class ActionAdmin(ReadOnlyAdmin):
     page_actions: ClassVar[Sequence[Action]] = ()
+
+    def for_page(self, rows: Rows) -> Rows:
+        return quotes.quotable(super().for_page(rows))
 
     def url_after_action(self, request: HttpRequest, row: Any) -> str:
         return self.url("change", row.pk)
@@ -55,12 +65,13 @@ class ActionAdmin(ReadOnlyAdmin):
         if request.method != "POST":
             return HttpResponseNotAllowed(["POST"])
         try:
-            done = action.perform(request, row)
+            with quotes.unchanged(action.subject(request, row), action.name, quote_of(request)):
+                done = action.perform(request, row)
         except tuple(_REFUSALS) as error:
             # The page as it is now, which may not be as the user saw it, with what they typed.
             self.message_user(request, visible(error), messages.ERROR)
             status = next(code for kind, code in _REFUSALS.items() if isinstance(error, kind))
-            typed = {"refused": action.name, "typed": request.POST.dict()}
+            typed = {"refused": action.name, "typed": request.POST.dict(), "status": status}
             return self.page(request, self.row_or_404(request, object_id), typed, status)
         if done.look_at:
             self.message_user(request, visible(done.message), messages.WARNING)
@@ -68,6 +79,10 @@ class ActionAdmin(ReadOnlyAdmin):
         level = messages.SUCCESS if done.changed else messages.INFO
         self.message_user(request, visible(done.message), level)
         return HttpResponseRedirect(self.url_after_action(request, row))
+
+
+def quote_of(request: HttpRequest) -> str:
+    return request.POST.get(FIELD, "")
 
 
 def note_of(request: HttpRequest) -> str:

@@ -62,6 +62,10 @@ class ReadOnlyAdmin(ModelAdmin):
         """Leave out the columns that may be large, and fetch what the list's columns need."""
         return rows
 
+    def for_page(self, rows: Rows) -> Rows:
+        """Fetch what a row's page needs in the same query as the row."""
+        return rows.select_related(*self.page_related) if self.page_related else rows
+
     def page_context(self, request: HttpRequest, row: Any) -> PageContext:
         """What the model's `page.html` shows beside the row. It includes a `title`."""
         raise NotImplementedError
@@ -140,9 +144,7 @@ class ReadOnlyAdmin(ModelAdmin):
     def row_or_404(self, request: HttpRequest, object_id: str) -> Any:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        rows = self.get_queryset(request)
-        if self.page_related:
-            rows = rows.select_related(*self.page_related)
+        rows = self.for_page(self.get_queryset(request))
         try:
             return rows.get(pk=unquote(object_id))
         except (self.model.DoesNotExist, forms.ValidationError, ValueError):

@@ -9,11 +9,14 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpR
 from django.urls import URLPattern, reverse
 
 from durable_agent import api
+from durable_agent.admin.actions import quote_of
 from durable_agent.admin.base import ReadOnlyAdmin
 from durable_agent.engine import access
-from durable_agent.errors import InvalidValue
+from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.models import Channel
 from durable_agent.rules import permissions
 from durable_agent.rules.gate import EVERY_CHANNEL
+from durable_agent.store import quotes
 from durable_agent.templatetags.durable_values import visible
 
 
@@ -40,7 +43,7 @@ class ChannelAdmin(ReadOnlyAdmin):
             return HttpResponseNotAllowed(["POST"])
         try:
             self.message_user(request, visible(_switch(verb, request)), messages.SUCCESS)
-        except InvalidValue as error:
+        except (Conflict, InvalidValue) as error:
             self.message_user(request, visible(error), messages.ERROR)
         if request.POST.get("from") == "channels":
             return HttpResponseRedirect(self.url("changelist"))
@@ -52,6 +55,7 @@ def _switch(verb: str, request: HttpRequest) -> str:
     name = request.POST.get("channel") or request.POST.get("typed", "").strip()
     if not name:
         raise InvalidValue(f"Nothing was {verb}d. Give the name of a channel.")
-    (api.pause if verb == "pause" else api.unpause)(name, user=request.user)
+    with quotes.unchanged(Channel(name=name), verb, quote_of(request)):
+        (api.pause if verb == "pause" else api.unpause)(name, user=request.user)
     which = "every channel" if name == EVERY_CHANNEL else f"the channel {name}"
     return f"{verb.capitalize()}d {which}."

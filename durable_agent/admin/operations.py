@@ -13,7 +13,6 @@ from durable_agent.engine.decisions import MAX_NOTE
 from durable_agent.engine.resolving import compensator
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import SAFE_ACTION
-from durable_agent.facts import evidence
 from durable_agent.facts.five import facts_of
 from durable_agent.models import Operation
 from durable_agent.rules.permissions import COMPENSATE, RESOLVE
@@ -47,10 +46,7 @@ def _abandon(request: HttpRequest, operation: Operation) -> Done:
 
 def _compensate(request: HttpRequest, operation: Operation) -> Done:
     effect = request.POST.get("effect", "")
-    earlier = [one.undoing for one in evidence.effects(operation)]
     run = api.compensate(operation, effect=effect, user=request.user, note=note_of(request))
-    if run in earlier:
-        return Done(f"{run.title} was started to undo {effect} already.", changed=False)
     return Done(f"Started {run.title} to undo {effect}.")
 
 

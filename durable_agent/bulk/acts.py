@@ -1,6 +1,7 @@
 """What can be done to many rows. A person is shown a `Batch`, and exactly that is carried out.
 
 Each row has a transaction of its own, so a refusal stops only that row and no lock is held long.
+A row whose state has passed since it was shown is refused.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -18,24 +19,24 @@ from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.rules import permissions
 from durable_agent.rules.states import ENDED, IN_LEDGER, ApprovalState, OperationState, RunState
-from durable_agent.store import db, runs, visibility
+from durable_agent.store import quotes, visibility
 
 #: What stops one row, and not those after it.
 REFUSALS = (Conflict, InvalidValue, PermissionDenied, Unreadable)
 
 _COLUMNS: dict[type[Model], tuple[str, ...]] = {
-    Run: ("title", "key", "state", "reason", "signals", "created_at", "parent"),
-    Operation: ("run_id", "step_name", "channel", "state", "attempt_count"),
+    Run: ("title", "key", "state", "reason", "restarts", "created_at", "parent"),
+    Operation: ("run_id", "step_name", "channel", "state", "dispute", "attempt_count"),
     Approval: ("run_id", "state", "created_at"),
 }
 
 
 class Shown(NamedTuple):
-    """A row as a person saw it. Only an operation has an `attempt`, and only a run `signals`."""
+    """A row as a person saw it. Only an operation has an `attempt`."""
 
     id: str
     attempt: int | None = None
-    signals: int | None = None
+    quote: str = ""
 
 
 class Order(NamedTuple):
@@ -65,13 +66,13 @@ class Batch:
     @property
     def shown(self) -> list[Shown]:
         return [
-            Shown(str(row.pk), getattr(row, "attempt_count", None), getattr(row, "signals", None))
+            Shown(str(row.pk), getattr(row, "attempt_count", None), quotes.of(row))
             for row in self.rows
         ]
 
     @property
     def digest(self) -> str:
-        return sha256(" ".join(f"{one.id}:{one.attempt}" for one in self.shown))[:16]
+        return sha256(" ".join(f"{one.id}:{one.quote}" for one in self.shown))[:16]
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Act:
     def batch(self, rows: QuerySet[Any], limit: int) -> Batch:
         """The oldest of `rows` that it applies to, so a parent comes before its children."""
         fitting = rows.filter(self.fits).select_related(None).prefetch_related(None).defer(None)
-        found = list(fitting.only(*_COLUMNS[self.model]).order_by("pk")[:limit])
+        found = list(quotes.quotable(fitting).only(*_COLUMNS[self.model]).order_by("pk")[:limit])
         return Batch(found, max(fitting.count() - limit, 0) if len(found) == limit else 0)
 
     def refusals(self, batch: Batch) -> Iterator[Outcome]:
@@ -120,11 +121,9 @@ class Act:
                 yield Outcome(one.id, Fate.REFUSED, str(refusal))
 
     def _attempt(self, rows: QuerySet[Any], pk: str, order: Order) -> Outcome:
-        with db.transaction():
-            if self.model is Run:  # Or resuming twice could cut short a sleep that came between.
-                runs.locking().filter(pk=pk).first()
-            if (row := rows.filter(pk=pk).first()) is None:
-                return Outcome(pk, Fate.SKIPPED, f"It is no longer {self.condition}.")
+        if (row := rows.filter(pk=pk).first()) is None:
+            return Outcome(pk, Fate.SKIPPED, f"It is no longer {self.condition}.")
+        with quotes.unchanged(row, self.verb, order.shown.quote):
             self.perform(row, order)
         return Outcome(pk, Fate.DONE)
 
@@ -140,13 +139,6 @@ def _resolution(verb: str, past: str) -> Act:
     return Act(verb, past, Operation, permissions.RESOLVE, unknown, "unknown", resolve)
 
 
-def _resume(run: Run, order: Order) -> None:
-    """A form that is sent again must not repeat a plain task that has stopped again."""
-    if run.signals != order.shown.signals:
-        raise Conflict("It was resumed or changed since it was shown. Look at it again.")
-    api.resume(run, user=order.user)
-
-
 RESEND = _resolution("resend", "Ordered a resend of")
 ABANDON = _resolution("abandon", "Abandoned")
 RESUME = Act(
@@ -156,7 +148,7 @@ RESUME = Act(
     permissions.RESUME,
     Q(state__in=[RunState.FAILED, RunState.BLOCKED], erased_at=None),
     "failed or blocked",
-    _resume,
+    lambda run, order: api.resume(run, user=order.user),
 )
 CANCEL = Act(
     "cancel",

@@ -3,7 +3,7 @@
 They cannot share a transaction, since none may lock two runs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any
@@ -20,7 +20,7 @@ from durable_agent.facts.documents import Document
 from durable_agent.models import Operation
 from durable_agent.rules import permissions
 from durable_agent.rules.states import Action, OperationState
-from durable_agent.store import db, resolutions, visibility
+from durable_agent.store import db, quotes, resolutions, visibility
 
 
 class Fate(StrEnum):
@@ -42,6 +42,8 @@ class Settlement:
         access.require(user, permissions.RESOLVE)
         self.source, self.user, self.note, self.attempt = source, user, note, attempt
         self._checked: dict[UUID, tuple[int, Resolution]] = {}
+        #: By id, each operation as `check` found it. `apply` refuses one that has changed since.
+        self.seen: dict[str, str] = {}
 
     def check(self, records: Iterable[Record], advance: Callable[[int], None]) -> list[Document]:
         """What would become of each record. One that repeats an earlier line is passed over."""
@@ -62,8 +64,9 @@ class Settlement:
             raise InvalidValue(findings.message("Nothing was resolved", self.source))
         return expected
 
-    def take(self, records: Iterable[Record]) -> None:
-        """Records that have passed `check` already, in an earlier request."""
+    def take(self, records: Iterable[Record], seen: Mapping[str, str]) -> None:
+        """Records that have passed `check` already, in an earlier request, and its `seen`."""
+        self.seen.update(seen)
         for record in records:
             self._is_new(record.line, Resolution.of(record, self.attempt))
 
@@ -87,12 +90,13 @@ class Settlement:
         return first_line == line
 
     def _settle(self, resolution: Resolution) -> Fate:
-        named = Operation.objects.filter(pk=resolution.operation)
+        named = quotes.quotable(Operation.objects.filter(pk=resolution.operation))
         if (operation := visibility.limit(named, self.user).first()) is None:
             raise InvalidValue(
                 f"No operation has the id or idempotency key {resolution.operation}. "
                 "Correct it, or remove the record."
             )
+        quote = self.seen.setdefault(str(operation.pk), quotes.of(operation))
         if _stands_already(resolution, operation):
             return Fate.ALREADY
         if operation.dispute and operation.state == OperationState.DONE:
@@ -100,16 +104,17 @@ class Settlement:
                 f"{operation} is disputed ({operation.dispute}), and evidence that it happened "
                 "does not settle that. Remove the record, and resolve it on its own."
             )
-        api.resolve(
-            operation,
-            attempt=resolution.attempt,
-            user=self.user,
-            note=self.note,
-            happened=resolution.ref,
-            result=resolution.result,
-            resend=resolution.action == Action.RESEND,
-            abandon=resolution.action == Action.ABANDON,
-        )
+        with quotes.unchanged(operation, resolution.action, quote):
+            api.resolve(
+                operation,
+                attempt=resolution.attempt,
+                user=self.user,
+                note=self.note,
+                happened=resolution.ref,
+                result=resolution.result,
+                resend=resolution.action == Action.RESEND,
+                abandon=resolution.action == Action.ABANDON,
+            )
         return Fate.RESOLVED
 
 

@@ -30,13 +30,13 @@ def paused(*, for_repeat: bool = False) -> dict[str, bool]:
 
 def hold_still(*, for_repeat: bool) -> dict[str, bool]:
     """The paused channels, which cannot change until this transaction ends."""
-    _lock(shared=True)
+    lock(shared=True)
     return paused(for_repeat=for_repeat)
 
 
 def pause(name: str, by: Person | None) -> None:
     with db.transaction():
-        _lock(shared=False)
+        lock(shared=False)
         _row(name).exclude(paused_at__isnull=False, by_outage=False).update(
             paused_at=db.Now(), by_outage=False
         )
@@ -48,7 +48,7 @@ def pause_if_failing(name: str) -> bool:
     if not _is_failing(name):
         return False
     with db.transaction():
-        _lock(shared=False)
+        lock(shared=False)
         running = _row(name).filter(paused_at=None)
         if not (_is_failing(name) and running.update(paused_at=db.Now(), by_outage=True)):
             return False
@@ -69,7 +69,7 @@ def end_outage(name: str) -> bool:
 
 def _lift(channels: QuerySet[Channel], name: str, by: Person | None) -> bool:
     with db.transaction():
-        _lock(shared=False)
+        lock(shared=False)
         if not channels.update(paused_at=None, by_outage=False, resumed_at=db.Now()):
             return False
         activity.record("unpause", by, None, name)
@@ -94,7 +94,8 @@ def _row(name: str) -> QuerySet[Channel]:
     return Channel.objects.filter(pk=channel.pk)
 
 
-def _lock(*, shared: bool) -> None:
+def lock(*, shared: bool) -> None:
+    """Attempts share this lock, and whatever changes a pause holds it alone."""
     if db.is_postgresql():
         postgres.lock_pauses(shared=shared)
     else:

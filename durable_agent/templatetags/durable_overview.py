@@ -13,7 +13,7 @@ from durable_agent.facts.viewers import Viewer
 from durable_agent.facts.vitals import vitals
 from durable_agent.models import Run
 from durable_agent.rules import permissions
-from durable_agent.store import matching
+from durable_agent.store import matching, quotes
 from durable_agent.templatetags.durable_values import visible
 
 register = Library()
@@ -41,6 +41,7 @@ def overview_of(context: Context, app: dict[str, Any]) -> dict[str, Any]:
 @register.inclusion_tag("admin/durable_agent/overview/channels.html", takes_context=True)
 def channel_card(context: Context, *, is_whole: bool = False) -> dict[str, Any]:
     user = context["request"].user
+    quote = quotes.of_channels()
     found = channels.of(Viewer(user), matching.now())
     shown = found.each if is_whole else found.each[:MAX_CHANNELS]
     return {
@@ -48,6 +49,7 @@ def channel_card(context: Context, *, is_whole: bool = False) -> dict[str, Any]:
         "is_whole": is_whole,
         "why_closed": conf.why_sending_is_closed(),
         "channels": found,
+        "quote": quote,
         "shown": shown,
         "more": len(found.each) - len(shown),
         "may_pause": access.why_not(user, permissions.PAUSE) is None,

@@ -80,7 +80,8 @@ def test_a_confirmation_acts_on_exactly_the_attempts_that_it_showed(operator, ou
     durable_agent.unpause()
     advance(1)
 
-    assert f"{tried_again.pk} refused You looked at attempt 1" in told.text
+    assert f"{tried_again.pk} refused This request changed nothing, because attempt 2" in told.text
+    assert "Your note was not saved for these: Their log." in told.text
     assert f"{settled.pk} skipped It is no longer unknown" in told.text
     assert outage.effects == {4: 1}
     assert (fresh(untouched).state, fresh(newcomer).state) == ("done", "unknown")
@@ -171,7 +172,7 @@ def test_reloading_the_report_does_not_resume_again(operator, task, provider):
 
     run = started(gather.s("Hello") | task(Task, mail).s())
     asked = choose(operator, list_url(Run), "resume")
-    for said in ("Resumed 1 run", "since it was shown"):
+    for said in ("Resumed 1 run", "after it was shown"):
         assert said in confirm(operator, asked).text
         drain()
         assert (fresh(run).state, provider.count("mail")) == ("failed", 2)

@@ -138,7 +138,7 @@ def test_a_page_that_showed_an_earlier_attempt_resolves_nothing(operator, in_dou
     page = operator.press(stale, operation, "resend", note="Not there either.")
     drain()
 
-    assert "You looked at attempt 1" in page.text
+    assert "attempt 2 was made after" in page.text
     assert (fresh(operation).state, provider.count("deliver")) == ("unknown", 2)
 
 

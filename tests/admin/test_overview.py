@@ -115,11 +115,12 @@ def test_only_a_post_by_a_permitted_user_with_a_name_pauses(database, root, visi
     assert other.post(switch("pause"), channel="mail").status == 403
     assert root.open(switch("pause"), channel="mail").status == 405
     assert root.client.post(switch("pause"), {"channel": "mail"}).status_code == 403
-    root.post(switch("pause"), typed=" ")
+    form = root.open(app_index()).forms[switch("pause")]
+    root.post(switch("pause"), **{**form, "typed": " "})
     assert "Nothing was paused." in root.open(app_index()).text
     assert everything_stored() == before
 
-    root.post(switch("pause"), typed="<i>sms</i>")
+    root.post(switch("pause"), **{**form, "typed": "<i>sms</i>"})
     page = root.open(app_index())
     assert "Paused the channel <i>sms</i>." in page.text
     assert "i" not in page.tags

@@ -47,7 +47,7 @@ def test_a_failed_run_shows_its_traceback_and_is_resumed(visitor, provider):
     assert "draft nothing stored" in page.text
 
     assert "It waits for a worker." in user.press(page, run, "resume").text
-    assert "already queued" in user.press(page, run, "resume").text
+    assert "user1 resumed the run after" in user.press(page, run, "resume").text
     drain()
     assert fresh(run).reason == "approval"
     assert logged() == [("user1", "resume")]
@@ -77,7 +77,7 @@ def test_an_unknown_outcome_leads_to_its_operation_and_cannot_be_resumed(root, i
     assert f"deliver run {operation.run_id} unknown" in root.open(list_url(Step)).text
     assert url(operation.run, "resume") not in page.forms
 
-    refused = root.post(url(operation.run, "resume"))
+    refused = root.post(url(operation.run, "resume"), **page.forms[url(operation.run, "cancel")])
     assert (refused.status, logged()) == (409, [])
     assert "resuming could repeat it" in refused.text
 
@@ -91,7 +91,7 @@ def test_cancelling_a_run_that_has_just_completed_says_so(root):
     page = root.press(stale, run, "cancel")
 
     assert (page.status, fresh(run).state) == (409, "completed")
-    assert "nothing is left to cancel" in page.text
+    assert "the run became completed" in page.text
 
 
 @on_sqlite
@@ -147,7 +147,7 @@ def test_an_event_for_a_run_that_has_ended_is_refused(root):
 
     page = root.press(stale, run, "notify")
 
-    assert (page.status, "was not delivered" in page.text) == (409, True)
+    assert (page.status, "cancelled the run after" in page.text) == (409, True)
 
 
 @on_sqlite

@@ -10,7 +10,8 @@ from django.urls import URLResolver, get_resolver, reverse
 import durable_agent
 from durable_agent import Refused, Review, SendTask, WorkflowTask, approval, parallel, wait_for
 from durable_agent.admin.lists import bulk
-from durable_agent.models import Approval, Operation, Receipt, Run, Step
+from durable_agent.models import Approval, Operation, Purse, Receipt, Run, Step
+from durable_agent.store import quotes
 from tests.admin.pages import app_index
 from tests.site.tasks import gather, main_job
 from tests.support.provider import provider
@@ -136,19 +137,29 @@ class Walk:
         name, _, verb = view.removesuffix("_many").partition("_")
         form = {
             **{"digest": self.pending.digest, "item": f"{self.pending.pk}:{self.pending.digest}"},
-            **{"attempt": 1, "ref": "m-1", "effect": "ch-1", "note": "Checked.", "revision": 0},
-            **{"name": "reply", "events": 0, "channel": "mail", "calls": 1000},
+            **{"attempt": 1, "ref": "m-1", "effect": "ch-1", "note": "Checked."},
+            **{"name": "reply", "channel": "mail", "calls": 1000},
             "text": f"operation,ref\n{self.unknown.pk},m-1",
         }
+        if name == "channel":
+            form["seen"] = quotes.of_channels()
+        elif verb == "budget":
+            form["seen"] = quotes.of(Purse.objects.get(pk=self.failed.pk))
+        elif name in ("run", "operation"):
+            form["seen"] = quote_of(self.failed if name == "run" else self.unknown)
         if verb == "next":
             form["after"] = self.pending.pk
         if view.endswith("_many"):
             shown = [
-                [str(row.pk), getattr(row, "attempt_count", None), getattr(row, "signals", None)]
+                [str(row.pk), getattr(row, "attempt_count", None), quote_of(row)]
                 for row in self.rows[name]
             ]
             form["shown"] = bulk.pack(self, verb, shown)
         return form
+
+
+def quote_of(row):
+    return quotes.of(quotes.quotable(type(row).objects.all()).get(pk=row.pk))
 
 
 def gist(response):

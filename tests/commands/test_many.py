@@ -10,6 +10,7 @@ from durable_agent import Refused, StepTask, WorkflowTask, sleep
 from durable_agent.bulk import acts
 from durable_agent.models import Approval, Decision, Operation, Run
 from tests.admin.pages import everything_stored
+from tests.commands import flows
 from tests.conftest import on_sqlite
 from tests.site.tasks import draft, main_job
 from tests.support.outage import Outage
@@ -92,7 +93,8 @@ def test_at_a_terminal_it_quotes_what_it_printed(manage, outage, reviewer, termi
     drain()
 
     assert f"{first.pk}  attempt 1" in ran.err
-    assert (ran.code, f"{first.pk} refused: You looked at attempt 1" in ran.words) == (1, True)
+    refusal = f"{first.pk} refused: This request changed nothing, because attempt 2 was made"
+    assert (ran.code, refusal in ran.words) == (1, True)
     assert (outage.effects, fresh(second).state) == ({2: 1}, "done")
 
 
@@ -194,3 +196,19 @@ def test_status_offers_no_resend_for_a_cancelled_run(outage, manage):
     assert "add --happened REF, --resend or --abandon to:" in manage("status").words
     durable_agent.cancel(operation.run)
     assert "add --happened REF or --abandon to:" in manage("status").words
+
+
+@pytest.mark.parametrize("verb", ["cancel", "erase"])
+@on_sqlite
+def test_a_run_that_was_revised_while_the_question_stood_is_refused(manage, terminal, verb):
+    run = started(flows.doze.s([600] if verb == "cancel" else []))
+
+    def revise():
+        durable_agent.revise(run)
+        advance(1)
+
+    terminal("y\n", revise)
+    ran = manage(verb, "--task", "doze")
+
+    assert (ran.code, "a program revised the run after it was shown" in ran.words) == (1, True)
+    assert (fresh(run).state, fresh(run).erased_at) == (run.state, None)

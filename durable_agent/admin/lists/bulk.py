@@ -65,13 +65,16 @@ class BulkAdmin(ReadOnlyAdmin):
         outcomes = list(act.carry_out(shown, request.user, note_of(request)))
         done = Counter(one.fate for one in outcomes)[Fate.DONE]
         left = [one for one in outcomes if one.fate != Fate.DONE]
-        return self.report(request, f"{act.past} {self.counted(done)}", left)
+        return self.report(request, f"{act.past} {self.counted(done)}", left, note_of(request))
 
-    def report(self, request: HttpRequest, title: str, left: Sequence[Any]) -> HttpResponse:
+    def report(
+        self, request: HttpRequest, title: str, left: Sequence[Any], note: str
+    ) -> HttpResponse:
         """Each of `left` has an `id`, a `fate` and a `because`. Sending it again is harmless."""
         context = {
             "title": title,
             "left": [(self.model(pk=one.id), one) for one in left],
+            "note": note,
             "back": self.url("changelist"),
         }
         return self.render(request, "bulk/report.html", context)
@@ -100,7 +103,7 @@ def unpack(request: HttpRequest, purpose: str) -> Any:
 
 
 def _salt(request: HttpRequest, purpose: str) -> str:
-    return f"durable_agent.bulk:{purpose}:{request.user.pk}"
+    return f"durable_agent.quoted:{purpose}:{request.user.pk}"
 
 
 def _may(request: HttpRequest, act: Act) -> bool:

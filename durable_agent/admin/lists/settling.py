@@ -102,7 +102,8 @@ class BulkOperations(BulkAdmin):
         name, content, note, attempt = (given[k] for k in ("name", "content", "note", "attempt"))
         warnings: list[str] = []
         found = _capped(records.read_bytes(name, content, SHAPE, warnings.append))
-        entries = Settlement(name, request.user, note, attempt).check(found, lambda _: None)
+        settlement = Settlement(name, request.user, note, attempt)
+        entries = settlement.check(found, lambda _: None)
         due = [one for one in entries if one["outcome"] == Fate.RESOLVED]
         context = {
             "title": f"Resolve {self.counted(len(due))}",
@@ -111,15 +112,23 @@ class BulkOperations(BulkAdmin):
             "already": len(entries) - len(due),
             "warnings": warnings,
             "note": note,
-            "shown": pack(request, "evidence", [name, content.decode(), note, attempt]),
+            "shown": pack(
+                request, "evidence", [name, content.decode(), note, attempt, settlement.seen]
+            ),
         }
         return self.render(request, "bulk/settle.html", context)
 
     def _settle(
-        self, request: HttpRequest, name: str, text: str, note: str, attempt: int | None
+        self,
+        request: HttpRequest,
+        name: str,
+        text: str,
+        note: str,
+        attempt: int | None,
+        seen: dict[str, str],
     ) -> HttpResponse:
         settlement = Settlement(name, request.user, note, attempt)
-        settlement.take(records.read_bytes(name, text.encode(), SHAPE, lambda _: None))
+        settlement.take(records.read_bytes(name, text.encode(), SHAPE, lambda _: None), seen)
         entries = settlement.apply(lambda _: None)
         done = sum(one["outcome"] == Fate.RESOLVED for one in entries)
         left = [
@@ -127,7 +136,7 @@ class BulkOperations(BulkAdmin):
             for one in entries
             if one["because"]
         ]
-        return self.report(request, f"Resolved {self.counted(done)}", left)
+        return self.report(request, f"Resolved {self.counted(done)}", left, note)
 
 
 def _capped(found: Iterator[records.Record]) -> Iterator[records.Record]:

@@ -5,10 +5,11 @@ from django.http import HttpRequest
 from durable_agent import api
 from durable_agent.admin.actions import Done
 from durable_agent.admin.base import PageContext
+from durable_agent.engine import access
 from durable_agent.errors import InvalidValue
 from durable_agent.facts import spending
 from durable_agent.facts.viewers import Viewer
-from durable_agent.models import Run
+from durable_agent.models import Purse, Run
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget
 from durable_agent.rules.states import FINAL
@@ -27,6 +28,12 @@ def context(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
         "caveats": purse and spending.caveats(purse),
         "may_budget": request.user.has_perm(permissions.BUDGET) and is_open,
     }
+
+
+def budget_of(request: HttpRequest, run: Run) -> Purse:
+    """The form quotes the budget and not the run, since other runs may share and change it."""
+    access.require_own_budget(request.user, run)
+    return Purse(pk=run.purse)
 
 
 def set_budget(request: HttpRequest, run: Run) -> Done:

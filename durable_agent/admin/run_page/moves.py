@@ -46,7 +46,6 @@ def of(run: Run, viewer: Viewer) -> PageContext:
         "sent_step": sent,
         "skipped_step": causes.skipped(run),
         "event": event,
-        "event_count": event and run.events.count(),
         "needy_count": len(below),
         "needy_child": Run(pk=next(iter(below))) if below else None,
     }

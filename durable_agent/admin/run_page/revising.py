@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from durable_agent import api
 from durable_agent.admin.actions import Done, note_of
 from durable_agent.admin.base import PageContext
-from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import Verdict
 from durable_agent.facts.timeline import Entry
 from durable_agent.models import Run, Step
@@ -58,11 +58,6 @@ def _has_sent(step: Step) -> bool:
 
 
 def revise(request: HttpRequest, run: Run) -> Done:
-    if request.POST.get("revision") != str(run.revision):
-        raise Conflict(
-            f"The run {run.id} was revised after this form was opened, so nothing was changed. "
-            "Look at its steps again."
-        )
     names: dict[str, list[str]] = {"redo": [], "keep": [], "resend": []}
     live = run.steps.exclude(state=StepState.SUPERSEDED)
     fields = {_field(position): name for position, name in live.values_list("position", "name")}

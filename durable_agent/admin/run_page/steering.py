@@ -9,7 +9,6 @@ from durable_agent.errors import Conflict
 from durable_agent.models import Run
 from durable_agent.rules import permissions
 from durable_agent.rules.states import RunState
-from durable_agent.store import db, runs
 
 
 def _resume(request: HttpRequest, run: Run) -> Done:
@@ -21,30 +20,18 @@ def _resume(request: HttpRequest, run: Run) -> Done:
 
 def _cancel(request: HttpRequest, run: Run) -> Done:
     api.cancel(run, user=request.user)
-    if run.state == RunState.CANCELLED:
-        return Done("The run was already cancelled.", changed=False)
     return Done("Cancelled the run.")
 
 
 def _notify(request: HttpRequest, run: Run) -> Done:
-    """Events are kept, so a second click would answer the run's next wait of that name too."""
     name, data = request.POST.get("name", ""), typed_json(request, "data", "The data")
-    with db.transaction():
-        runs.lock(run.pk)
-        if request.POST.get("events") != str(run.events.count()):
-            raise Conflict(
-                "The run has been sent an event since this form was opened, so yours was not "
-                "sent. Look at the timeline, and send it again if it is still needed."
-            )
-        if not api.notify(run, name, data, user=request.user):
-            raise Conflict(f"The run has ended, so the event {name!r} was not delivered.")
+    if not api.notify(run, name, data, user=request.user):
+        raise Conflict(f"The run has ended, so the event {name!r} was not delivered.")
     return Done(f"Sent the event {name!r}.")
 
 
 def _erase(request: HttpRequest, run: Run) -> Done:
     api.erase(run, user=request.user)
-    if run.erased_at:
-        return Done("The run's payloads were already erased.", changed=False)
     return Done("Erased the run's payloads.")
 
 
@@ -53,6 +40,6 @@ ACTIONS = (
     Action("revise", revising.revise, permissions.REVISE),
     Action("cancel", _cancel, permissions.CANCEL),
     Action("notify", _notify, permissions.NOTIFY),
-    Action("budget", budgeting.set_budget, permissions.BUDGET),
+    Action("budget", budgeting.set_budget, permissions.BUDGET, budgeting.budget_of),
     Action("erase", _erase, permissions.ERASE),
 )
