@@ -8,11 +8,11 @@ from durable_agent.engine.call import StepFailed, Suspend
 from durable_agent.engine.journal import Journal
 from durable_agent.engine.replay import Replay, Request
 from durable_agent.engine.spec import StepSpec
-from durable_agent.errors import InvalidValue, Unreadable
+from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Run, Step
 from durable_agent.rules import holds
 from durable_agent.rules.plan import Link
-from durable_agent.rules.states import IN_LEDGER, Kind, OperationState
+from durable_agent.rules.states import IN_LEDGER, Kind, OperationState, Reason
 from durable_agent.store import db, leases, revisions
 from durable_agent.text import short_name
 
@@ -66,8 +66,11 @@ def spec_of(run: Run, step: str) -> StepSpec | None:
         _rehearse(run, _Rehearsal(leases.unclaimed(run), None))
     except _Reached as reached:
         return reached.request.spec if reached.name == step else None
-    except (Suspend, StepFailed):
-        return None
+    except Suspend as stop:
+        if stop.hold and stop.hold.reason == Reason.HELD:
+            raise Conflict(stop.hold.detail) from None
+    except StepFailed:
+        pass
     return None
 
 

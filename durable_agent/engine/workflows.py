@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from celery import signals
 from django.db import connections
 
 from durable_agent import codec
 from durable_agent.codec import Tree
-from durable_agent.engine import context, routing
+from durable_agent.engine import routing, side_effects
 from durable_agent.engine.call import StepFailed
 from durable_agent.engine.execution import Execution
 from durable_agent.engine.replay import Replay, Request
@@ -27,29 +26,26 @@ class _Trouble(BaseException):
     """Carries an error of the engine's own past the workflow's `except Exception`."""
 
 
-class _Forbidden(BaseException):
-    """Carries an error out through Celery's signals, which swallow every `Exception`."""
-
-
-@signals.before_task_publish.connect
-def _refuse_plain_messages(sender: str, **_: Any) -> None:
-    if (flow := context.flow()) and not flow.is_in_the_engine:
-        advice = "Write start(task.s(...)) instead, or send it from a step."
-        raise _Forbidden(Unsupported(f"{sender} would be sent again on every replay. {advice}"))
-
-
 class Flow:
     """What a workflow's calls go through, one at a time, whether it is plain or async."""
 
-    def __init__(self, replay: Replay) -> None:
-        self.replay = replay
-        self.stop: BaseException | None = None
+    def __init__(self, replay: Replay, watch: side_effects.Watch) -> None:
+        self.replay, self.watch = replay, watch
+        self._stop: BaseException | None = None
         self._failures: dict[int, tuple[Exception, StepFailed]] = {}
         self._one_thread = threading.Lock()
         self._line: list[asyncio.Task[Any]] = []
         self._thread, self._connections = threading.get_ident(), connections.all()
         self._connection = db.connection()
         self._open_transactions = len(self._connection.atomic_blocks)
+
+    @property
+    def stop(self) -> BaseException | None:
+        """What ends this pass, even if the function catches it.
+
+        A wait comes before a refusal in a `finally` block, which a later pass meets again.
+        """
+        return self._stop or (self.watch.refused and self.watch.refused.suspend())
 
     @property
     def is_in_the_engine(self) -> bool:
@@ -106,7 +102,7 @@ class Flow:
                 connection.dec_thread_sharing()
 
     def _take(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
-        with self._one_thread:
+        with self._one_thread, side_effects.watched_by(None):
             if self.stop:  # Someone caught even that, and went on.
                 raise self.stop
             try:
@@ -115,8 +111,8 @@ class Flow:
                 error = failed.failure.revive()  # The first time too, so that a replay is alike.
                 self._failures[id(error)] = error, failed
             except BaseException as stop:
-                self.stop = _Trouble(stop) if isinstance(stop, Exception) else stop
-                raise self.stop from None
+                self._stop = _Trouble(stop) if isinstance(stop, Exception) else stop
+                raise self._stop from None
         raise error
 
     def refuse_transactions(self, step: str) -> None:
@@ -144,27 +140,29 @@ def perform(replay: Replay, spec: StepSpec, link: Link) -> Tree:
     replay.version = link.options.get("version")
     call = replay.call(spec, link, Step(name=f"{replay.position}:{link.task}"))
     current = call.current(1)
-    current.flow = flow = Flow(replay)
     replay.parent_id = link.id
     replay.home = routing.route_of(link)
+    watch = None
     try:
         execution = Execution(call, current, args, kwargs)
         execution.is_replay, execution.is_silent = not is_new, not replay.is_real
+        current.flow = flow = Flow(replay, watch := side_effects.Watch(execution))
         with execution:
             return _run(flow, execution, spec)
     except _Trouble as trouble:
         raise trouble.args[0] from None
     finally:
         replay.home = None
+        if watch and watch.refused and replay.is_real:
+            side_effects.report(str(watch.refused))
 
 
 def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
     try:
-        value = execution.run()
+        value = flow.watch.run()
         result = spec.types.conform(value)
         codec.check_size(result, f"The result of {spec.types.task}")
-    except BaseException as raised:
-        error = raised.args[0] if isinstance(raised, _Forbidden) else raised
+    except BaseException as error:
         if flow.stop or not isinstance(error, Exception):
             raise flow.stop or error from None
         execution.current.flow = None

@@ -17,7 +17,7 @@ from durable_agent.models import Approval, Run
 from durable_agent.rules.policies import Duration, seconds
 from durable_agent.rules.states import ApprovalState
 from durable_agent.store import children
-from durable_agent.testing import clock, commits, draining
+from durable_agent.testing import clock, commits, draining, side_effects
 from durable_agent.testing.broker import Broker
 from durable_agent.testing.calls import Arguments, Calls
 from durable_agent.testing.crashes.check import Check, Report
@@ -48,6 +48,7 @@ class Durable:
             self._broker.installed(),
             self._worker.installed(),
             self._stubs.restored(),
+            side_effects.failing_the_test(),
         ):
             yield
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from celery import Task, signals
+from celery import signals
 from django.db import transaction
 from pydantic import TypeAdapter, ValidationError
 
@@ -146,15 +146,10 @@ def test_misuse_fails_the_run_and_names_the_fix(workflow, double, task):
         with transaction.atomic():
             double(1)
 
-    @workflow
-    def unstored():
-        task(Task, sleepy, name="test.plain").delay()
-
     def sleepy():
         sleep(1)
 
     assert "atomic=True" in started(in_a_transaction.s()).detail
-    assert "on every replay" in started(unstored.s()).detail
     assert "outside a workflow" in started(task(StepTask, sleepy).s()).detail
 
 

@@ -1,0 +1,52 @@
+"""A side effect in a workflow's own function fails the test, where a worker would hold the run.
+
+The kit also watches sockets, so it catches reads, and clients that a worker does not know.
+"""
+
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from unittest.mock import patch
+
+import pytest
+
+from durable_agent.engine import side_effects
+
+
+@contextmanager
+def failing_the_test() -> Iterator[None]:
+    side_effects.install()  # Before the test can put mocks in place of what it wraps.
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(side_effects, "report", pytest.fail))
+        for owner, method, describe in [
+            (socket.socket, "connect", _connection),
+            (socket.socket, "connect_ex", _connection),
+            (socket.socket, "send", _use),
+            (socket.socket, "sendall", _use),
+            (ssl.SSLSocket, "send", _use),
+            (ssl.SSLSocket, "write", _use),
+        ]:
+            guarded = side_effects.guarded(getattr(owner, method), describe)
+            stack.enter_context(patch.object(owner, method, guarded))
+        yield
+
+
+def _connection(sock: socket.socket, address: Any) -> str | None:
+    """Datagrams make no connection. They are how statsd and syslog report."""
+    if sock.type != socket.SOCK_STREAM:
+        return None
+    return f"connect to {_named(address)}"
+
+
+def _use(sock: socket.socket, *_: Any, **__: Any) -> str | None:
+    """A connection may be kept alive. The pair of sockets that wakes asyncio has no address."""
+    with suppress(OSError):
+        if sock.type == socket.SOCK_STREAM and (peer := sock.getpeername()):
+            return f"use a connection to {_named(peer)}"
+    return None
+
+
+def _named(address: Any) -> str:
+    return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
