@@ -51,7 +51,7 @@ def _parser() -> ArgumentParser:
     auditing.add_argument("file", metavar="FILE", help=audit.FILE_HELP)
     auditing.set_defaults(run=_audit)
 
-    about = "Check the signatures and chains of exported receipts."
+    about = "Check the signatures and chains of exported receipts, and that the file is whole."
     verifying = verbs.add_parser("verify", help=about, description=about)
     verifying.add_argument("file", metavar="FILE", help=verify.FILE_HELP)
     verifying.add_argument("--keys", metavar="FILE", required=True, help=verify.KEYS_HELP)

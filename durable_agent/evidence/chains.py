@@ -5,8 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from durable_agent.evidence.exports import Completeness
 from durable_agent.evidence.keys import Keys
-from durable_agent.evidence.receipts import BadReceipt, ReceiptKind, unseal
+from durable_agent.evidence.receipts import (
+    EXPORT_TYPE,
+    PREDICATE_TYPE,
+    BadReceipt,
+    ReceiptKind,
+    Statement,
+    unseal,
+)
 
 
 def _is_at_work(predicate: dict[str, Any]) -> bool:
@@ -50,9 +58,9 @@ class Chain:
 
 @dataclass
 class ChainReport:
-    predicates: list[dict[str, Any]] = field(default_factory=list)  # Of the receipts that verify.
+    #: The statement and the hash of each receipt that verifies.
+    signed: list[tuple[Statement, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    is_closed: bool = False  # No work is on record after its last closing receipt.
 
 
 def check_chain(run_id: str, envelopes: Iterable[str], keys: Keys) -> ChainReport:
@@ -74,8 +82,7 @@ def check_chain(run_id: str, envelopes: Iterable[str], keys: Keys) -> ChainRepor
             continue
         if problem := chain.follow(predicate, own_hash):
             report.problems.append(problem)
-        report.predicates.append(predicate)
-    report.is_closed = chain.is_closed
+        report.signed.append((statement, own_hash))
     return report
 
 
@@ -91,13 +98,18 @@ class Chains:
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
         self.by_run: dict[str, Chain] = defaultdict(Chain)
+        self.completeness = Completeness()
 
     def check(self, lines: Iterable[tuple[int, str]]) -> Iterator[Checked]:
+        """One for each line, but for an export's opening and summary if they verify."""
         for number, envelope in lines:
             try:
-                statement, own_hash = unseal(envelope, self.keys)
+                statement, own_hash = unseal(envelope, self.keys, (PREDICATE_TYPE, EXPORT_TYPE))
             except BadReceipt as error:
                 yield Checked(number, None, f"The receipt does not verify: {error}.")
+                continue
+            self.completeness.take(number, statement, own_hash)
+            if statement["predicateType"] == EXPORT_TYPE:
                 continue
             predicate = statement["predicate"]
             problem = self.by_run[predicate["run"]].follow(predicate, own_hash)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,10 +10,8 @@ from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.hashes import approval_digest, payload_hash
 from durable_agent.evidence.lines import parse_strictly, quoted
-from durable_agent.evidence.receipts import ReceiptKind
+from durable_agent.evidence.receipts import ReceiptKind, Statement
 from durable_agent.text import storable
-
-Statement = dict[str, Any]
 
 
 class Disclosure(BaseModel):

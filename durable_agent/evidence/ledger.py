@@ -12,6 +12,20 @@ from durable_agent.evidence.verdicts import HARMLESS, SUCCESS, AttemptFacts, Ver
 _ANSWERS = HARMLESS | {SUCCESS, "key_conflict", "in_flight"}
 _by_time = attrgetter("at")
 
+# Fields, since a row of a new type would stop the programs that read this form.
+_BEGINS, _ROWS = "exportBegins", "exportRows"
+
+
+def marked(exported: Iterable[rows.Row]) -> Iterator[rows.Row]:
+    """Mark the first row and the last, or a file cut before a second effect would read healthy."""
+    held, total = None, 0
+    for total, row in enumerate(exported, 1):
+        if held:
+            yield held
+        held = {**row, _BEGINS: True} if total == 1 else row
+    if held:
+        yield {**held, _ROWS: total}
+
 
 class Finding(NamedTuple):
     operation_id: str
@@ -46,14 +60,22 @@ class Ledger:
 
     @classmethod
     def read(cls, file: IO[str]) -> Self:
-        ledger = cls()
+        ledger, unended, missing = cls(), 0, 0
         for number, line in lines.numbered(file):
             try:
-                ledger._add(lines.parse_object(line))
+                ledger._add(row := lines.parse_object(line))
+                unended, missing = unended + (_BEGINS in row), missing - 1
+                if _ROWS in row:
+                    unended, missing = unended - 1, missing + rows.whole_number(row, _ROWS)
             except InvalidValue as error:
                 raise lines.BadLine(number, error) from None
         if not ledger._evidence:
             raise InvalidValue("It holds no rows, which proves nothing. Check how it was exported.")
+        if unended or missing > 0:
+            raise InvalidValue(
+                "It is only a part of an export, and the missing rows could change a verdict. "
+                "Get the whole file, or choose runs with the filters of `export ledger`."
+            )
         return ledger
 
     def findings(self) -> Iterator[Finding]:

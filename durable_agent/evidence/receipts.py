@@ -2,9 +2,10 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeAlias
+from uuid import UUID
 
 from cryptography.exceptions import InvalidSignature
 
@@ -17,6 +18,10 @@ from durable_agent.evidence.lines import parse_strictly
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:durable-agent:receipt:v1"
+EXPORT_TYPE = "urn:durable-agent:export:v1"  # Of the first and the last line of an export.
+VERSION = 2  # In each receipt's predicate. Those of the first release have none.
+
+Statement: TypeAlias = dict[str, Any]
 
 
 class ReceiptKind(StrEnum):
@@ -32,6 +37,16 @@ class BadReceipt(DurableError):
     """The envelope is malformed, or no trusted key signed it."""
 
 
+def signed_person(user_id: str, username: str) -> dict[str, str]:
+    """Receipts hold no address, and on many sites a username is one."""
+    return {key: text for key, text in (("id", user_id), ("name", username)) if "@" not in text}
+
+
+def channel_hash(operation_id: UUID, channel: str) -> str:
+    """A channel may be named after a customer or a host, so a receipt does not spell it out."""
+    return sha256(f"{operation_id}:{channel}")
+
+
 def signed_bytes(payload_type: str, payload: bytes) -> bytes:
     """DSSE's pre-authentication encoding."""
     kind = payload_type.encode()
@@ -39,13 +54,17 @@ def signed_bytes(payload_type: str, payload: bytes) -> bytes:
 
 
 def seal(
-    subject: str, digest: str, predicate: Mapping[str, Any], signer: Signer
+    subject: str,
+    digest: str,
+    predicate: Mapping[str, Any],
+    signer: Signer,
+    predicate_type: str = PREDICATE_TYPE,
 ) -> tuple[str, str]:
     """The envelope as one line of JSON, and the hash that the next receipt quotes."""
     statement = {
         "_type": STATEMENT_TYPE,
         "subject": [{"name": subject, "digest": {"sha256": digest}}],
-        "predicateType": PREDICATE_TYPE,
+        "predicateType": predicate_type,
         "predicate": predicate,
     }
     payload = canonical(statement).encode()
@@ -58,7 +77,9 @@ def seal(
     return canonical(envelope), sha256(payload)
 
 
-def unseal(envelope: str, keys: Keys) -> tuple[dict[str, Any], str]:
+def unseal(
+    envelope: str, keys: Keys, types: Collection[str] = (PREDICATE_TYPE,)
+) -> tuple[Statement, str]:
     """The statement and its hash, if one of `keys` signed it."""
     try:
         parsed = parse_strictly(envelope)
@@ -69,7 +90,7 @@ def unseal(envelope: str, keys: Keys) -> tuple[dict[str, Any], str]:
             raise BadReceipt(f"its key {str(signature['keyid'])[:12]} is not trusted")
         key.verify(_from_base64(signature["sig"]), signed_bytes(parsed["payloadType"], payload))
         statement = json.loads(payload)
-        if (parsed["payloadType"], statement["predicateType"]) != (PAYLOAD_TYPE, PREDICATE_TYPE):
+        if parsed["payloadType"] != PAYLOAD_TYPE or statement["predicateType"] not in types:
             raise BadReceipt("it is signed, but it is not a receipt")
     except InvalidSignature:
         raise BadReceipt("its signature does not match its content") from None

@@ -41,6 +41,12 @@ def read(row: Row) -> tuple[str, Evidence]:
     return _identifier(row, "operationId"), evidence
 
 
+def whole_number(row: Row, name: str) -> int:
+    if not (text := _text(row, name)).isdecimal() or len(text) > 18:
+        raise _unfit(row, name, "a whole number")
+    return int(text)
+
+
 def _attempt(row: Row) -> AttemptFacts:
     get = row.get
     if "idempotencyKey" not in row and (misspelt := next(filter(_means_the_key, row), None)):

@@ -2,25 +2,27 @@
 
 import json
 from base64 import b64decode
+from datetime import datetime
 from typing import Any
 
 from durable_agent import codec
-from durable_agent.evidence import keys
-from durable_agent.evidence.receipts import BadReceipt, ReceiptKind, unseal
+from durable_agent.evidence.receipts import ReceiptKind
 from durable_agent.facts.viewers import Viewer
 from durable_agent.models import Operation, Receipt
 from durable_agent.rules.states import Action
+from durable_agent.store import receipts
 
 
 def flaw(receipt: Receipt) -> str | None:
-    """Why this one does not verify. Only its run's whole chain shows that none is missing."""
+    return receipts.flaw(receipt)
+
+
+def signed_at(receipt: Receipt) -> datetime | None:
+    """The time that the receipt states. Its row's own is not signed."""
     try:
-        said = unseal(receipt.envelope, keys.trusted())[0]["predicate"]
-    except BadReceipt as error:
-        return str(error)
-    if (said["run"], said["sequence"]) != (str(receipt.run_id), receipt.sequence):
-        return "it was signed for another run, or another place in the chain"
-    return None
+        return datetime.fromisoformat(unverified(receipt.envelope)["predicate"]["at"])
+    except (LookupError, TypeError, ValueError):
+        return None
 
 
 def as_shown(envelope: str, viewer: Viewer) -> tuple[Any, bool]:
@@ -46,9 +48,9 @@ def unverified(envelope: str) -> Any:
 
 def resolutions(operation: Operation, action: Action) -> list[dict[str, Any]]:
     """Oldest first. Only a receipt says which attempt, effect or run a resolution was about."""
-    receipts = operation.receipts.filter(kind=ReceiptKind.RESOLUTION)
+    rows = operation.receipts.filter(kind=ReceiptKind.RESOLUTION)
     found = []
-    for envelope in receipts.values_list("envelope", flat=True):
+    for envelope in rows.values_list("envelope", flat=True):
         match unverified(envelope):
             case {"predicate": {"action": said} as predicate} if said == action:
                 found.append(dict(predicate))

@@ -8,8 +8,9 @@ from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 from durable_agent import codec
 from durable_agent.errors import Conflict
 from durable_agent.evidence.disclosures import Disclosure
+from durable_agent.evidence.exports import Exported
 from durable_agent.evidence.rows import Row
-from durable_agent.models import Attempt, Decision, Observation, Operation, Receipt, Run, Step
+from durable_agent.models import Attempt, Observation, Operation, Receipt, Run, Step
 from durable_agent.rules.states import IN_LEDGER
 from durable_agent.store.receipts import timestamp
 
@@ -27,21 +28,20 @@ def in_batches(rows: QuerySet[M]) -> Iterator[M]:
 
 
 def owing_receipts(runs: QuerySet[Run]) -> QuerySet[Run]:
-    """Attempts and decisions count too, or a run that lost every receipt would pass."""
+    """Operations count too, or a run that lost every receipt would pass."""
     return runs.only("state").filter(
         Exists(Receipt.objects.filter(run=OuterRef("pk")))
-        | Exists(Attempt.objects.filter(operation__run=OuterRef("pk")))
-        | Exists(Decision.objects.filter(operation__run=OuterRef("pk")))
+        | Exists(Operation.objects.filter(run=OuterRef("pk")))
     )
 
 
-def envelopes(runs: QuerySet[Run]) -> Iterator[str]:
+def receipts(runs: QuerySet[Run]) -> Iterator[Exported]:
     """Run by run, each chain in its order."""
-    receipts = Receipt.objects.filter(Exists(runs.filter(pk=OuterRef("run_id"))))
-    rest = ordered = receipts.order_by("run_id", "sequence")
-    while batch := list(rest.values_list("run_id", "sequence", "envelope")[:BATCH]):
-        yield from (envelope for _, _, envelope in batch)
-        run_id, sequence, _ = batch[-1]
+    rows = Receipt.objects.filter(Exists(runs.filter(pk=OuterRef("run_id"))))
+    rest = ordered = rows.order_by("run_id", "sequence")
+    while batch := list(rest.values_list("run_id", "sequence", "hash", "envelope")[:BATCH]):
+        yield from (Exported(str(run), own_hash, envelope) for run, _, own_hash, envelope in batch)
+        run_id, sequence, *_ = batch[-1]
         rest = ordered.filter(Q(run__gt=run_id) | Q(sequence__gt=sequence), run__gte=run_id)
 
 

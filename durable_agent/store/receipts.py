@@ -1,19 +1,29 @@
 """Appending to a locked run's chain of receipts, and checking a chain against the rows."""
 
-from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 from uuid import UUID
 
-from durable_agent.evidence import keys
+from durable_agent.evidence import histories, keys
 from durable_agent.evidence.chains import check_chain
 from durable_agent.evidence.hashes import salted, sha256
-from durable_agent.evidence.receipts import ReceiptKind, seal
-from durable_agent.models import Approval, Attempt, Decision, Observation, Operation, Receipt, Run
-from durable_agent.rules.states import Action, RunState
-from durable_agent.store import db
+from durable_agent.evidence.receipts import (
+    VERSION,
+    BadReceipt,
+    ReceiptKind,
+    Statement,
+    channel_hash,
+    seal,
+    signed_person,
+    unseal,
+)
+from durable_agent.models import Approval, Decision, Operation, Receipt, Run
+from durable_agent.rules.states import Action
+from durable_agent.store import comparison, db
 from durable_agent.text import storable
+
+MAX_READINGS = 20
 
 
 @dataclass(frozen=True)
@@ -26,8 +36,7 @@ class Person:
         return cls(str(user.pk), storable(str(user.get_username())))
 
     def for_receipt(self) -> dict[str, str]:
-        """Receipts hold no address, and on many sites a username is one."""
-        return {key: value for key, value in vars(self).items() if "@" not in value}
+        return signed_person(self.id, self.name)
 
 
 def append(run: Run, kind: ReceiptKind, operation: Operation | None = None, **facts: Any) -> None:
@@ -51,6 +60,7 @@ def build(
 ) -> Receipt:
     sequence, previous = last[0] + 1, last[1]
     predicate = {
+        "version": VERSION,
         "run": str(run_id),
         "sequence": sequence,
         "previous": previous,
@@ -65,6 +75,7 @@ def build(
             "kind": operation.kind,
             "task": operation.task,
             "step": operation.step_name,
+            "channelHash": channel_hash(operation.id, operation.channel),
         }
     else:
         subject, digest = f"run:{run_id}", previous or sha256("")
@@ -91,6 +102,8 @@ def record_decision(
 ) -> None:
     """A person's word, as a row and as a receipt. The receipt holds only a hash of the note."""
     note = storable(note)
+    if person.for_receipt() != vars(person):  # What it leaves out is covered by a hash too.
+        facts["byHash"] = salted(operation.payload.salt, [person.id, person.name])
     Decision.objects.create(
         operation=operation,
         run_id=operation.run_id,
@@ -118,29 +131,70 @@ def timestamp(moment: datetime) -> str:
 
 
 def problems(run: Run, trusted: keys.Keys | None = None) -> list[str]:
-    """Why the run's receipts do not prove what its rows say. Empty if they do.
+    """Why the run's receipts do not prove what its rows say. Empty if they do."""
+    return _problems(run.id, keys.trusted() if trusted is None else trusted)
 
-    The rows are read first. Each commits with its receipt, so a live run shows no false gap.
+
+def problems_of(operation: Operation, *, with_chain: bool) -> list[str]:
+    """The same for one operation's rows. Without the chain, only its own receipts are read."""
+    return _problems(operation.run_id, keys.trusted(), str(operation.id), with_chain)
+
+
+def flaw(receipt: Receipt) -> str | None:
+    """Why this one does not verify. Only its run's whole chain shows that none is missing."""
+    try:
+        return comparison.of_receipt(receipt, *unseal(receipt.envelope, keys.trusted()))
+    except BadReceipt as error:
+        return str(error)
+
+
+def _problems(
+    run_id: UUID, trusted: keys.Keys, only: str | None = None, with_chain: bool = True
+) -> list[str]:
+    """A worker may commit between two of our queries, and its rows then seem to lack receipts.
+
+    So whatever differs is read again, and counts once two readings in a row are the same. That
+    takes no lock, and works on a read-only database.
     """
-    expected: Counter[str] = Counter()
-    for attempt in Attempt.objects.filter(operation__run=run):
-        expected[ReceiptKind.INTENT] += 1
-        expected[ReceiptKind.OUTCOME] += bool(attempt.lost_at) + bool(attempt.reported)
-    for decision in Decision.objects.filter(operation__run=run):
-        expected[ReceiptKind.DECISION if decision.approval_id else ReceiptKind.RESOLUTION] += 1
-    asked = [Observation.LOOKUP, Observation.OUTSIDE]
-    observed = Observation.objects.filter(operation__run=run, source__in=asked)
-    expected[ReceiptKind.OBSERVATION] = observed.count()
-    envelopes = list(run.receipts.values_list("envelope", flat=True))
-    report = check_chain(str(run.id), envelopes, keys.trusted() if trusted is None else trusted)
-    if report.problems:
-        return report.problems
-    missing = expected - Counter(predicate["kind"] for predicate in report.predicates)
-    found = [f"{count} {kind} receipt(s) are missing." for kind, count in missing.items()]
-    closings = [one["state"] for one in report.predicates if one["kind"] == ReceiptKind.CLOSING]
-    is_closed = run.state in closings and (report.is_closed or run.state == RunState.FAILED)
-    # A revision may have opened the run again since its row was read.
-    still_ended = Run.objects.filter(pk=run.pk, finished_at=run.finished_at)
-    if run.has_ended and envelopes and not is_closed and still_ended.exists():
-        found.append(f"The run is {run.state}, but no closing receipt says so.")
-    return found
+    receipts = Receipt.objects.filter(run=run_id)
+    operations = Operation.objects.filter(run=run_id).values_list("pk", flat=True)
+    suspects = {only} if only else None
+    earlier: list[comparison.Difference] = []
+    for _ in range(MAX_READINGS):
+        if with_chain:
+            statements, broken = _read_chain(run_id, list(receipts.all()), trusted)
+        else:
+            statements, broken = _read_each(list(receipts.filter(operation=only)), trusted)
+        if broken:
+            return broken
+        signed = histories.by_operation(statements)
+        ids = {*signed, *map(str, operations)} if suspects is None else suspects
+        differing = comparison.of_operations(run_id, ids, signed)
+        found = list(differing.values())
+        if not only and (of_run := comparison.of_run(run_id, statements)):
+            found.append(of_run)
+        if not found or found == earlier:
+            break
+        earlier, suspects = found, set(differing)
+    return [finding for difference in found for finding in difference.findings]
+
+
+def _read_chain(
+    run_id: UUID, receipts: list[Receipt], trusted: keys.Keys
+) -> tuple[list[Statement], list[str]]:
+    report = check_chain(str(run_id), [one.envelope for one in receipts], trusted)
+    broken = report.problems or [
+        f"Receipt {receipt.sequence} does not verify: {why}."
+        for receipt, signed in zip(receipts, report.signed, strict=True)
+        if (why := comparison.of_receipt(receipt, *signed))
+    ]
+    return [statement for statement, _ in report.signed], broken
+
+
+def _read_each(receipts: list[Receipt], trusted: keys.Keys) -> tuple[list[Statement], list[str]]:
+    broken = [
+        f"Receipt {receipt.sequence} does not verify: {why}."
+        for receipt in receipts
+        if (why := flaw(receipt))
+    ]
+    return [] if broken else [unseal(one.envelope, trusted)[0] for one in receipts], broken

@@ -30,7 +30,7 @@ def test_a_receipt_shows_its_statement_and_that_the_chain_verifies(database, vis
 
     assert "action approve" in page.text
     assert "name reviewer" in page.text
-    assert "The run's chain of receipts verifies." in page.text
+    assert "The run's chain of receipts verifies," in page.text
     assert len(auditor.open(list_url(Receipt), q=str(receipt.run_id)).rows) == 6
     assert auditor.open(list_url(Receipt), kind__exact="decision").rows == [receipt]
 
@@ -50,7 +50,7 @@ def test_a_changed_receipt_is_shown_as_not_to_be_relied_on(root, receipt):
     for row in (receipt, receipt.run, receipt.operation):
         listed = root.open(url(row)).html
         assert listed.count(">does not verify<") == 1
-        assert listed.count(">verifies<") >= 2
+        assert listed.count(">signed<") >= 2
 
 
 @on_sqlite

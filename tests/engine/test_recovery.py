@@ -21,6 +21,7 @@ from durable_agent import (
 )
 from durable_agent.models import Operation
 from durable_agent.store import channels, db, receipts
+from durable_agent.testing import clock
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
@@ -161,8 +162,7 @@ def test_the_key_must_cover_the_new_deadline_plus_settle(send, away, requests):
 def test_a_key_that_runs_out_inside_the_gate_does_not_cover_the_attempt(send):
     def slow_verify():
         if provider.call("verify") == 2:
-            attempts = Operation.objects.get().attempts
-            attempts.update(key_expires_at=attempts.get().started_at)
+            clock.age(Operation.objects.get().attempts.all(), KEY.retention)
 
     provider.after("request", Crash())
     run = settled(started(send(pay_once, provider_key=KEY, verify=slow_verify).s()), 31)

@@ -81,19 +81,20 @@ def test_filters_choose_runs_and_the_operations_that_they_share(database, manage
         ran = manage("audit", "--label", f"team={team}", "--json")
         assert (ran.code, list(by_id(ran))) == (0, [str(owner.operations.get().id)])
     exported = manage("export", "receipts", "--label", "team=cards").out
-    assert exported.splitlines() == [one.envelope for one in owner.receipts.all()]
+    assert exported.splitlines()[1:-1] == [one.envelope for one in owner.receipts.all()]
 
 
 def test_receipts_keep_their_order_across_batches(database, manage, reviewer, monkeypatch):
     monkeypatch.setattr(exports, "BATCH", 4)
     runs = [approved(started(main_job()), reviewer) for _ in range(3)]
     envelopes = [one.envelope for run in runs for one in run.receipts.all()]
-    assert manage("export", "receipts").out.splitlines() == envelopes
+    assert manage("export", "receipts").out.splitlines()[1:-1] == envelopes
 
 
 @on_sqlite
-def test_an_empty_database(database, manage):
-    assert manage("export", "ledger").out == manage("export", "receipts", "--json").out == ""
+def test_an_empty_database(database, manage, saved):
+    assert manage("export", "ledger").out == ""
+    assert "holds no receipts" in manage("verify", saved(manage("export", "receipts").out)).err
     ran = manage("audit", "--json")
     assert (ran.code, ran.json["operations"]) == (0, [])
 

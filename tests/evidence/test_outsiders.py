@@ -51,7 +51,7 @@ def test_securesystemslib_verifies_every_receipt(folder, manage):
     key = SSlibKey.from_crypto(load_pem_public_key(listed["pem"].encode()), keyid=listed["id"])
     lines = (folder / "receipts.ndjson").read_text().splitlines()
     envelopes = [Envelope.from_dict(json.loads(line)) for line in lines]
-    assert [list(one.verify([key], 1)) for one in envelopes] == [[listed["id"]]] * 6
+    assert [list(one.verify([key], 1)) for one in envelopes] == [[listed["id"]]] * 8
     envelopes[0].payload += b" "
     with pytest.raises(VerificationError):
         envelopes[0].verify([key], 1)
@@ -61,10 +61,10 @@ def test_securesystemslib_verifies_every_receipt(folder, manage):
 def test_the_documented_openssl_recipe_verifies_every_receipt(folder):
     [recipe] = re.findall(r"```sh\n([^`]*pkeyutl[^`]*)```", DOCS.read_text())
     ran = shell(folder, "sh", "-c", recipe)
-    assert (ran.returncode, ran.stdout) == (0, "Signature Verified Successfully\n" * 6)
+    assert (ran.returncode, ran.stdout) == (0, "Signature Verified Successfully\n" * 8)
     receipts = folder / "receipts.ndjson"
     receipts.write_text(receipts.read_text().replace('"payload":"e', '"payload":"f', 1))
-    assert shell(folder, "sh", "-c", recipe).stdout.count("Verified Successfully") == 5
+    assert shell(folder, "sh", "-c", recipe).stdout.count("Verified Successfully") == 7
 
 
 def test_the_console_script_needs_no_project(folder):

@@ -44,10 +44,11 @@ def edited(line):
 
 def test_runs_may_be_interleaved(sent, reviewer, verify, exported, manage, saved):
     approved(started(main_job()), reviewer)
-    lines = exported()
+    opening, *lines, summary = exported()
     mixed = [line for pair in zip(lines[:6], lines[6:], strict=True) for line in pair]
+    mixed = [opening, *mixed, summary]
     ran = verify(mixed, "--require-closed")
-    assert (ran.code, ran.out) == (0, "Checked 12 receipts of 2 runs: all verify.\n")
+    assert (ran.code, ran.out.splitlines()[0]) == (0, "Checked 12 receipts of 2 runs: all verify.")
     assert manage("verify", saved("".join(mixed))).out == ran.out
 
 
@@ -64,9 +65,10 @@ def test_runs_may_be_interleaved(sent, reviewer, verify, exported, manage, saved
     ],
 )
 def test_tampering_is_named_by_line(sent, verify, exported, tamper, line, finding):
-    ran = verify(tamper(exported()), "--json")
+    opening, *receipts, summary = exported()
+    ran = verify([opening, *tamper(receipts), "\n", summary], "--json")
     first = ran.json["problems"][0]
-    assert (ran.code, ran.json["ok"], first["line"]) == (1, False, line)
+    assert (ran.code, ran.json["ok"], first["line"]) == (1, False, 1 + line)
     assert finding in first["findings"][0]
 
 
@@ -82,8 +84,8 @@ def test_a_rotation_keeps_old_receipts_valid_while_their_key_is_given(reviewer, 
 
 
 def test_a_run_without_its_closing_is_named(sent, verify, exported):
+    sent.receipts.filter(kind="closing").delete()
     waiting, lines = started(main_job()), exported()
-    del lines[5]
     ran = verify(lines, "--json")
     assert (ran.code, ran.json["unclosed_runs"]) == (0, [str(sent.id), str(waiting.id)])
     strict = verify(lines, "--require-closed")
@@ -94,7 +96,7 @@ def test_a_run_without_its_closing_is_named(sent, verify, exported):
 def test_resuming_reopens_a_run_and_late_evidence_does_not(provider, reviewer, verify, exported):
     provider.before("deliver", Refused("Fix the account."))
     run = approved(started(main_job()), reviewer)
-    closed_at = len(exported())
+    closed_at = len(exported()) - 1
     durable_agent.resume(run)
     drain()
     durable_agent.observe(str(run.operations.get(kind="send").id), Found("message-1"))

@@ -24,7 +24,7 @@ def test_it_counts_what_it_checked_across_batches(database, manage, reviewer, mo
     [
         (lambda receipts: receipts.filter(sequence=2).update(envelope="{}"), "does not verify"),
         (lambda receipts: receipts.filter(sequence=2).delete(), "removed or moved"),
-        (lambda receipts: receipts.delete(), "2 intent receipt(s) are missing"),
+        (lambda receipts: receipts.delete(), "attempts number 1 in the database, but 0 in its"),
     ],
 )
 def test_it_names_the_run_whose_receipts_were_changed(manage, reviewer, tamper, finding):

@@ -62,7 +62,7 @@ def test_a_revised_run_verifies_and_each_of_its_sends_can_be_disclosed(
 
 
 def test_an_order_to_send_anew_opens_a_closed_run(verify, revised):
-    closed = [lines for lines in range(1, 10) if not verify("--require-closed", lines=lines).code]
+    closed = [n for n in range(1, 10) if not verify("--json", lines=1 + n).json["unclosed_runs"]]
     assert closed == [4, 9]
 
 

@@ -40,7 +40,8 @@ def test_old_runs_go_in_batches_and_their_receipts_stay(
 
     assert set(Run.objects.all()) == {sent, young}
     assert (Step.objects.get().result, files(), traces(ours_only=True)) == ("young", [], set())
-    assert (manage("export", "receipts").out, manage("verify").code) == (receipts, 0)
+    assert manage("export", "receipts").out.splitlines()[1:-1] == receipts.splitlines()[1:-1]
+    assert manage("verify").code == 0
     assert prune(age="30d")["pruned"] == 0
 
 

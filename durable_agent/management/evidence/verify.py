@@ -52,9 +52,11 @@ def report(options: Namespace, trusted: keys.Keys) -> Report:
                 found["problems"].append({"line": number, "run": run, "findings": [problem]})
             if disclosure and statement and disclosure.is_subject_of(statement):
                 about_it.append(statement)
-        if not found["receipts"]:
+        found["incomplete"] = chains.completeness.problem
+        if not (found["receipts"] or found["incomplete"]):
             raise InvalidValue("It holds no receipts, which proves nothing. Export it again.")
     found["runs"], found["unclosed_runs"] = len(chains.by_run), chains.unclosed
+    found["summaries"] = chains.completeness.summaries
     found["disclosure"] = disclosure and _proof(disclosure, about_it)
     alarm = _alarm(found, options.require_closed)
     return Report({"ok": alarm is None, **found}, _view(found), alarm)
@@ -85,6 +87,8 @@ def _proof(disclosure: Disclosure, statements: list[disclosures.Statement]) -> d
 def _alarm(found: dict[str, Any], require_closed: bool) -> str | None:
     if found["failed_receipts"]:
         return f"{count(found['failed_receipts'], 'receipt')} failed the check."
+    if found["incomplete"]:
+        return "The file is not a whole export."
     if found["disclosure"] and not found["disclosure"]["matches"]:
         return "The disclosure does not match the receipts."
     if require_closed and found["unclosed_runs"]:
@@ -99,14 +103,31 @@ def _view(found: dict[str, Any]) -> Iterator[RenderableType]:
     if unlisted := found["failed_receipts"] - len(found["problems"]):
         yield line(f"And {count(unlisted, 'more receipt')}.")
     checked = f"Checked {count(found['receipts'], 'receipt')} of {count(found['runs'], 'run')}"
-    failed = found["failed_receipts"]
-    yield line(f"{checked}.") if failed else line(f"{checked}: all verify.", "green")
+    if found["incomplete"]:
+        yield line(found["incomplete"], "bold red")
+    if found["failed_receipts"] or found["incomplete"]:
+        yield line(f"{checked}.")
+    else:
+        yield line(f"{checked}: all verify.", "green")
+        yield from _summaries(found["summaries"])
     if unclosed := found["unclosed_runs"]:
         runs = count(len(unclosed), "run")
         yield line(f"No closing receipt for {runs}, either unfinished or cut off:", "yellow")
         yield line("\n".join(f"  {run}" for run in unclosed))
     if found["disclosure"]:
         yield from _disclosure(found["disclosure"])
+
+
+def _summaries(summaries: list[dict[str, Any]]) -> Iterator[RenderableType]:
+    for summary in summaries:
+        scope = "chosen runs" if summary["filtered"] else "every run"
+        yield line(f"It holds the whole export of {scope}, made at {summary['at']}.")
+    if not summaries:
+        yield line(
+            "It has no summary, like every export of the first release, so nothing shows whether "
+            "runs were removed. Export it again to check that.",
+            "yellow",
+        )
 
 
 def _disclosure(proof: dict[str, Any]) -> Iterator[RenderableType]:

@@ -3,13 +3,15 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 
 from django.core.management.base import CommandError
 from rich.console import RenderableType
 
 from durable_agent.engine import access
 from durable_agent.evidence import keys
-from durable_agent.evidence.ledger import Ledger
+from durable_agent.evidence.exports import with_summary
+from durable_agent.evidence.ledger import Ledger, marked
 from durable_agent.facts.documents import Document
 from durable_agent.management import filters, lookup
 from durable_agent.management.drawing import line
@@ -56,10 +58,12 @@ class Export(Verb):
 
     def _lines(self, options: Namespace) -> Iterable[str]:
         if options.what == "ledger":
-            rows = exports.ledger_rows(filters.runs(options))
+            rows = marked(exports.ledger_rows(filters.runs(options)))
             return map(json.JSONEncoder(separators=(",", ":")).encode, rows)
         if options.what == "receipts":
-            return exports.envelopes(filters.runs(options))
+            runs, at = filters.runs(options), receipts.timestamp(datetime.now(UTC))
+            chosen, is_filtered = exports.receipts(runs), bool(runs.query.where)
+            return with_summary(chosen, keys.signer(), at=at, is_filtered=is_filtered)
         _refuse_filters(options, f"`export {options.what}`")
         if options.what == "disclosure":
             access.require(user := lookup.acting(options), permissions.VIEW_PAYLOAD)
@@ -72,7 +76,7 @@ class Export(Verb):
 
 
 class Verify(Verb):
-    """Check receipts: their signatures, their chains, and that none is missing."""
+    """Check receipts: their signatures, their chains, and that the rows say what they say."""
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", nargs="?", metavar="FILE", help=_or_live(verify.FILE_HELP))
@@ -94,9 +98,10 @@ class Verify(Verb):
         runs = exports.owing_receipts(filters.runs(options))
         with output.progress("Verifying", runs.count()) as advance:
             for run in exports.in_batches(runs):
-                found["runs"] += 1
-                found["receipts"] += run.receipts.count()
-                if problems := receipts.problems(run, trusted):
+                problems, signed = receipts.problems(run, trusted), run.receipts.count()
+                found["runs"] += bool(signed or problems)
+                found["receipts"] += signed
+                if problems:
                     found["failed_runs"] += 1
                     if found["failed_runs"] <= verify.MAX_LISTED:
                         found["problems"].append({"run": str(run.id), "findings": problems})
