@@ -15,7 +15,7 @@ from celery.canvas import Signature
 from durable_agent import canvas, engine
 from durable_agent.engine import context
 from durable_agent.engine.context import Current
-from durable_agent.errors import Conflict, InvalidValue, Unsupported
+from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget, ceiling_of
 from durable_agent.rules.gate import EVERY_CHANNEL
@@ -38,20 +38,14 @@ def start(
 ) -> Run:
     """Like `.delay()`, but returns the run. It is stored in the caller's transaction.
 
-    The same key and input give the same run. The same key with other input raises `Conflict`,
-    as does the key of a run that `by` neither started nor may see.
+    Within a tenant, the same key and input give the same run. The same key with other input raises
+    `Conflict`, as does the key of a run that `by` neither started nor may see.
     A run that has not ended `deadline` after its start is cancelled.
     """
     plan = canvas.from_signature(signature)
-    try:
-        run = engine.starting.start(
-            plan, key=key, by=by, labels=labels, budget=budget, deadline=deadline
-        )
-    except Conflict:
-        engine.access.require_own_key(by, key)
-        raise
-    engine.access.require_own_key(by, key)
-    return run
+    return engine.starting.start(
+        plan, key=key, by=by, labels=labels, budget=budget, deadline=deadline
+    )
 
 
 def current() -> Current:

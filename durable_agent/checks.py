@@ -193,6 +193,12 @@ def _database() -> Iterator[checks.CheckMessage]:
             hint="Remove the option: Django's default, read committed, is the one that is needed.",
             id="durable_agent.E007",
         )
+    if any(name.startswith("durable_agent") for name in getattr(settings, "TENANT_APPS", ())):
+        yield checks.Error(
+            "durable_agent is in TENANT_APPS, but workers find runs only in the public schema.",
+            hint="Move it to SHARED_APPS. Each run still works in its own tenant's schema.",
+            id="durable_agent.E012",
+        )
     stored = Run()
     stored._state.db = alias
     if not router.allow_migrate_model(alias, Run) or any(

@@ -116,6 +116,12 @@ VISIBLE: Setting[Callable[[Any], Any] | str | None] = Setting(
     lambda v: v is None or callable(v) or isinstance(v, str),
     "a function from a user to a Q over runs, or its dotted path",
 )
+TENANT_LABEL = Setting(
+    "TENANT_LABEL",
+    "tenant",
+    lambda v: isinstance(v, str) and bool(v),
+    "the name of the label that holds a run's tenant",
+)
 ENCRYPTION_KEYS: Setting[Sequence[str]] = Setting(
     "ENCRYPTION_KEYS",
     (),
@@ -154,6 +160,7 @@ ALL: tuple[Setting[Any], ...] = (
     HTTP_HOSTS,
     HTTP_SECRETS,
     VISIBLE,
+    TENANT_LABEL,
     ENCRYPTION_KEYS,
     METRICS_SECRET,
     ALERT_EMAILS,

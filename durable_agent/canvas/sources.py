@@ -8,10 +8,14 @@ from celery import Task, current_app
 from celery.canvas import Signature, maybe_signature
 from celery.result import AsyncResult, GroupResult
 
+from durable_agent import engine
 from durable_agent.canvas import calls, shapes
 from durable_agent.canvas.calls import Options
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.plan import GROUP, Link, Plan
+
+# RabbitMQ's notes on a message that it has delayed or turned away.
+_OF_THE_BROKER = ("x-death", "x-first-death-", "x-last-death-")
 
 
 def from_signature(
@@ -43,11 +47,19 @@ def from_message(task: Task, args: Any, kwargs: Any) -> tuple[Plan, str, Excepti
     queue = delivery.get("routing_key")
     options = {
         **request.as_execution_options(),
+        "headers": _headers_of(request),
         "queue": queue if queue in task.app.amqp.queues else None,
         "priority": delivery.get("priority") or None,
         "ignore_result": request.ignore_result or None,
     }
     return from_handover(task, args, kwargs, options)
+
+
+def _headers_of(request: Any) -> dict[str, Any]:
+    """Once Sentry has nested its headers, `request.headers` lacks those that a signal added."""
+    attributes = {name: one for name, one in vars(request).items() if isinstance(one, str | dict)}
+    given = engine.headers.custom({**attributes, "headers": request.headers})
+    return {name: one for name, one in given.items() if not name.startswith(_OF_THE_BROKER)}
 
 
 def from_handover(

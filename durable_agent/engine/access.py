@@ -5,7 +5,6 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 
 from durable_agent.errors import Conflict
-from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.rules import permissions
 from durable_agent.store import visibility
@@ -48,15 +47,3 @@ def require_own_budget(user: Any, run: Run) -> None:
         raise PermissionDenied(
             f"{user} may not set this budget: it belongs to a run that this user cannot see."
         )
-
-
-def require_own_key(user: Any, key: str | None) -> None:
-    """Starting by another tenant's key must not give their run, its id, or a test of its input."""
-    if getattr(user, "pk", None) is None or key is None or not visibility.is_configured():
-        return
-    theirs = Run.objects.filter(key_hash=sha256(key)).exclude(started_by=user.pk)
-    if theirs.exists() and not visibility.limit(theirs, user).exists():
-        raise Conflict(
-            f"The key {key!r} is taken. Keys are shared by the whole site, so begin each with "
-            "the tenant's id."
-        ) from None

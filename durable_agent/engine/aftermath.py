@@ -10,7 +10,7 @@ from uuid import UUID
 from celery.app.task import Context
 
 from durable_agent import codec, registry
-from durable_agent.engine import context, results, starting, tracing, wakeups
+from durable_agent.engine import context, headers, results, starting, tracing, wakeups
 from durable_agent.engine.context import Current
 from durable_agent.engine.patience import patiently
 from durable_agent.models import Run
@@ -39,7 +39,7 @@ def tell(run_id: UUID) -> None:
             context.inside(Current(run.id, ending, 1, run.signing_key_id)),
             tracing.span("report", under=run.trace, run_id=run.id),
         ):
-            _tell_celery(run, ending)
+            headers.call_within(headers.of_run(run), run.id, lambda: _tell_celery(run, ending))
     except Exception as error:
         log.warning("The end of run %s is not reported yet (%s).", run.id, type(error).__name__)
 

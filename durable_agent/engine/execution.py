@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime
 from functools import cache
 from typing import Any, Self
@@ -17,16 +17,18 @@ from celery._state import _task_stack
 from celery.app.task import Context
 from celery.exceptions import Retry
 
-from durable_agent import codec
-from durable_agent.engine import context, tracing
+from durable_agent import codec, tenants
+from durable_agent.engine import context, headers, tracing
 from durable_agent.engine.call import Call
 from durable_agent.engine.context import Current
 from durable_agent.engine.process import this_worker
-from durable_agent.errors import Unsupported
+from durable_agent.errors import NotSent, Unsupported
 from durable_agent.rules.states import IN_LEDGER, Kind
 from durable_agent.store import sharing
 
 log = logging.getLogger(__name__)
+
+_NO_HEADERS: AbstractContextManager[None] = nullcontext()
 
 
 class Execution:
@@ -47,14 +49,14 @@ class Execution:
         self.state: str | None = None
         self.value: Any = None
         options, route = call.link.options, call.route
-        headers = codec.decode(options["headers"]) if "headers" in options else {}
+        self.headers = given = headers.for_step(call.link)
         self.request = Context(
-            headers | codec.decode(options["request"]) if "request" in options else headers,
+            given | codec.decode(options["request"]) if "request" in options else given,
             id=self.id,
             task=self.task.name,
             args=args,
             kwargs=kwargs,
-            headers=headers,
+            headers=dict(given),
             retries=call.retries,
             called_directly=False,
             # Keeps Celery's Django fixup from closing the connection at each step's signals,
@@ -75,6 +77,8 @@ class Execution:
         self._eager_in_body = self.is_plain or call.is_local
 
     def __enter__(self) -> Self:
+        self._passed_on = headers.passed_on(self.headers) if self.headers else _NO_HEADERS
+        self._passed_on.__enter__()
         self._outer = context.enter(self.current)
         self._span = self._open_span() if tracing.is_on() and not self.is_silent else None
         _task_stack.push(self.task)
@@ -94,6 +98,7 @@ class Execution:
             if self._span:
                 self._span.close()
             context.leave(self._outer)
+            self._passed_on.__exit__(None, None, None)
 
     def run(self) -> Any:
         started = time.monotonic()
@@ -117,6 +122,8 @@ class Execution:
 
     def _call_body(self) -> Any:
         if not (self.is_replay or self.is_silent):
+            if problem := tenants.why_not_entered(self.headers):
+                raise NotSent(problem)
             self.task.before_start(self.id, self.args, self.kwargs)
         self.has_begun = not _has_own_call(self.task)
         body = self.task.run if self.has_begun else self.task

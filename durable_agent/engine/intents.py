@@ -1,18 +1,30 @@
 """Stage 1: which operation a step stands for. With a business key it may be another run's."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 
-from durable_agent import codec
+from durable_agent import codec, tenants
 from durable_agent.codec import Tree
-from durable_agent.engine import context, gate, outcomes
+from durable_agent.engine import context, gate, headers, outcomes
 from durable_agent.engine.call import Call
 from durable_agent.engine.patience import patiently
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.hashes import sha256
 from durable_agent.rules import holds
-from durable_agent.rules.states import OperationState, Presumed
-from durable_agent.store import attempts, operations, resolutions
+from durable_agent.rules.states import Hold, OperationState, Presumed, Reason
+from durable_agent.store import attempts, key_holders, operations, resolutions, starts
+from durable_agent.store.key_holders import Asker
 from durable_agent.store.operations import Intent, Snapshot
+from durable_agent.tenants import Tenant
+from durable_agent.text import short_name
+
+
+@dataclass(frozen=True)
+class KeyedIntent(Intent):
+    """Its `key_hash` is that of `given_hash` within the asker's tenant."""
+
+    given_hash: str
+    asker: Asker
 
 
 def of(call: Call, key_hash: str | None = None) -> Intent:
@@ -23,7 +35,12 @@ def of(call: Call, key_hash: str | None = None) -> Intent:
         call.fail(error)
     with context.inside(call.current(1)):
         key_hash = _key_hash(call, payload) if key_hash is None else key_hash
-        return Intent(payload, call.spec.volatile, _channel(call, payload), key_hash, text)
+        volatile, channel = call.spec.volatile, _channel(call, payload)
+    if not key_hash:
+        return Intent(payload, volatile, channel, "", text)
+    asker = _asker(call)
+    within = key_holders.business_key(key_hash, asker)
+    return KeyedIntent(payload, volatile, channel, within, text, key_hash, asker)
 
 
 def operation_for(call: Call, intent: Intent | None = None) -> Snapshot:
@@ -35,9 +52,11 @@ def operation_for(call: Call, intent: Intent | None = None) -> Snapshot:
         # A step keeps the key that it first had, whatever a deploy makes of the function.
         intent = of(call, earlier.operation.key_hash)
     wanted = intent or of(call)
-    seen = patiently(lambda: operations.persist(call.lease, call.step, wanted))
-    if not _is_own(call, seen):
-        _wait_for_holder(call, seen, wanted.arguments)
+    seen = _site_wide_holder(call, wanted) or patiently(
+        lambda: operations.persist(call.lease, call.step, wanted)
+    )
+    if isinstance(wanted, KeyedIntent) and not _is_own(call, seen):
+        _wait_for_holder(call, seen, wanted)
     return seen
 
 
@@ -59,8 +78,31 @@ def _is_own(call: Call, seen: Snapshot) -> bool:
     return seen.operation.id == operations.id_for(call.step)
 
 
-def _wait_for_holder(call: Call, seen: Snapshot, payload: Mapping[str, Tree]) -> None:
-    holder, step = seen.operation, call.step.name
+def _asker(call: Call) -> Asker:
+    """A step's tenant is its run's, unless its workflow has called it in another schema."""
+    run = patiently(lambda: starts.heritage(call.lease.run_id))
+    named = tenants.labels_from(headers.for_step(call.link))
+    labels = {**named, **run.labels}
+    if tenants.SCHEMA_LABEL in named:
+        labels[tenants.SCHEMA_LABEL] = named[tenants.SCHEMA_LABEL]
+    return Asker(Tenant.of(labels), run.started_by_id)
+
+
+def _site_wide_holder(call: Call, intent: Intent) -> Snapshot | None:
+    if not isinstance(intent, KeyedIntent) or intent.given_hash == intent.key_hash:
+        return None
+    join = partial(key_holders.join_site_wide_holder, call.lease, call.step)
+    while patiently(lambda: join(intent.given_hash, intent.asker)):
+        if (seen := call.look()).operation.held_key:  # Or it has been released this moment.
+            return seen
+    return None
+
+
+def _wait_for_holder(call: Call, seen: Snapshot, intent: KeyedIntent) -> None:
+    holder, step, payload = seen.operation, call.step.name, intent.arguments
+    # First, since each of the other answers would tell something of the holder.
+    if not patiently(lambda: key_holders.may_share(holder.run, intent.asker)):
+        raise outcomes.awaiting(_key_hidden(step), holder)
     known = (seen.payload.original_hash, holder.payload_hash)
     if not seen.payload.is_erased and seen.payload.hash_of(payload) not in known:
         raise outcomes.awaiting(holds.key_taken(step, holder.run_id), holder)
@@ -70,6 +112,14 @@ def _wait_for_holder(call: Call, seen: Snapshot, payload: Mapping[str, Tree]) ->
         raise outcomes.awaiting(holds.key_spent(step, holder.run_id), holder)
     if holder.state != OperationState.DONE:
         raise outcomes.awaiting(holds.same_key(step, holder.run_id), holder)
+
+
+def _key_hidden(step: str) -> Hold:
+    return Hold(
+        Reason.KEY_CONFLICT,
+        f"The business key of {short_name(step)} belongs to a run that this one may not see: "
+        "cancel this run or, if it is other work, give it another key.",
+    )
 
 
 def _key_hash(call: Call, payload: dict[str, Tree]) -> str:

@@ -2,6 +2,7 @@
 
 WAKE = "durable_agent.wake"
 REPORT = "durable_agent.report"
+PASS = "durable_agent.pass"  # Never published: it carries a run's headers within a worker.
 
 
 def wake_task_for(rate_limited_task: str | None) -> str:

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from durable_agent import conf
-from durable_agent.engine import chains
+from durable_agent.engine import chains, headers
 from durable_agent.engine.call import StepFailed, Suspend
 from durable_agent.engine.journal import Journal
 from durable_agent.engine.replay import Replay, Request
@@ -76,7 +76,7 @@ def spec_of(run: Run, step: str) -> StepSpec | None:
 
 def _rehearse(run: Run, replay: Replay) -> None:
     """Whatever the workflow's own lines write is rolled back."""
-    with db.transaction():
+    with db.transaction(), headers.passed_on(headers.of(run.plan)):
         try:
             chains.walk(run.plan, replay)
         finally:

@@ -8,8 +8,17 @@ from uuid import UUID
 from django.db import connections
 from kombu.utils.compat import detect_environment
 
-from durable_agent import codec, conf
-from durable_agent.engine import aftermath, chains, heartbeat, steering, sweeper, tracing, wakeups
+from durable_agent import codec, conf, tenants
+from durable_agent.engine import (
+    aftermath,
+    chains,
+    headers,
+    heartbeat,
+    steering,
+    sweeper,
+    tracing,
+    wakeups,
+)
 from durable_agent.engine.call import StepFailed, Suspend
 from durable_agent.engine.patience import patiently
 from durable_agent.engine.process import this_worker
@@ -17,7 +26,7 @@ from durable_agent.engine.replay import Replay
 from durable_agent.errors import LeaseLost, Unreadable
 from durable_agent.rules import holds
 from durable_agent.rules.plan import Plan, Route
-from durable_agent.rules.states import RunState
+from durable_agent.rules.states import RECHECK_SECONDS, Hold, Reason, RunState
 from durable_agent.store import endings, leases, revisions, sharing
 from durable_agent.store.leases import Lease
 from durable_agent.text import short_name
@@ -91,9 +100,19 @@ def drive(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
 
 
 def _advance(replay: Replay) -> None:
+    try:
+        plan = Plan.loads(replay.lease.plan_json)
+    except Unreadable as error:
+        _release(replay, Suspend(holds.unreadable(str(error))))
+    else:
+        headers.call_within(headers.of(plan), replay.lease.run_id, lambda: _walk(replay, plan))
+
+
+def _walk(replay: Replay, plan: Plan) -> None:
     lease = replay.lease
     try:
-        plan = Plan.loads(lease.plan_json)
+        if problem := tenants.why_not_entered(headers.of(plan)):
+            raise Suspend(Hold(Reason.HELD, problem, RECHECK_SECONDS))
         if (result_id := plan.links[-1].id) in this_worker.revoked:
             patiently(lambda: steering.revoke([result_id]))
             return

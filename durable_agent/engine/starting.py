@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from celery import current_app
 
-from durable_agent import codec, engine, registry
-from durable_agent.engine import context, routing, tracing, wakeups
+from durable_agent import codec, engine, registry, tenants
+from durable_agent.engine import context, headers, routing, tracing, wakeups
+from durable_agent.engine.headers import Headers, Publish
 from durable_agent.engine.patience import patiently
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Run
@@ -21,14 +22,22 @@ from durable_agent.rules.plan import GROUP, Plan
 from durable_agent.rules.policies import Duration, seconds
 from durable_agent.rules.states import RunState
 from durable_agent.store import sharing, starts
+from durable_agent.store.key_holders import Asker
 from durable_agent.store.starts import Draft
+from durable_agent.tenants import Tenant
 from durable_agent.text import storable
 
 log = logging.getLogger(__name__)
 
 MAX_KEY = 1_000
 
-_tick: ContextVar[str | None] = ContextVar("durable_agent.tick", default=None)
+
+class Tick(NamedTuple):
+    key: str
+    audience: str  # Tells apart the sends of one tick to several tenants.
+
+
+_tick: ContextVar[Tick | None] = ContextVar("durable_agent.tick", default=None)
 
 
 def check(plan: Plan) -> None:
@@ -43,10 +52,16 @@ def check(plan: Plan) -> None:
             registry.types_of(link.task).taking(args, link.kwargs)
 
 
-def draft(plan: Plan, *, here: bool) -> Draft:
-    first = plan.links[0]
+def draft(plan: Plan, *, here: bool, inherited: Headers | None = None) -> Draft:
+    """A run that begins inside a step or a workflow inherits its headers, and so its schema."""
+    labels = tenants.labels_from(headers.of(plan))
+    plan = headers.inherit(plan, inherited)
+    first, carried = plan.links[0], headers.of(plan)
+    if schema := carried.get(tenants.SCHEMA_HEADER):
+        labels[tenants.SCHEMA_LABEL] = str(schema)
     hold = None if here else routing.delay_of(first)
-    return Draft(plan, routing.route_of(first), hold, trace=tracing.begin(plan), is_local=here)
+    trace = tracing.begin(plan, carried.get("traceparent"))
+    return Draft(plan, routing.route_of(first), hold, labels=labels, trace=trace, is_local=here)
 
 
 def start(
@@ -60,6 +75,7 @@ def start(
     here: bool = False,
     origin: Run | None = None,
     is_checked: bool = False,
+    publish: Publish | None = None,
 ) -> Run:
     """`origin` is the run that this one stems from. Inside a step, that is the step's run."""
     if not is_checked:
@@ -67,24 +83,32 @@ def start(
     _check_key_and_labels(key, labels or {})
     if context.flow():
         options = {"key": key, "by": by, "labels": labels, "deadline": deadline, "budget": budget}
-        return cast(Run, engine.calling.start(plan, {**options, "here": here}))
+        return cast(Run, engine.calling.start(plan, {**options, "here": here, "publish": publish}))
+    here = here or current_app.conf.task_always_eager
+    if origin:  # A compensation belongs to that run's tenant, whoever asks for it and wherever.
+        wanted, ambient = draft(plan, here=here, inherited=headers.of_run(origin)), {}
+    else:
+        wanted, ambient = draft(headers.capture(plan, publish), here=here), tenants.labels_here()
+    labels, starter_id = {**ambient, **wanted.labels, **(labels or {})}, getattr(by, "pk", None)
+    audience = ""
     if step := context.active():
-        key = step.next_start_key(plan.input_hash) if key is None else key
         origin = origin or starts.heritage(step.run_id)
         if step.guard_start:
             step.guard_start(plan)
         if step.position is not None and origin.state == RunState.CANCELLED:
             raise Conflict(f"The run {origin.id} is cancelled, so its step may start no other.")
     elif key is None and (tick := _tick.get()):
-        key = f"{tick}:{plan.input_hash[:16]}"
-    here = here or current_app.conf.task_always_eager
+        key, audience = f"{tick.key}:{plan.input_hash[:16]}", tick.audience
+    if origin:
+        labels, starter_id = {**origin.labels, **labels}, starter_id or origin.started_by_id
     if not here:
         wakeups.expect_result()
     wanted = replace(
-        draft(plan, here=here),
-        key=key,
-        started_by_id=getattr(by, "pk", None),
-        labels=labels or {},
+        wanted,
+        key=step.next_start_key(plan.input_hash) if step and key is None else key,
+        asker=None if key is None else Asker(Tenant.of(labels), starter_id, audience),
+        started_by_id=starter_id,
+        labels=labels,
         origin_position=step.position if step else None,
         deadline=None if deadline is None else seconds(deadline, "A run's deadline"),
         ceiling=None if budget is None else ceiling_of(budget),
@@ -104,11 +128,17 @@ def follow_up(run_id: UUID, plan: Plan, which: str) -> None:
         wakeups.announce(run)
 
 
-def adopt(plan: Plan, key: str, error: Exception | None = None) -> None:
+def adopt(
+    plan: Plan, key: str, error: Exception | None = None, *, publish: Publish | None = None
+) -> None:
     """Make a run of a message that is already out of its sender's hands.
 
-    With `error`, the message cannot be run: the run records that, and fails.
+    With `error`, the message cannot be run: the run records that, and fails. With `publish`, it is
+    one that a plain task was about to send, so it lacks the headers that this would have added.
     """
+    if publish and not error:
+        with suppress(TypeError):  # The arguments do not fit the task, which will fail the run.
+            plan = headers.capture(plan, publish)
     wanted = replace(draft(plan, here=False), key=key, failure=Failure.of(error) if error else None)
     try:
         run, _ = patiently(lambda: starts.create(wanted), forever=True)
@@ -126,9 +156,9 @@ def adopt_message(plan: Plan, key: str, error: Exception | None) -> None:
 
 
 @contextmanager
-def at_tick(key: str) -> Iterator[None]:
+def at_tick(tick: Tick) -> Iterator[None]:
     """What beat starts in here is keyed by its tick, so that a second beat starts nothing."""
-    token = _tick.set(key)
+    token = _tick.set(tick)
     try:
         yield
     finally:

@@ -8,9 +8,8 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q
 
-from durable_agent import codec, registry
+from durable_agent import codec, registry, tenants
 from durable_agent.engine import access, calling, context, results, starting, sweeper, wakeups
 from durable_agent.engine.calling import check_name
 from durable_agent.engine.decisions import person_of
@@ -29,14 +28,17 @@ from durable_agent.store import (
     children,
     db,
     events,
+    key_holders,
     revisions,
     runs,
     spending,
+    starts,
     steering,
     visibility,
 )
 from durable_agent.store.receipts import Person
 from durable_agent.store.revisions import Changes
+from durable_agent.tenants import Tenant
 
 
 def cancel(run_id: UUID, detail: str, by: Person | None = None) -> Run:
@@ -140,14 +142,16 @@ def _find(run_or_key: Run | UUID | str, user: Any) -> UUID:
     if isinstance(run_or_key, Run):
         access.require_visible(user, run_or_key)
         return run_or_key.pk
-    which = Q(key_hash=sha256(str(run_or_key)))
+    visible, step = visibility.runs(user), context.active()
     with suppress(ValueError):
-        which |= Q(pk=UUID(str(run_or_key)))
-    if (run_id := visibility.runs(user).filter(which).values_list("pk", flat=True).first()) is None:
+        if visible.filter(pk=(run_id := UUID(str(run_or_key)))).exists():
+            return run_id
+    labels = {**(starts.heritage(step.run_id).labels if step else {}), **tenants.labels_here()}
+    if (run := key_holders.find_by_key(visible, str(run_or_key), Tenant.of(labels))) is None:
         raise Conflict(
             f"No run has the key or id {str(run_or_key)!r}. Start it before you notify it."
         )
-    return run_id
+    return run.pk
 
 
 def adopt(run_id: UUID, by: Person | None, *, restored: bool) -> Run:

@@ -21,12 +21,18 @@ def is_on() -> bool:
     )
 
 
-def begin(plan: Plan) -> str:
-    """Mark the start of a run in the current trace. Returns the traceparent for it to store."""
+def begin(plan: Plan, traceparent: str | None) -> str:
+    """Mark the start of a run, and return the traceparent for it to store.
+
+    It joins the current trace or, outside any, that of the `traceparent` in the run's headers.
+    """
     if not is_on():
         return ""
+    from opentelemetry import trace
+
+    under = None if trace.get_current_span().get_span_context().is_valid else traceparent
     carrier: dict[str, str] = {}
-    with _span(f"start {plan.title}", "PRODUCER", None, {}):
+    with _span(f"start {plan.title}", "PRODUCER", under, {}):
         _propagator().inject(carrier)
     return carrier.get("traceparent", "")
 

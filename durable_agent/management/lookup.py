@@ -12,12 +12,12 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied, ValidationError
 from django.core.management.base import CommandError
 
-from durable_agent import registry
+from durable_agent import registry, tenants
 from durable_agent.engine.names import REPORT, WAKE
-from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.rules.states import IN_LEDGER
-from durable_agent.store import visibility
+from durable_agent.store import key_holders, visibility
+from durable_agent.tenants import Tenant
 from durable_agent.text import short_name, storable
 
 
@@ -74,8 +74,8 @@ def run(id_or_key: str, user: Any = None) -> Run:
     runs = visibility.runs(user)
     with suppress(ObjectDoesNotExist, ValueError):
         return runs.get(pk=UUID(id_or_key))
-    with suppress(ObjectDoesNotExist):
-        return runs.get(key_hash=sha256(id_or_key))
+    if found := key_holders.find_by_key(runs, id_or_key, Tenant.of(tenants.labels_here())):
+        return found
     raise CommandError(
         f"No run has the id or key {id_or_key!r}. `manage.py durable list` shows the ids."
     )

@@ -28,6 +28,8 @@ from durable_agent.rules.states import (
 class Run(HasError, Table):
     """One execution of a canvas or a workflow. Every write to what it owns locks this row first."""
 
+    UNKNOWN_TENANT = "unknown"  # Of a run that was stored before keys counted within a tenant.
+
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
     title = models.TextField()
     task = models.TextField(help_text="The first task of the chain.")
@@ -37,6 +39,13 @@ class Run(HasError, Table):
     key = models.TextField(blank=True)
     # Hashed, because MariaDB compares unique text without regard to case.
     key_hash = models.CharField(max_length=64, null=True)
+    tenant_hash = models.CharField(
+        max_length=64,
+        blank=True,
+        default="",
+        db_default=UNKNOWN_TENANT,
+        help_text="Of the tenant within which its key counts.",
+    )
     labels = models.JSONField(default=dict, blank=True)
     # Users may live in another database, and a run outlives the user who started it.
     started_by = models.ForeignKey(
@@ -114,7 +123,9 @@ class Run(HasError, Table):
         ]
         indexes = indexes.RUN
         constraints = [
-            UniqueIfSet(fields=["key_hash"], name="durable_run_one_for_each_key"),
+            UniqueIfSet(
+                fields=["key_hash", "tenant_hash"], name="durable_run_one_for_a_tenants_key"
+            ),
             models.CheckConstraint(
                 condition=Q(state="running", lease_token__isnull=False, lease_until__isnull=False)
                 | (~Q(state="running") & Q(lease_token__isnull=True)),

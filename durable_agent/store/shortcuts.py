@@ -19,7 +19,16 @@ from durable_agent.models import Attempt, Charge, Observation, Receipt, Step
 from durable_agent.rules.budgets import Cost
 from durable_agent.rules.gate import EVERY_CHANNEL, Clearance
 from durable_agent.rules.states import Kind, OperationState, RunState, StepState
-from durable_agent.store import attempt_rows, db, history, leases, operations, receipts, sharing
+from durable_agent.store import (
+    attempt_rows,
+    db,
+    history,
+    key_holders,
+    leases,
+    operations,
+    receipts,
+    sharing,
+)
 from durable_agent.store.attempt_rows import Report, Terms
 from durable_agent.store.leases import Lease
 from durable_agent.store.operations import Intent
@@ -42,6 +51,8 @@ def begin(
     lease: Lease, step: Step, intent: Intent, clearance: Clearance, terms: Terms
 ) -> Begun | None:
     """Stages 1 and 6 for a step that has no row. Raises if it may or may not have committed."""
+    if key_holders.is_within_a_tenant(intent.key_hash):
+        return None  # An older operation may hold that key for the whole site.
     now = _now(lease)
     operation, payload = operations.build(lease, now, step, intent)
     cleared = attempt_rows.clearance_json(None, clearance)

@@ -19,7 +19,8 @@ from durable_agent.rules.budgets import Ceiling
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import Plan, Route
 from durable_agent.rules.states import Hold, RunState
-from durable_agent.store import db, runs
+from durable_agent.store import db, key_holders, runs
+from durable_agent.store.key_holders import Asker
 from durable_agent.store.postgres import runs as postgres
 from durable_agent.text import storable
 
@@ -40,6 +41,7 @@ class Draft:
     route: Route
     hold: Hold | None = None
     key: str | None = None
+    asker: Asker | None = None  # Who has chosen the key. None for one that this app makes up.
     started_by_id: Any = None
     labels: Mapping[str, Any] = field(default_factory=dict)
     deadline: float | None = None
@@ -87,6 +89,7 @@ def build(draft: Draft, origin: Run | None) -> Run:
         salt=secrets.token_hex(16),
         key=storable(key or ""),
         key_hash=None if key is None else sha256(key),
+        tenant_hash=draft.asker.tenant_hash if draft.asker else "",
         labels={**(origin.labels if origin else {}), **draft.labels},
         started_by_id=draft.started_by_id or (origin.started_by_id if origin else None),
         signing_key_id=origin.signing_key_id if origin else keys.signer().id,
@@ -115,8 +118,7 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
     if draft.key is None:
         return _insert(build(draft, origin), draft, origin)
     key = _without_values(draft.key, origin)
-    same_key = Run.objects.filter(key_hash=sha256(key))
-    if (first := same_key.first()) is None:
+    if (first := key_holders.of_start_key(key, draft.asker)) is None:
         run = build(replace(draft, key=key), origin)
         try:
             with db.transaction():
@@ -124,8 +126,14 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
         except IntegrityError:
             if run.plan_json.startswith(storage.PREFIX):
                 storage.delete(run.id)
-            if (first := same_key.first()) is None:
+            if (first := key_holders.of_start_key(key, draft.asker)) is None:
                 raise
+    if draft.asker and not key_holders.may_share(first, draft.asker):
+        # Before the input is compared, or this would be a test of a guess at it.
+        raise Conflict(
+            f"The key {key!r} is taken by a run that this start may not see. Give the run its "
+            "tenant's label, or choose another key."
+        )
     if codec.opened(first.input_hash) not in ("", draft.plan.input_hash):
         raise Conflict(
             f"The key {key!r} already started the run {first.id}, with other tasks or input. "

@@ -6,7 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 from django.utils.module_loading import import_string
 
-from durable_agent import conf
+from durable_agent import conf, tenants
 from durable_agent.models import Run
 from durable_agent.store import labels
 
@@ -28,8 +28,11 @@ def is_configured() -> bool:
 def condition(user: Any) -> Q:
     """An empty Q if nothing limits this user."""
     rule = conf.VISIBLE()
-    if rule is None or user is None:
+    if user is None:
         return Q()
+    if rule is None:  # The runs' tables are shared, so a tenant's own admin would show them all.
+        here = tenants.labels_here().items()
+        return labels.indexed(Q(*((f"labels__{name}", value) for name, value in here)))
     found = (import_string(rule) if isinstance(rule, str) else rule)(user)
     if not isinstance(found, Q):
         raise ImproperlyConfigured(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from celery import Celery
 from celery._state import get_current_worker_task
@@ -31,7 +32,26 @@ from durable_agent.tasks import options
 Option = Callable[..., Any]
 
 
-class DurableTask(DjangoTask):
+class LikeTheAppsTasks:
+    """Falls back on the methods of the app's `task_cls`, which `base=` replaces.
+
+    A library that brings its own class of task expects it in its receivers. That of
+    tenant-schemas-celery would fail on our tasks, and Celery would run them in the public schema.
+    """
+
+    app: Celery
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            usual = self.app.Task
+            found = next((vars(one)[name] for one in usual.__mro__ if name in vars(one)), None)
+            if isinstance(found, FunctionType | classmethod | staticmethod):
+                return found.__get__(self, usual)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+class DurableTask(LikeTheAppsTasks, DjangoTask):
     step_kind: ClassVar[Kind]
 
     # A plain message only inserts a run, which is safe to repeat, so it is acknowledged after.
@@ -75,16 +95,22 @@ class DurableTask(DjangoTask):
         settings.update(
             zip(("task_id", "producer", "link", "link_error"), positional, strict=False)
         )
+        publish = super().apply_async
+        if engine.headers.is_a_probe(settings.get("task_id")):
+            return publish(args, kwargs, **settings)
         if self.app.conf.task_always_eager:
             return self.apply(args, kwargs, **settings)
         if _continues_a_plain_chain(settings):
-            engine.starting.adopt(*canvas.from_handover(self, args, kwargs, settings))
+            plan, key, error = canvas.from_handover(self, args, kwargs, settings)
+            engine.starting.adopt(plan, key, error, publish=publish)
             return self.AsyncResult(settings["task_id"])
-        run = engine.starting.start(canvas.from_call(self, args, kwargs, settings))
+        run = engine.starting.start(canvas.from_call(self, args, kwargs, settings), publish=publish)
         return self.AsyncResult(run.result_id)
 
     def apply(self, args: Any = None, kwargs: Any = None, **settings: Any) -> AsyncResult:
         """Start a run in this process: on commit, and up to its first wait."""
+        if engine.headers.is_a_probe(settings.get("task_id")):
+            return self.AsyncResult(settings["task_id"])
         plan = canvas.from_call(self, args, kwargs, settings)
         return handles.start_here(plan, self.app, throw=settings.get("throw"))
 
@@ -108,7 +134,8 @@ class DurableTask(DjangoTask):
         request = self.request
         if not request.called_directly and not request.get("durable"):
             # A plain message. The run takes over its chain, and reports the result.
-            engine.starting.adopt_message(*canvas.from_message(self, args, kwargs))
+            if not engine.headers.is_a_probe(request.id):
+                engine.starting.adopt_message(*canvas.from_message(self, args, kwargs))
             raise Ignore
         if self.step_kind != Kind.STEP:
             raise Unsupported(

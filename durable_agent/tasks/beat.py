@@ -1,5 +1,6 @@
 """Schedules: a tick that two beats send, or that one sends again after a restart, is one run."""
 
+import json
 import time
 from typing import Any
 
@@ -7,6 +8,9 @@ from celery import signals
 from django.db import close_old_connections
 
 from durable_agent import engine
+
+# Headers that tracing puts on an entry. They differ between two beats that send the same tick.
+_OF_ONE_SEND = ("sentry-", "baggage", "traceparent", "tracestate", "headers")
 
 
 @signals.beat_init.connect
@@ -19,10 +23,18 @@ def key_by_tick(scheduler: Any) -> None:
 
     def send_once(entry: Any, *args: Any, **kwargs: Any) -> Any:
         close_old_connections()  # Beat may have slept for longer than the database waits.
-        with engine.starting.at_tick(f"beat:{entry.name}:{_tick_of(entry.schedule)}"):
+        key = f"beat:{entry.name}:{_tick_of(entry.schedule)}"
+        with engine.starting.at_tick(engine.starting.Tick(key, _audience_of(entry))):
             return send(entry, *args, **kwargs)
 
     scheduler.apply_async = send_once
+
+
+def _audience_of(entry: Any) -> str:
+    """A scheduler may send one entry for each tenant, and name the tenant in any header."""
+    headers = entry.options.get("headers") or {}
+    named = {name: one for name, one in headers.items() if not name.startswith(_OF_ONE_SEND)}
+    return json.dumps(named, sort_keys=True, default=str) if named else ""
 
 
 def _tick_of(schedule: Any) -> int:

@@ -9,12 +9,13 @@ from celery import Celery, Task, shared_task
 from celery.app.task import Context
 
 from durable_agent import engine
-from durable_agent.engine.names import REPORT, WAKE, wake_task_for
+from durable_agent.engine.names import PASS, REPORT, WAKE, wake_task_for
+from durable_agent.tasks.base import LikeTheAppsTasks
 
 log = logging.getLogger(__name__)
 
 
-class Hint(Task):
+class Hint(LikeTheAppsTasks, Task):
     """Acknowledged early and stored nowhere: the sweeper repeats any that is lost."""
 
     Strategy = "durable_agent.tasks.garbled:rejecting_strategy"
@@ -44,6 +45,12 @@ def _report(run_id: Any = None, *_: Any, **__: Any) -> None:
         engine.runner.on_report(parsed)
 
 
+def _pass(self: Task) -> None:
+    if callable(work := self.request.get("durable_work")):  # No message can carry a function.
+        work()
+
+
+shared_task(name=PASS, base=Hint, bind=True)(_pass)
 wake = shared_task(name=WAKE, base=Hint)(_wake)
 report = shared_task(name=REPORT, base=Hint)(_report)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ from kombu import serialization
 
 from durable_agent import registry
 from durable_agent.engine import publisher
+from durable_agent.engine.headers import Recorder
 from durable_agent.testing.calls import Calls
 
 
@@ -64,10 +66,11 @@ class Broker:
     def installed(self) -> Iterator[None]:
         app = self.app
         not_eager = dict.fromkeys(app.conf._to_keys("task_always_eager"), False)
+        accept = partial(self._accept, app.amqp.send_task_message)
         with (
             patch.dict(app.conf.changes, not_eager),
             patch.object(type(app), "backend", self.backend),
-            patch.object(app.amqp, "send_task_message", self._accept),
+            patch.object(app.amqp, "send_task_message", accept),
             patch.object(app.control, "broadcast", self._broadcast),
             patch.object(publisher, "use", lambda action: None),
         ):
@@ -101,13 +104,17 @@ class Broker:
         trace = build_tracer(name, task, app=self.app)
         trace(message.request["id"], message.args, message.kwargs, message.request)
 
-    def _accept(self, producer: Any, name: str, message: Any, **options: Any) -> None:
+    def _accept(self, publish: Any, producer: Any, name: str, message: Any, **options: Any) -> None:
+        """Celery's own `publish` sends its signals, and adds to the message's headers."""
+        is_a_start = isinstance(producer, Recorder)
+        publish(producer if is_a_start else Recorder(), name, message, **options)
+        if is_a_start:
+            return
         serializer = options.get("serializer") or self.app.conf.task_serializer
         kind, encoding, data = serialization.dumps(message.body, serializer)
         args, kwargs, canvas = serialization.loads(data, kind, encoding, accept=[kind])
-        headers = {**message.headers, **(options.get("headers") or {})}
-        request = {**headers, **message.properties, **canvas, "delivery_info": {}}
-        eta = headers.get("eta")
+        request = {**message.headers, **message.properties, **canvas, "delivery_info": {}}
+        eta = message.headers.get("eta")
         delay = datetime.fromisoformat(eta).timestamp() - time.time() if eta else 0
         self.messages.append(Message(request, args, kwargs, self.now + delay))
 

@@ -1,0 +1,121 @@
+"""What the project's web process and its beat do. It notes what came of each part."""
+
+import sys
+import time
+from contextlib import contextmanager
+from unittest.mock import Mock
+from uuid import uuid4
+
+import django
+
+django.setup()
+
+import sentry_sdk  # noqa: E402
+import structlog  # noqa: E402
+from celery import signals  # noqa: E402
+from django.contrib.auth.models import Permission, User  # noqa: E402
+from django.core.management import call_command  # noqa: E402
+from django.db import connection  # noqa: E402
+from django_guid import set_guid  # noqa: E402
+from django_tenants.utils import schema_context  # noqa: E402
+from opentelemetry import trace  # noqa: E402
+from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
+
+from durable_agent import Conflict, notify, start  # noqa: E402
+from durable_agent.models import Run  # noqa: E402
+from tests.context.site import tasks  # noqa: E402
+from tests.context.site.celery import app, note  # noqa: E402
+from tests.context.site.customers.models import Customer, Domain  # noqa: E402
+from tests.context.site.shop.models import Shop  # noqa: E402
+
+TENANTS = ("north", "south")
+
+
+def set_up():
+    call_command("migrate_schemas", "--shared", verbosity=0)
+    call_command("check")
+    with connection.schema_editor() as editor:
+        editor.create_model(Customer)
+        editor.create_model(Domain)
+    for name in TENANTS:
+        Customer.objects.create(schema_name=name)
+        connection.cursor().execute(f"CREATE SCHEMA {name}")
+        with schema_context(name):
+            with connection.schema_editor() as editor:
+                editor.create_model(Shop)
+            Shop.objects.create(name=name)
+
+
+@contextmanager
+def request_to(tenant):
+    set_guid(uuid4().hex)
+    structlog.contextvars.bind_contextvars(request_id=uuid4().hex)
+    with (
+        schema_context(tenant),
+        sentry_sdk.isolation_scope(),
+        sentry_sdk.start_span(name="request", parent_span=None),
+        trace.get_tracer("tests").start_as_current_span("request"),
+    ):
+        yield
+
+
+def settle(count):
+    """Wait until there are so many runs, and none of them will go on soon."""
+    give_up_at = time.monotonic() + 120
+    moving = Run.objects.filter(finished_at=None).exclude(reason="held")
+    while Run.objects.count() < count or moving.exists():
+        assert time.monotonic() < give_up_at, list(Run.objects.values_list("title", "detail"))
+        time.sleep(0.05)
+
+
+def pass_context():
+    for tenant in TENANTS:
+        with request_to(tenant):
+            note("request", tasks.context())
+            (tasks.plain.si("plain") | tasks.step.si("after a plain task")).delay()
+            tasks.flow.delay()
+            app.send_task("step", ["send_task"])
+            tasks.broken.apply_async(link_error=tasks.on_error.s())
+            tasks.step.apply(["apply"])
+            tasks.look("request, after apply")
+    settle(18)
+
+
+def use_keys():
+    for tenant in TENANTS * 2:
+        with request_to(tenant):
+            start(tasks.bill.s("start key"), key="invoice:1")
+            tasks.bill.delay("business key")
+    for _ in range(2):
+        scheduler = TenantAwareScheduler(app, lazy=True)
+        signals.beat_init.send(sender=Mock(scheduler=scheduler))
+        entry = {"task": tasks.bill.name, "args": ["tick"], "schedule": 10 * 365 * 86_400}
+        scheduler.merge_inplace({"nightly": entry})
+        scheduler.apply_entry(*scheduler.schedule.values())
+    run = start(tasks.bill_everyone.s("from public"))
+    settle(29)
+    note("bill_everyone", Run.objects.get(pk=run.pk).result)
+
+
+def lose_a_tenant():
+    run = start(tasks.step.s("gone").set(headers={"_schema_name": "gone"}))
+    settle(30)
+    note("gone", Run.objects.values("state", "detail").get(pk=run.pk))
+
+
+def look_across_tenants():
+    user = User.objects.create_user("ada")
+    user.user_permissions.add(Permission.objects.get(codename="notify_run"))
+    run = Run.objects.get(key="invoice:1", labels__schema_name="north")
+    for schema in ("public", *TENANTS):
+        with schema_context(schema):
+            try:
+                notify(run, "paid", user=user)
+                note("visible from", schema)
+            except Conflict:
+                pass
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:]:
+        globals()[part]()

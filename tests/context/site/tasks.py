@@ -1,0 +1,89 @@
+import sentry_sdk
+import structlog
+from asgiref.sync import sync_to_async
+from celery import shared_task
+from django_guid import get_guid
+from django_tenants.utils import schema_context
+from opentelemetry import trace
+
+from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, parallel, sleep, start
+from tests.context.site.celery import note
+from tests.context.site.shop.models import Shop
+
+
+def context():
+    return {
+        "shop": Shop.objects.get().name,
+        "guid": get_guid(),
+        "structlog": structlog.contextvars.get_contextvars().get("request_id"),
+        "sentry": sentry_sdk.get_traceparent().partition("-")[0],
+        "otel": trace.get_current_span().get_span_context().trace_id,
+    }
+
+
+def look(where):
+    note("seen", {"where": where, **context()})
+    return True
+
+
+plain = shared_task(name="plain")(look)
+step = shared_task(name="step", base=StepTask)(look)
+
+
+@shared_task(base=StepTask)
+async def async_step(where):
+    await sync_to_async(look)(where)
+
+
+@shared_task(base=StepTask)
+def starter():
+    step.delay("started by a step")
+
+
+@shared_task(base=SendTask, review=None, precondition=lambda: look("precondition"))
+def send():
+    look("send")
+
+
+@shared_task(base=WorkflowTask)
+def child():
+    step("child workflow")
+
+
+@shared_task(base=WorkflowTask)
+def flow():
+    step("first step")
+    look("workflow, after a step")
+    sleep(0.2)
+    look("workflow, replayed")
+    async_step("async step")
+    parallel([step.s("parallel")])
+    child()
+    start(step.s("started by a workflow"))
+    starter()
+    send()
+
+
+@shared_task(base=StepTask, retries=Backoff(attempts=1))
+def broken():
+    raise LookupError("No such parcel.")
+
+
+@shared_task
+def on_error(request, error, traceback):
+    look("errback")
+
+
+@shared_task(base=SendTask, review=None, key=lambda invoice: invoice)
+def bill(invoice: str) -> str:
+    note("billed", [shop := Shop.objects.get().name, invoice])
+    return shop
+
+
+@shared_task(base=WorkflowTask)
+def bill_everyone(invoice: str) -> list[str]:
+    shops = []
+    for schema in ("north", "south"):
+        with schema_context(schema):
+            shops += [bill(invoice), *parallel([bill.s(f"{invoice}, child")])]
+    return shops

@@ -1,0 +1,106 @@
+"""django-tenants, django-guid, django-structlog, Sentry and OpenTelemetry, with a real worker."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from uuid import uuid4
+
+import psycopg
+import pytest
+
+from tests.support import services
+from tests.workers.harness import brokers
+from tests.workers.harness.processes import Worker
+
+pytestmark = services.needs("postgresql", "redis")
+
+PLACES = [
+    *("plain", "after a plain task", "send_task", "apply", "request, after apply", "errback"),
+    *("first step", "workflow, after a step", "workflow, replayed", "async step"),
+    *("parallel", "child workflow", "started by a workflow", "started by a step"),
+    *("precondition", "send"),
+]
+
+
+@pytest.fixture(scope="module")
+def database_url():
+    name, server = f"durable_tenants_{uuid4().hex}", services.url("postgresql")
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        yield f"{server.rpartition('/')[0]}/{name}"
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="module")
+def notes(database_url, tmp_path_factory):
+    """What the whole story has noted, by kind. Threads share the tasks' objects, the hard case."""
+    folder, broker = tmp_path_factory.mktemp("tenants"), brokers.Redis()
+    given = {"database": database_url, "celery": broker.settings(), "notes": str(folder / "notes")}
+    environment = {
+        **os.environ,
+        "DJANGO_SETTINGS_MODULE": "tests.context.site.settings",
+        "TEST_SITE_SETTINGS": json.dumps(given),
+        "C_FORCE_ROOT": "1",
+    }
+
+    def tell(*parts):
+        command = [sys.executable, "-m", "tests.context.site.story", *parts]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+
+    tell("set_up")
+    command = [sys.executable, "-m", "celery", "--app=tests.context.site.celery", "worker"]
+    command += ["--pool=threads", "--concurrency=4", "--without-gossip", "--without-mingle"]
+    worker = Worker(command, folder / "worker.log", environment)
+    try:
+        tell("pass_context", "use_keys", "lose_a_tenant", "look_across_tenants")
+    finally:
+        worker.kill()
+        broker.clean_up()
+    found = defaultdict(list, log=worker.log)
+    for kind, value in map(json.loads, (folder / "notes").read_text().splitlines()):
+        found[kind].append(value)
+    return found
+
+
+@pytest.mark.parametrize("where", PLACES)
+def test_the_requests_context_is_there(notes, where):
+    seen = {json.dumps(one | {"where": None}) for one in notes["seen"] if one["where"] == where}
+
+    assert seen == {json.dumps({"where": None} | one) for one in notes["request"]}
+    assert all(all(request.values()) for request in notes["request"])
+
+
+def test_a_steps_error_reaches_sentry_in_the_requests_trace(notes):
+    events = sorted((one["error"], one["trace"]) for one in notes["sentry"])
+
+    assert events == sorted(("No such parcel.", one["sentry"]) for one in notes["request"])
+
+
+def test_no_receiver_fails_on_our_tasks(notes):
+    assert "AttributeError" not in notes["log"]
+
+
+@pytest.mark.parametrize("kind", ["start key", "business key", "tick", "from public"])
+def test_each_tenant_is_billed_once(notes, kind):
+    assert sorted(shop for shop, invoice in notes["billed"] if invoice == kind) == [
+        "north",
+        "south",
+    ]
+
+
+def test_a_workflow_can_call_a_step_or_a_child_in_another_schema(notes):
+    assert notes["bill_everyone"] == [["north", "north", "south", "south"]]
+
+
+def test_a_run_whose_tenant_is_gone_does_not_run_in_the_public_schema(notes):
+    [run] = notes["gone"]
+
+    assert run["state"] == "waiting"
+    assert "could not switch to the schema 'gone'" in run["detail"]
+
+
+def test_a_tenants_user_sees_only_that_tenants_runs(notes):
+    assert notes["visible from"] == ["public", "north"]
