@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from durable_agent import codec, tenants
 from durable_agent.errors import Conflict, Unreadable
@@ -81,7 +81,8 @@ def is_within_a_tenant(key_hash: str) -> bool:
 def join_site_wide_holder(lease: Lease, step: Step, key_hash: str, asker: Asker) -> bool:
     """Give a tenant's step the operation that took its key for the whole site, if there is one.
 
-    Otherwise the step will take the key within its tenant, even if it once had it site-wide.
+    Otherwise the step will take the key within its tenant. The tenant's operations that have
+    released it move there too, since they may take it again or be asked about before a repeat.
     """
     with db.transaction():
         leases.lock(lease)
@@ -90,8 +91,10 @@ def join_site_wide_holder(lease: Lease, step: Step, key_hash: str, asker: Asker)
             step.operation = holder
             leases.checkpoint(lease, step)
             return True
-        own = Operation.objects.filter(pk=operations.id_for(step), key_hash=key_hash, held_key=None)
-        own.update(key_hash=business_key(key_hash, asker))
+        released = Operation.objects.filter(~Q(key_hash=""), key_hash=key_hash, held_key=None)
+        theirs = [one.pk for one in released if tenant_of(one.run) == asker.tenant]
+        moved = released.filter(pk__in=[operations.id_for(step), *theirs])
+        moved.update(key_hash=business_key(key_hash, asker))
     return False
 
 

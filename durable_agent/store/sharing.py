@@ -38,7 +38,7 @@ _hold: ContextVar[_Hold | None] = ContextVar("durable_agent.connections", defaul
 @contextmanager
 def held() -> Iterator[None]:
     """While a worker advances a run. In here, `reclaim` takes effect."""
-    ours = db.connection()
+    ours: Any = db.connection()
     token = _hold.set(_Hold(ours, len(ours.atomic_blocks), connections.all()))
     try:
         yield

@@ -5,7 +5,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-from celery import Celery
+from celery import Celery, Task
 from celery._state import get_current_worker_task
 from celery.backends.base import DisabledBackend
 from celery.contrib.django.task import DjangoTask
@@ -39,12 +39,10 @@ class LikeTheAppsTasks:
     tenant-schemas-celery would fail on our tasks, and Celery would run them in the public schema.
     """
 
-    app: Celery
-
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
-            usual = self.app.Task
+            usual = self._app.Task if self._app else Task  # `self.app` would bind it too soon.
             found = next((vars(one)[name] for one in usual.__mro__ if name in vars(one)), None)
             if isinstance(found, FunctionType | classmethod | staticmethod):
                 return found.__get__(self, usual)

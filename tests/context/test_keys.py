@@ -12,11 +12,14 @@ from django.db.models import Q
 
 from durable_agent import (
     Conflict,
+    Found,
     Refused,
     SendTask,
     StepTask,
     WorkflowTask,
+    cancel,
     notify,
+    resolve,
     resume,
     start,
     wait_for,
@@ -26,7 +29,7 @@ from durable_agent.models import Operation, Run
 from tests.conftest import on_sqlite
 from tests.site import app
 from tests.support import races
-from tests.support.world import drain, fresh, started
+from tests.support.world import advance, drain, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -183,6 +186,25 @@ def test_an_old_key_that_was_released_is_taken_again_within_its_tenant(
 
     assert [run.result for run in Run.objects.all()] == ["refund-1", "refund-1"]
     assert Operation.objects.exclude(held_key=None).count() == provider.count("refund") == 1
+
+
+def test_an_old_call_that_took_effect_after_all_is_asked_about(task, provider, reviewer):
+    def refund(order: str) -> str:
+        return f"refund-{provider.call('refund', order)}"
+
+    answers = [None]
+    options = {"review": None, "key": lambda order: order, "lookup": lambda order: answers[-1]}
+    refunding = task(SendTask, refund, **options)
+    provider.after("refund", TimeoutError())
+    old = started(refunding.s("order-1"), **ACME)
+    advance(3600)
+    cancel(old)
+    resolve(old.operations.get(), attempt=1, user=reviewer, note="Not there.", resend=True)
+    as_before_the_upgrade(old)
+    answers.append(Found("re_1", "refund-1"))
+
+    assert started(refunding.s("order-1"), **ACME).result == "refund-1"
+    assert provider.count("refund") == 1
 
 
 @on_sqlite

@@ -85,10 +85,9 @@ def test_no_receiver_fails_on_our_tasks(notes):
 
 @pytest.mark.parametrize("kind", ["start key", "business key", "tick", "from public"])
 def test_each_tenant_is_billed_once(notes, kind):
-    assert sorted(shop for shop, invoice in notes["billed"] if invoice == kind) == [
-        "north",
-        "south",
-    ]
+    shops = [shop for shop, invoice in notes["billed"] if invoice == kind]
+
+    assert sorted(shops) == ["north", "south"]
 
 
 def test_a_workflow_can_call_a_step_or_a_child_in_another_schema(notes):

@@ -22,22 +22,28 @@ def module(name, **names):
     return made
 
 
-@follows("access.md")
-def test_access(page, durable, drained, staff, monkeypatch):
-    ours, theirs = staff("ours", "resume_run"), staff("theirs", "cancel_run")
+@follows("tenants.md")
+def test_tenants(page, drained, staff, monkeypatch):
+    ours, theirs = staff("ours"), staff("theirs", "cancel_run")
     ours.tenant_id, theirs.tenant_id = "acme", "other"
-    page.given(Q=Q, user=ours, request=SimpleNamespace(user=ours), ticket=SimpleNamespace(id=42))
+    page.given(Q=Q, user=ours, ticket=SimpleNamespace(id=42), chain=page.gather.s(42))
     page.run("def visible")
     monkeypatch.setitem(sys.modules, "support.access", module("access", visible=page.visible))
     page.run("VISIBLE")
 
-    durable.stub(page.gather, [KeyError, KeyError, Context(text="At last")])
-    page.given(chain=page.gather.s(42))
     page.run("start(")
-    page.given(run=(run := drained()))
-    assert run.key == "acme:ticket:42"
-    with pytest.raises(Conflict):
+    run = drained()
+    assert run.labels == {"tenant": "acme"}
+    with pytest.raises(Conflict, match="No run has the id"):
         cancel(run, user=theirs)
+
+
+@follows("access.md")
+def test_access(page, durable, drained, staff):
+    durable.stub(page.gather, [KeyError, KeyError, Context(text="At last")])
+    start(page.gather.s(42))
+    page.given(run=drained(), request=SimpleNamespace(user=staff("ours", "resume_run")))
+
     assert [drained().state for _ in page.statements("resume(")] == ["failed", "completed"]
     assert [entry.username for entry in Activity.objects.order_by("id")] == ["ours", ""]
 

@@ -143,11 +143,11 @@ def test_another_tenants_key_gives_neither_its_run_nor_a_test_of_its_input(staff
     refusals = set()
     for guess in ("secret", "wrong"):
         with pytest.raises(Conflict) as refusal:
-            api.start(gather.s(guess), key="k", by=olga)
+            api.start(gather.s(guess), key="k", by=olga, **ACME)
         refusals.add(str(refusal.value))
     assert len(refusals) == 1
     assert str(run.pk) not in refusals.pop()
 
-    assert api.start(gather.s("secret"), key="k", by=staff("acme-bob")) == run
+    assert api.start(gather.s("secret"), key="k", by=staff("acme-bob"), **ACME) == run
     unseen = api.start(gather.s("own"), key="own", by=olga)
     assert api.start(gather.s("own"), key="own", by=olga) == unseen

@@ -6,7 +6,7 @@ import durable_agent.models.indexes
 
 
 class Migration(migrations.Migration):
-    dependencies = [("durable_agent", "0001_initial")]
+    dependencies = [("durable_agent", "0002_attempt_keys")]
 
     # The old constraint goes last, since MariaDB commits each change by itself.
     operations = [
