@@ -111,7 +111,7 @@ class Settlement:
                 user=self.user,
                 note=self.note,
                 happened=resolution.ref,
-                result=resolution.result,
+                result=resolution.result_for(operation.task),
                 resend=resolution.action == Action.RESEND,
                 abandon=resolution.action == Action.ABANDON,
             )

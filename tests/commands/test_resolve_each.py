@@ -97,7 +97,7 @@ def test_bad_records_resolve_nothing_and_name_their_lines(resolve):
         "<2>,1,,,": "has no resolution",
         "<2>,1,resend,c-2,": "says happened and resend at once",
         "<2>,1,happened,,": "'ref' is empty",
-        "<2>,1,retry,,": "Write happened, resend or abandon",
+        "<2>,1,retry,,": "Write 'happened' or 'resend' or 'abandon'",
         "<2>,1,abandon,,ok": "says abandon, but has a result",
         "<2>,1,,N/A,": "'ref' is 'N/A'",
         "<2>,1,,#REF!,": "'ref' is '#REF!'",

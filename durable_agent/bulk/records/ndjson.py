@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from durable_agent.bulk.records import json_text
+from durable_agent.bulk.records import cells, json_text
 from durable_agent.bulk.records.record import BadFile, Record
 from durable_agent.bulk.records.shape import Shape
 from durable_agent.errors import InvalidValue
@@ -24,6 +24,7 @@ def read(lines: Iterable[str], first_line: int, shape: Shape) -> Iterator[Record
             value = json_text.parse(line, "The record")
             if isinstance(value, dict):
                 value = dict(zip(shape.spell(value), value.values(), strict=True))
+                value = cells.respell(value, shape, {})
         except InvalidValue as error:
             yield Record(number, problem=str(error))
             continue

@@ -14,6 +14,7 @@ class Record(NamedTuple):
     line: int
     value: Any = None
     problem: str | None = None
+    separator: str | None = None  # Of its table, if it comes from one.
 
 
 class BadFile(InvalidValue):

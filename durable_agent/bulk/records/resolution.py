@@ -3,14 +3,17 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 from uuid import UUID
 
+from durable_agent import registry
+from durable_agent.bulk.records import cells, spellings
 from durable_agent.bulk.records.cells import TEXT_OR_JSON
 from durable_agent.bulk.records.keys import RESPELLED
 from durable_agent.bulk.records.record import Record
 from durable_agent.bulk.records.shape import Field, Shape, fold
+from durable_agent.bulk.records.spellings import Notation, Unclear
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.states import Action
 from durable_agent.text import storable
@@ -38,7 +41,6 @@ SHAPE = Shape(
 )
 
 _WAYS = (Action.HAPPENED, Action.RESEND, Action.ABANDON)
-_YES, _NO = ("true", "yes", "1", "x"), ("false", "no", "0", "")
 _CELL_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _GROUPED = re.compile(r"\d{1,3}([,.'\s]\d{3})+")
 _NOT_IDS = re.compile("happened|resend|abandon|true|yes|false|no|nan?|none|null|notfound|unknown")
@@ -51,6 +53,7 @@ class Resolution:
     action: Action
     ref: str | None
     result: Any
+    separator: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, record: Record, attempt: int | None = None) -> Self:
@@ -67,7 +70,15 @@ class Resolution:
             raise InvalidValue("It happened, but 'ref' is empty. Give the provider's id for it.")
         if action != Action.HAPPENED and fields.get("result") is not None:
             raise InvalidValue(f"The record says {action}, but has a result. Remove one of them.")
-        return cls(operation, attempt, action, ref or None, fields.get("result"))
+        return cls(operation, attempt, action, ref or None, fields.get("result"), record.separator)
+
+    def result_for(self, task: str) -> Any:
+        """A cell is read by the task's return annotation, as `start` reads one by a field's."""
+        if not (self.separator and self.result and isinstance(self.result, str)):
+            return self.result
+        shape = Shape.of_one(task, "result", registry.types_of(task).adapter("return"))
+        notations = {"result": Notation(self.separator)}
+        return cells.record({"result": self.result}, shape, notations)["result"]
 
 
 def _text(fields: Mapping[str, Any], name: str) -> str:
@@ -92,8 +103,8 @@ def _operation(fields: Mapping[str, Any]) -> UUID:
 def _attempt(fields: Mapping[str, Any], default: int | None) -> int:
     if not (text := _text(fields, "attempt")) and default is not None:
         return default
-    with suppress(ValueError):
-        if (number := float(text)).is_integer():  # A spreadsheet may write 1 as 1.0.
+    with suppress(Unclear):  # A spreadsheet may write 1 as 1.0 or 1,0.
+        if (number := float(spellings.number(text, Notation()))).is_integer():
             return int(number)
     raise _misfit("attempt", text, "Give the number of the attempt that you checked.")
 
@@ -116,14 +127,12 @@ def _action(fields: Mapping[str, Any], *, has_ref: bool) -> Action:
     """A missing ref never means a resend: the record has to say so."""
     said = {Action.HAPPENED} if has_ref else set()
     if word := _text(fields, "resolution"):
-        if word.lower() not in _WAYS:
-            raise _misfit("resolution", word, "Write happened, resend or abandon.")
-        said.add(Action(word.lower()))
+        with cells.naming("resolution", word):
+            said.add(Action(spellings.choice(word, [way.value for way in _WAYS])))
     for way in (Action.RESEND, Action.ABANDON):
-        if (flag := _text(fields, way).lower()) in _YES:
-            said.add(way)
-        elif flag not in _NO:
-            raise _misfit(way.value, flag, "Write true or false.")
+        with cells.naming(way.value, flag := _text(fields, way)):
+            if flag and spellings.boolean(flag):
+                said.add(way)
     if len(said) != 1:
         found = f"says {' and '.join(sorted(said))} at once" if said else "has no resolution"
         raise InvalidValue(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from durable_agent import registry
@@ -25,6 +25,7 @@ def fold(name: str) -> str:
 class Field(NamedTuple):
     kinds: frozenset[str]  # JSON Schema's types and formats. Empty if anything goes.
     required: bool
+    choices: tuple[Any, ...] = ()  # Of a `Literal` or an enum.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Shape:
     aliases: Mapping[str, str] = field(default_factory=dict)
     parameter: str | None = None  # Set if the task takes one value, such as an id, not a record.
     takes_any_field: bool = False
+    adapter: TypeAdapter[Any] | None = None
 
     @classmethod
     def of(cls, task: str, *, also: Collection[str] = ()) -> Self:
@@ -45,17 +47,30 @@ class Shape:
         root = _schema(adapter, by_alias=False)
         kinds = _kinds(root, root)
         if kinds and "object" not in kinds:
-            return cls(title, {parameter: Field(kinds, True)}, also, parameter=parameter)
-        models = [one for one in _choices(root, root) if one.get("type") == "object"]
+            return cls.of_one(title, parameter, adapter, also)
+        models = [one for one in _members(root, root) if one.get("type") == "object"]
         fields = {
-            name: Field(_kinds(schema, root), all(name in m.get("required", ()) for m in models))
+            name: Field(
+                _kinds(schema, root),
+                all(name in m.get("required", ()) for m in models),
+                _choices([m.get("properties", {}).get(name, {}) for m in models], root),
+            )
             for model in models
             for name, schema in model.get("properties", {}).items()
         }
         is_open = not fields or any(model.get("additionalProperties") for model in models)
         aliased = _names(_schema(adapter, by_alias=True))
         aliases = {a: name for a, name in zip(aliased, _names(root), strict=False) if a != name}
-        return cls(title, fields, also, aliases, takes_any_field=is_open)
+        return cls(title, fields, also, aliases, takes_any_field=is_open, adapter=adapter)
+
+    @classmethod
+    def of_one(
+        cls, task: str, name: str, adapter: TypeAdapter[Any] | None, also: Collection[str] = ()
+    ) -> Self:
+        """A record with a single value."""
+        root = _schema(adapter, by_alias=False)
+        only = Field(_kinds(root, root), True, _choices([root], root))
+        return cls(task, {name: only}, also, parameter=name, adapter=adapter)
 
     @cached_property
     def known(self) -> set[str]:
@@ -94,6 +109,22 @@ class Shape:
             return value[self.parameter]
         return value
 
+    def refused(self, values: dict[str, Any], among: Collection[str]) -> list[str]:
+        """Those of the fields `among` whose values the annotation does not accept."""
+        try:
+            if self.adapter:
+                self.adapter.validate_python(self.argument(values), strict=False, by_name=True)
+        except ValidationError as error:
+            places = {self.parameter or ""}
+            for found in error.errors():
+                tags = found.get("ctx", {}).get("discriminator", "").split("|")
+                places |= {*map(str, found["loc"]), *tags}
+            refused = set(map(self.identify, places))
+            return [name for name in among if self.identify(name) in refused]
+        except Exception:  # A validator may raise anything, which checking the record reports.
+            return []
+        return []
+
     def named(self, value: Any) -> Mapping[str, Any]:
         """The fields that a key can be made of."""
         if isinstance(value, dict):
@@ -118,21 +149,27 @@ def _schema(adapter: TypeAdapter[Any] | None, *, by_alias: bool) -> Schema:
 
 
 def _names(root: Schema) -> list[str]:
-    return [name for model in _choices(root, root) for name in model.get("properties", ())]
+    return [name for model in _members(root, root) for name in model.get("properties", ())]
 
 
-def _choices(schema: Schema, root: Schema) -> Iterator[Schema]:
+def _members(schema: Schema, root: Schema) -> Iterator[Schema]:
     if reference := schema.get("$ref"):
-        yield from _choices(root["$defs"][reference.rpartition("/")[2]], root)
+        yield from _members(root["$defs"][reference.rpartition("/")[2]], root)
     elif members := schema.get("anyOf") or schema.get("oneOf"):
         for member in members:
-            yield from _choices(member, root)
+            yield from _members(member, root)
     else:
         yield schema
 
 
+def _choices(schemas: Iterable[Schema], root: Schema) -> tuple[Any, ...]:
+    members = [one for schema in schemas for one in _members(schema, root)]
+    listed = [value for one in members for value in one.get("enum", [one.get("const")])]
+    return tuple(dict.fromkeys(value for value in listed if isinstance(value, str | int | float)))
+
+
 def _kinds(schema: Schema, root: Schema) -> frozenset[str]:
-    choices = list(_choices(schema, root))
-    if not all("type" in one for one in choices):
+    members = list(_members(schema, root))
+    if not all("type" in one for one in members):
         return frozenset()
-    return frozenset(one[word] for one in choices for word in ("type", "format") if word in one)
+    return frozenset(one[word] for one in members for word in ("type", "format") if word in one)

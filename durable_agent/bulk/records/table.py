@@ -1,6 +1,7 @@
 """CSV, as spreadsheets save it and as people type it."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -9,10 +10,14 @@ from durable_agent import conf
 from durable_agent.bulk.records import cells, header
 from durable_agent.bulk.records.record import BadFile, Record, too_large
 from durable_agent.bulk.records.shape import Shape
+from durable_agent.bulk.records.spellings import Notation
 from durable_agent.errors import InvalidValue
 from durable_agent.text import count, storable
 
 MAX_COLUMNS = 16_384  # As in Excel, which may save that many empty ones.
+
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
+_FIGURE = re.compile(r"\W*\d[\W\d]*")
 
 
 def read(
@@ -31,11 +36,20 @@ def read(
     allowed = {len(top.cells), max(columns) + 1}
     if len(widths) == 1 < len(rows) and min(widths) > max(columns):
         allowed |= widths
+    notations = {
+        name: Notation.of(
+            (row[index] for _, row in rows if len(row) in allowed), field.kinds, top.separator
+        )
+        for index, name in columns.items()
+        if (field := shape.fields.get(name))
+    }
     for line, row in rows:
         try:
             _check(row, top, columns, allowed)
+            if line == rows[-1][0] != rows[0][0]:
+                _check_not_a_total(row)
             named = {name: row[index] for index, name in columns.items()}
-            yield Record(line, cells.record(named, shape, top.separator))
+            yield Record(line, cells.record(named, shape, notations), separator=top.separator)
         except InvalidValue as error:
             yield Record(line, problem=str(error))
 
@@ -116,6 +130,15 @@ def _trimmed(row: list[str], source: str) -> Iterator[str]:
         is_quoted = source.startswith('"', at)
         yield cell if is_quoted and not cell.isspace() else cell.strip()
         at += len(cell) + (cell.count('"') + 2 if is_quoted else 0) + 1
+
+
+def _check_not_a_total(row: list[str]) -> None:
+    label, *figures = filter(None, row)
+    if figures and _TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, figures)):
+        raise InvalidValue(
+            f"The last row, {label!r}, looks like the sum of the others. "
+            "Remove it or, if it is a record, move it up."
+        )
 
 
 def _check(row: list[str], top: header.Row, columns: dict[int, str], widths: set[int]) -> None:
