@@ -60,7 +60,8 @@ def test_each_record_of_the_fixture_is_paid_and_recorded(site, stripe):
     for name, currency in {claim["charge"]: claim["currency"] for claim in claims}.items():
         text = text.replace(name, stripe.charge(currency=currency))
 
-    seen = approve_each(site, site.file(text))
+    as_saved_in_europe = text.replace(",usd", ",USD").replace(",", ";").replace(".", ",")
+    seen = approve_each(site, site.file(as_saved_in_europe))
 
     assert seen["runs"] == ["completed"] * len(claims)
     assert seen["previews"][0].startswith("Refund 24.90 EUR of the charge ch_")
