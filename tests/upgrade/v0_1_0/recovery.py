@@ -157,8 +157,11 @@ class RefusedUnderAProviderKey(Case):
         old.leave(job(old.ref, keyed), "failed")
 
     def after(self, new):
+        """Under the first attempt's key, the provider would answer with its stored refusal."""
+        first_key = str(new.operation().pk)
         durable_agent.resume(new.run())
         new.completes(f"send:{new.ref}", "send")
+        assert first_key not in provider.answers
 
 
 class RefusedAndThenInDoubt(Case):
