@@ -190,6 +190,7 @@ def _attempt(row: Attempt, signed: Attempted) -> Iterator[str]:
         outcome=((row.reported, bool(row.lost_at)), (signed.reported, signed.is_lost)),
         error=(row.error_type, signed.error_type),
         clearance=((clearance, bool(row.presumed)), (cleared, "gate" not in intent)),
+        idempotency_key=(row.idempotency_key, intent.get("idempotencyKey", str(row.operation_id))),
         provider_key=((row.key_scope, lifetime), (key.get("scope", ""), signed_lifetime)),
     )
 

@@ -102,7 +102,7 @@ def _attempt(attempt: Attempt) -> Row:
         "observedAt": timestamp(attempt.started_at),
     }
     if attempt.key_expires_at:
-        row["idempotencyKey"] = str(attempt.operation_id)
+        row["idempotencyKey"] = attempt.idempotency_key
         row["keyScope"] = attempt.key_scope
         row["keyExpiresAt"] = timestamp(attempt.key_expires_at)
     if attempt.presumed:

@@ -72,6 +72,22 @@ def test_an_export_gives_the_live_verdicts(database, manage, saved, send, task, 
     assert "sk-secret" not in exported
 
 
+@on_sqlite
+def test_each_attempt_is_exported_with_the_key_that_it_carried(database, manage, task):
+    carried = []
+
+    def charge() -> str:
+        carried.append(durable_agent.current().idempotency_key)
+        return pay()
+
+    provider.before("pay", Refused("Fix the account."))
+    durable_agent.resume(started(task(SendTask, charge, review=None, provider_key=KEY).s()))
+    drain()
+    rows = map(json.loads, manage("export", "ledger").out.splitlines())
+    assert [row["idempotencyKey"] for row in rows if row["type"] == "attempt"] == carried
+    assert (len(set(carried)), manage("audit").code, manage("verify").code) == (2, 0, 0)
+
+
 def test_filters_choose_runs_and_the_operations_that_they_share(database, manage, task):
     sender = task(SendTask, pay, review=None, key=lambda *_, **__: "order:1")
     owner = started(sender.s(), labels={"team": "cards"})

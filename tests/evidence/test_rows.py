@@ -164,6 +164,7 @@ TAMPERING = [
     (lambda: attempt(2).update(payload_hash="0" * 64), "Attempt 2 has another payload hash"),
     (lambda: attempt(2).update(presumed="retry"), "Attempt 2 has another clearance"),
     (lambda: attempt(2).update(clearance_json="{"), "Attempt 2 has another clearance"),
+    (lambda: attempt(2).update(key_number=1), "Attempt 2 has another idempotency key"),
     (lambda: attempt(2).update(key_scope="bank"), "Attempt 2 has another provider key"),
     (lambda: attempt(2).update(started_at=F("started_at") - timedelta(1)), "is dated after"),
     (lambda: attempt(1).delete(), "attempts number 1 in the database, but 2"),
