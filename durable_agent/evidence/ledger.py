@@ -64,8 +64,8 @@ class Ledger:
         for number, line in lines.numbered(file):
             try:
                 ledger._add(row := lines.parse_object(line))
-                unended, missing = unended + (_BEGINS in row), missing - 1
-                if _ROWS in row:
+                unended, missing = unended + bool(row.get(_BEGINS)), missing - 1
+                if row.get(_ROWS) is not None:
                     unended, missing = unended - 1, missing + rows.whole_number(row, _ROWS)
             except InvalidValue as error:
                 raise lines.BadLine(number, error) from None

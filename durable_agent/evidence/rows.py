@@ -1,6 +1,7 @@
 """One row of the ledger's NDJSON form. Whatever could pass for a safer verdict is refused."""
 
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -42,9 +43,11 @@ def read(row: Row) -> tuple[str, Evidence]:
 
 
 def whole_number(row: Row, name: str) -> int:
-    if not (text := _text(row, name)).isdecimal() or len(text) > 18:
-        raise _unfit(row, name, "a whole number")
-    return int(text)
+    """A data frame writes 4 as 4.0 in a column that other rows leave empty."""
+    with suppress(ArithmeticError, TypeError, ValueError):
+        if (number := float(row[name])).is_integer() and number >= 0:
+            return int(number)
+    raise _unfit(row, name, "a whole number")
 
 
 def _attempt(row: Row) -> AttemptFacts:

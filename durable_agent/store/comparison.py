@@ -83,9 +83,9 @@ def of_operations(
             operation, history = rows.get(pk), histories.get(pk, History())
             if findings := list(_operation(operation, history)):
                 step = history.identity.get("step", operation and operation.step_name)
-                findings = [f"{short_name(step or '')} ({pk}): {one}" for one in findings]
+                finding = f"{short_name(step or '')} ({pk}): {' '.join(findings)}"
                 version = history.last_sequence, operation and _version(operation)
-                found[pk] = Difference(findings, version)
+                found[pk] = Difference([finding], version)
     return found
 
 
@@ -301,7 +301,7 @@ def _content(operation: Operation, history: History) -> Iterator[str]:
         return
     arguments = payload.arguments
     if payload.hash_of(arguments) != operation.payload_hash:
-        yield "Its arguments do not give its payload hash."
+        yield "Its arguments were changed: they do not give its payload hash."
     sent_with = {one.intent.get("digest") for one in history.attempts} - {None}
     if sent_with - {one.digest for one in approvals}:
         yield "The approval that it left with is missing."

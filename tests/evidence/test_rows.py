@@ -218,7 +218,8 @@ class TestOnOneDatabase:
             text = root.open(address).text
             assert "verifies" not in text
             assert "Decision 1 has another user than was signed" in text
-            assert "Its arguments do not give its payload hash" in text
+            assert "Its arguments were changed" in text
+        assert "Do not rely on this page" in root.open(url(run)).text
 
     def test_the_pages_of_an_operation_with_no_receipts_left_say_so(self, send, root):
         run = send(review=None)

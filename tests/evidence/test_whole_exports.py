@@ -156,3 +156,9 @@ class TestALedger:
         theirs = '{"type": "effect", "operationId": "theirs", "effectRef": "x"}\n'
         ran = offline("audit", saved("".join([*ledger[::-1], theirs])))
         assert "3 operations: 1 duplicate, 2 healthy." in ran.out
+
+    @pytest.mark.parametrize(("count", "code"), [(5.0, 1), (6.0, 2), (4.5, 2), ("n/a", 2)])
+    def test_it_may_pass_through_a_data_frame(self, ledger, offline, saved, count, code):
+        rows = [{"exportBegins": None, "exportRows": None, **json.loads(one)} for one in ledger]
+        rows[-1]["exportRows"] = count
+        assert offline("audit", saved("\n".join(map(json.dumps, rows)))).code == code
