@@ -137,7 +137,7 @@ def problems(run: Run, trusted: keys.Keys | None = None) -> list[str]:
 
 def problems_of(operation: Operation, *, with_chain: bool) -> list[str]:
     """The same for one operation's rows. Without the chain, only its own receipts are read."""
-    return _problems(operation.run_id, keys.trusted(), str(operation.id), with_chain)
+    return _problems(operation.run_id, keys.trusted(), operation.id, with_chain)
 
 
 def flaw(receipt: Receipt) -> str | None:
@@ -149,7 +149,7 @@ def flaw(receipt: Receipt) -> str | None:
 
 
 def _problems(
-    run_id: UUID, trusted: keys.Keys, only: str | None = None, with_chain: bool = True
+    run_id: UUID, trusted: keys.Keys, only: UUID | None = None, with_chain: bool = True
 ) -> list[str]:
     """A worker may commit between two of our queries, and its rows then seem to lack receipts.
 
@@ -158,7 +158,7 @@ def _problems(
     """
     receipts = Receipt.objects.filter(run=run_id)
     operations = Operation.objects.filter(run=run_id).values_list("pk", flat=True)
-    suspects = {only} if only else None
+    suspects = {str(only)} if only else None
     earlier: list[comparison.Difference] = []
     for _ in range(MAX_READINGS):
         if with_chain:

@@ -10,6 +10,7 @@ from durable_agent.errors import InvalidValue
 from durable_agent.evidence import disclosures, keys, lines
 from durable_agent.evidence.chains import Chains
 from durable_agent.evidence.disclosures import Disclosure
+from durable_agent.evidence.receipts import Statement
 from durable_agent.management.drawing import facts, heading, line
 from durable_agent.management.output import Report
 from durable_agent.management.streams import opened, plain
@@ -73,7 +74,7 @@ def _whole(file: IO[str], limit: int) -> str:
     return text
 
 
-def _proof(disclosure: Disclosure, statements: list[disclosures.Statement]) -> dict[str, Any]:
+def _proof(disclosure: Disclosure, statements: list[Statement]) -> dict[str, Any]:
     proof = disclosures.check(disclosure, statements)
     return {
         "operation": disclosure.operation,
