@@ -13,6 +13,7 @@ FATES = ["reply lost", "request lost", "lands late", "not sent", "refused", "ans
 @dataclass(frozen=True)
 class Request:
     key: str
+    operation_id: UUID  # Only the checks read it. An operation may have several keys.
     run_id: UUID
     amount: int
     began_at: float
@@ -59,6 +60,9 @@ class Bank:
 
     def refunds_under(self, key):
         return [refund for refund in self.refunds if refund.request.key == str(key)]
+
+    def refunds_of(self, operation):
+        return [refund for refund in self.refunds if refund.request.operation_id == operation.id]
 
     def _apply(self, request, at):
         for earlier in self.refunds_under(request.key):

@@ -71,7 +71,7 @@ class People:
         """By what the provider shows right now, though a call may still be on its way there."""
         if give_up:
             action, how = "abandon", {"abandon": True}
-        elif refunds := self.bank.refunds_under(operation.id):
+        elif refunds := self.bank.refunds_of(operation):
             action, how = "happened", {"happened": refunds[0].id, "result": refunds[0].id}
         else:
             action, how = "resend", {"resend": True}

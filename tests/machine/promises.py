@@ -14,8 +14,8 @@ def nothing_leaves_without_permission(world):
 
 def the_ledger_agrees_with_the_provider(world):
     for operation in world.operations:
-        made = world.bank.refunds_under(operation.id)
-        coming = [one for one in world.bank.on_the_wire if one.key == str(operation.id)]
+        made = world.bank.refunds_of(operation)
+        coming = [one for one in world.bank.on_the_wire if one.operation_id == operation.id]
         allowed = {"uncertain", "healthy"} if made else {"uncertain", "no_effect"}
         assert operation.verdict in allowed - ({"no_effect"} if coming else set()), (
             f"A false verdict: {operation.verdict}, with {made} made and {coming} on the way"

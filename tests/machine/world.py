@@ -80,7 +80,8 @@ class World:
         def refund(amount: int) -> str:
             worker, step = at_work.get(), current()
             objections = self.people.objections(step.run_id, amount)
-            request = Request(step.idempotency_key, step.run_id, amount, self.clock.now, objections)
+            whose = step.operation_id, step.run_id
+            request = Request(step.idempotency_key, *whose, amount, self.clock.now, objections)
             self.bank.requests.append(request)
             worker.passes("before the call")
             try:
