@@ -1,19 +1,37 @@
-"""Clients of the OpenAI and Anthropic SDKs that make one request for each call."""
+"""Clients of model SDKs that make one request for each call."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from inspect import iscoroutinefunction
+from operator import attrgetter
+from sys import modules
 from typing import Any, TypeVar
-
-import httpx2
 
 from durable_agent.engine import context
 from durable_agent.errors import Refused
+from durable_agent.rules.http import http_errors
 
 Client = TypeVar("Client")
 
 CONNECT_SECONDS = 5.0  # As the SDKs have it. A failure to connect in time is safe to retry.
+
+# Where each SDK keeps its httpx client: OpenAI, Anthropic and Groq; Cohere; Mistral; Google;
+# TypeSafe.
+_HTTP_CLIENTS = (
+    "_client",
+    "_client_wrapper.httpx_client.httpx_client",
+    "sdk_configuration.async_client",
+    "_api_client._async_httpx_client",
+    "_http_client",
+)
+
+_is_watching: ContextVar[bool] = ContextVar("durable_agent.sending_once", default=False)
+
+
+class RepeatPrevented(Exception):
+    """A request that may have been paid for was about to be sent again. Its outcome is unknown."""
 
 
 def one_request(client: Client) -> Client:
@@ -26,12 +44,87 @@ def one_request(client: Client) -> Client:
     options = {"max_retries": 0, "http_client": _staying(original._client)}
     if (step := context.active()) and (seconds := step.remaining) is not None:
         opening = min(CONNECT_SECONDS, seconds / 2)
-        options["timeout"] = httpx2.Timeout(seconds, connect=opening, pool=seconds / 2)
+        # Each SDK takes the Timeout of the library that it is built on.
+        httpx = modules["httpx2" if "httpx2" in packages_of(original._client) else "httpx"]
+        options["timeout"] = httpx.Timeout(seconds, connect=opening, pool=seconds / 2)
     if iscoroutinefunction(original.close):
         # Each pass of a workflow has its own event loop, and a connection dies with its loop.
         options["default_headers"] = {"Connection": "close"}
     copy: Client = original.with_options(**options)
     return copy
+
+
+def packages_of(client: Any) -> set[str]:
+    """Clients are known by their packages' names, so that none needs to be installed."""
+    return {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+
+
+def can_copy(client: Any) -> bool:
+    """Whether `one_request` takes this client."""
+    return not packages_of(client).isdisjoint({"openai", "anthropic", "groq"})
+
+
+def status_proves(status: int) -> Any:
+    """What `http_errors` makes of this status alone."""
+    answer = Exception()
+    vars(answer)["http_status"] = status
+    return http_errors(answer)
+
+
+@contextmanager
+def sending_once(client: Any) -> Iterator[None]:
+    """Around a request, to stop what repeats it beneath the SDK: a redirect, or a transport.
+
+    It leaves a hook on the client's httpx client, which does nothing outside this block.
+    """
+    found = [client]
+    for path in _HTTP_CLIENTS:
+        with suppress(AttributeError):
+            found.append(attrgetter(path)(client))
+    for http in found:
+        if packages_of(http) & {"httpx", "httpx2"}:
+            hook = _awatch if hasattr(http, "aclose") else _watch
+            if hook not in http.event_hooks["request"]:
+                http.event_hooks["request"].append(hook)
+    token = _is_watching.set(True)
+    try:
+        yield
+    finally:
+        _is_watching.reset(token)
+
+
+class _Trace:
+    """httpcore reports here each time that it sends one request, whoever asked it to."""
+
+    def __init__(self) -> None:
+        self.is_in_doubt = False
+
+    def note(self, event: str, facts: dict[str, Any]) -> None:
+        stage = event.partition(".")[2]
+        if self.is_in_doubt and stage in ("connect_tcp.started", "send_request_headers.started"):
+            raise RepeatPrevented(
+                "The HTTP client tried to repeat a request that may have been paid for, after a "
+                "redirect or by its transport's retries. Check the base URL and the provider."
+            )
+        if stage == "send_request_headers.started":
+            self.is_in_doubt = facts["request"].method == b"POST"  # Not a proxy's CONNECT.
+        elif stage == "receive_response_headers.complete":
+            status = next(one for one in facts["return_value"] if isinstance(one, int))
+            self.is_in_doubt &= not status_proves(status)
+
+    async def anote(self, event: str, facts: dict[str, Any]) -> None:
+        self.note(event, facts)
+
+
+def _watch(request: Any) -> None:
+    # A redirect's request inherits the extensions, and with them the first one's trace.
+    if _is_watching.get():
+        request.extensions.setdefault("trace", _Trace().note)
+
+
+async def _awatch(request: Any) -> None:
+    if _is_watching.get():
+        request.extensions.setdefault("trace", _Trace().anote)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from durable_agent.engine import context
 from durable_agent.errors import InvalidValue, Refused, Unsupported
-from durable_agent.integrations.clients import hiding_keys
+from durable_agent.integrations.clients import hiding_keys, sending_once
 from durable_agent.tasks import PaidTask
 
 Json: TypeAlias = dict[str, Any]
@@ -115,7 +115,7 @@ def requesting(client: Any, body: Json) -> Iterator[None]:
         )
     if iscoroutinefunction(client.close):
         raise Refused(f"{type(client).__name__} is an async client. Give the plain one.")
-    with hiding_keys(client):
+    with hiding_keys(client), sending_once(client):
         yield
 
 

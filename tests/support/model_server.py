@@ -24,6 +24,7 @@ class Reply:
     input_tokens: int | None = 100  # The cached ones included. None leaves usage out.
     output_tokens: int = 20
     cached_tokens: int = 0
+    fields: dict[str, Any] = field(default_factory=dict)  # Replace the reply's, such as `usage`.
     status: int = 200  # A 307 leads back to this server.
     headers: dict[str, str | None] = field(default_factory=dict)
     # "hang": no answer until `release`. "drop": the connection closes with no answer. "cut": it
@@ -40,7 +41,8 @@ class Request:
 
     @property
     def format(self):
-        return FORMATS[self.path.partition("?")[0].rpartition("/")[2]]
+        """Any other API gets Chat Completions' replies, which will do for a fault."""
+        return FORMATS.get(self.path.partition("?")[0].rpartition("/")[2], FORMATS["completions"])
 
     @property
     def results(self):
@@ -135,7 +137,7 @@ def _content(request, reply):
     error = {"type": "error", "error": {"type": "api_error", "message": reply.text or "Failed."}}
     if reply.status != 200:
         return "application/json", json.dumps(error).encode()
-    whole = request.format.whole(request, reply)
+    whole = request.format.whole(request, reply) | reply.fields
     if not request.body.get("stream"):
         return "application/json", json.dumps(whole).encode()
     events = list(request.format.events(request, whole))

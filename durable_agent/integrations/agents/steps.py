@@ -21,6 +21,7 @@ from durable_agent.engine import context
 from durable_agent.engine.spec import find_spec
 from durable_agent.errors import InvalidValue, Refused
 from durable_agent.integrations.agents.conversation import Answer, Message
+from durable_agent.rules.http import http_errors
 from durable_agent.rules.policies import Backoff, Duration, Limit, count, seconds
 from durable_agent.tasks import PaidTask, SendTask, StepTask
 from durable_agent.text import storable
@@ -57,7 +58,12 @@ async def model_request(
 
 
 async def _tool(tool: str, arguments: Any) -> Any:
-    return await _run_body()
+    try:
+        return await _run_body()
+    except Exception as error:
+        if (step := context.active()) and step.cost:
+            vars(error)["_has_paid"] = True
+        raise
 
 
 # A plain task's crash blocks its run for a person, which is just what an unstated kind needs.
@@ -136,7 +142,15 @@ async def call_tool(
     """The result must be plain data. A changed `tool` or `arguments` blocks a replay."""
     payload = {"tool": tool, "arguments": arguments}
     title = storable(tool, engine.calling.MAX_NAME)
-    return await _step(TOOL_TASKS[kind], name, body, payload, channel=title, title=title)
+    options: dict[str, Any] = {"channel": title, "title": title}
+    if kind is PaidTask:
+        options["errors"] = _unless_paid
+    return await _step(TOOL_TASKS[kind], name, body, payload, **options)
+
+
+def _unless_paid(error: BaseException) -> Any:
+    """An agent in a tool makes several requests. A 429 says nothing of those that came before."""
+    return None if "_has_paid" in vars(error) else http_errors(error)
 
 
 async def to_the_end(step: Awaitable[Any]) -> Any:

@@ -8,6 +8,7 @@ from asgiref.sync import sync_to_async
 
 from durable_agent.codec.annotations import resolve
 from durable_agent.errors import InvalidValue, Refused, Rejected, Stale
+from durable_agent.flow import approval
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
 
@@ -23,6 +24,16 @@ def words_for(refusal: Exception) -> str:
     if isinstance(refusal, Stale):
         return "Not done: the facts changed while this call waited. Check them again first."
     return f"This call was refused or given up. Do not repeat it unchanged. The reason: {refusal}"
+
+
+async def review(tool: str, arguments: Any, **more: Any) -> str | None:
+    """Put a call that its framework holds for approval to a person. Returns a rejection's words."""
+    content = {"tool": tool, "arguments": arguments, **more}
+    try:
+        await steps.to_the_end(approval(content, title=tool or "A tool call"))
+    except Rejected as refusal:
+        return words_for(refusal)
+    return None
 
 
 def check_kinds(tools: Mapping[str, ToolKind] | None) -> dict[str, ToolKind]:

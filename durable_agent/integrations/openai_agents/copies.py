@@ -84,6 +84,20 @@ class Copies:
         return handoff
 
 
+class InATool(Copies):
+    """For an agent that a tool's body runs. Only the models change, as it is all one step."""
+
+    def of(self, agent: Agent[Any], inherited: Options) -> Any:
+        for original, twin in self._made:
+            if original is agent:
+                return twin
+        twin = copy.copy(agent)
+        self._made.append((agent, twin))
+        twin.model = models.taking_steps(agent.model)
+        twin.handoffs = [self._handoff(one, inherited) for one in agent.handoffs]
+        return twin
+
+
 @dataclass
 class _Transfer:
     choose: Any

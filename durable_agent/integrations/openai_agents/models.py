@@ -1,10 +1,11 @@
 """A model whose every request is a paid step."""
 
 import asyncio
-import copy
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from agents import (
     FunctionTool,
@@ -15,11 +16,8 @@ from agents import (
     ModelResponse,
     ModelSettings,
     OpenAIResponsesWSModel,
-    Usage,
 )
-from openai import AsyncOpenAI
 from openai.types.responses import Response
-from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from durable_agent.api import current
@@ -27,11 +25,11 @@ from durable_agent.errors import Unsupported
 from durable_agent.integrations import prices
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.conversation import Answer, Message
-from durable_agent.integrations.clients import hiding_keys, one_request
+from durable_agent.integrations.openai_agents import retries
 from durable_agent.integrations.openai_agents.messages import answer_of, messages_of
+from durable_agent.integrations.openai_agents.results import USAGE
 from durable_agent.integrations.openai_agents.scope import scope
 
-_USAGE = TypeAdapter(Usage)
 _KEPT = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
 _TIMEOUT = "durable_agent_timeout"
 
@@ -60,7 +58,8 @@ class StepProvider(ModelProvider):
 
 class StepModel(Model):
     def __init__(self, inner: Any) -> None:
-        if isinstance(inner, OpenAIResponsesWSModel):
+        is_hosted_team = "hosted_multi_agent" in type(inner).__module__
+        if isinstance(inner, OpenAIResponsesWSModel) or is_hosted_team:
             raise Unsupported(
                 f"{inner.model} is reached by websocket, which does not outlast a workflow's wait. "
                 "Use the SDK's HTTP transport, which is its default."
@@ -74,8 +73,22 @@ class StepModel(Model):
     def _get_request_settings(self, settings: ModelSettings, **facts: Any) -> Any:
         return self.inner._get_request_settings(settings, **facts)
 
-    def stream_response(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Unsupported(f"{self.model} cannot stream as a step. Use Runner.run().")
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        """For an agent that a tool's body streams. The runner refuses a stream in a workflow."""
+        if steps.in_workflow():
+            raise Unsupported(f"{self.model} cannot stream as a step. Use Runner.run().")
+        settings = next(one for one in (*args, *kwargs.values()) if isinstance(one, ModelSettings))
+        model, client = retries.model_without(self.inner, settings)
+        async with aclosing(model.stream_response(*args, **kwargs)) as events:
+            while True:
+                # For each event, as a generator may be closed in another context than it ran in.
+                with retries.sending(client):
+                    event = await anext(events, None)
+                if event is None:
+                    return
+                if event.type in ("response.completed", "response.incomplete", "response.failed"):
+                    self._record(event.response, client)
+                yield event
 
     async def get_response(self, **request: Any) -> ModelResponse:  # type: ignore[override]
         settings = request["model_settings"]
@@ -106,33 +119,22 @@ class StepModel(Model):
         return is_supported and "prompt_cache_key" not in body
 
     async def _ask_once(self, request: dict[str, Any]) -> Answer:
-        if not isinstance(client := getattr(self.inner, "_client", None), AsyncOpenAI):
-            return await self._ask(self.inner, request)
-        model = copy.copy(self.inner)
-        model._client = one_request(client)
-        with hiding_keys(client):
-            return await self._ask(model, request)
-
-    async def _ask(self, model: Any, request: dict[str, Any]) -> Answer:
+        model, client = retries.model_without(self.inner, request["model_settings"])
+        replies = _kept_replies(model) if model is not self.inner else []
         native: dict[str, Any] = {}
         try:
-            response = await model.get_response(**request)
+            with retries.sending(client):
+                response = await model.get_response(**request)
         except ModelBehaviorError as error:
             if error._terminal_usage is None:
                 raise
             # Answered and paid for, though of no use: cut short, say. That is a known outcome.
             response, native["error"] = ModelResponse([], error._terminal_usage, None), str(error)
         usage = response.usage
-        prices.record(
-            self.model,
-            url=getattr(getattr(model, "_client", None), "base_url", None),
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.input_tokens_details.cached_tokens,
-            cache_write_tokens=getattr(usage.input_tokens_details, "cache_write_tokens", 0),
-        )
+        counted = {"usage": response.raw_usage or USAGE.dump_python(usage)}
+        self._record(replies[-1] if replies else counted, client)
         output = to_jsonable_python(response.to_input_items())
-        native |= {"output": output, "usage": _USAGE.dump_python(usage, mode="json")}
+        native |= {"output": output, "usage": USAGE.dump_python(usage, mode="json")}
         native |= {name: value for name in _KEPT if (value := getattr(response, name)) is not None}
         completion_ids = (item.get("provider_data", {}).get("response_id") for item in output)
         return Answer(
@@ -142,6 +144,24 @@ class StepModel(Model):
             usage={"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
             native=native,
         )
+
+    def _record(self, reply: Any, client: Any) -> None:
+        url = getattr(client, "base_url", None) or getattr(self.inner, "base_url", None)
+        prices.record_reply(reply, self.model, url=url)
+
+
+def _kept_replies(model: Any) -> list[Any]:
+    """A list that gets this model's replies. The SDK drops their tier, audio and searches."""
+    replies = []
+
+    async def keeping(fetch: Any, *args: Any, **kwargs: Any) -> Any:
+        replies.append(reply := await fetch(*args, **kwargs))
+        return reply
+
+    for name in ("_fetch_response", "_fetch_chat_response", "_fetch_responses_response"):
+        if hasattr(model, name):
+            setattr(model, name, partial(keeping, getattr(model, name)))
+    return replies
 
 
 def _conversation(instructions: str, request: dict[str, Any]) -> list[Message]:
@@ -168,6 +188,6 @@ def _response(answer: Answer) -> ModelResponse:
         raise ModelBehaviorError(native["error"])
     return ModelResponse._from_provider_output(
         output=Response.construct(output=native["output"]).output,
-        usage=_USAGE.validate_python(native["usage"]),
+        usage=USAGE.validate_python(native["usage"]),
         **{name: native.get(name) for name in _KEPT},
     )

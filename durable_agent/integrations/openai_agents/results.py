@@ -1,14 +1,38 @@
 """What a tool gave, in a form that a replay can restore."""
 
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
-from agents import FunctionTool, ItemHelpers
+from agents import FunctionTool, ItemHelpers, Usage
 from agents.tool_context import ToolContext
+from agents.usage import _usage_delta
+from pydantic import TypeAdapter
 
 from durable_agent import codec
 from durable_agent.errors import InvalidValue
 from durable_agent.integrations.agents.state import typed
+
+USAGE = TypeAdapter(Usage)
+
+
+class Meter:
+    """A tool may add to the run's usage, as with that of an agent which it ran."""
+
+    def __init__(self, usage: Usage) -> None:
+        # Not all of the entries, of which a long conversation has many.
+        self.usage, self.entries = usage, len(usage.request_usage_entries)
+        self.before = deepcopy(replace(usage, request_usage_entries=[]))
+
+    def added(self) -> Any:
+        added = _usage_delta(self.before, self.usage)
+        added.request_usage_entries = self.usage.request_usage_entries[self.entries :]
+        is_any = added.requests or added.input_tokens or added.output_tokens or added.total_tokens
+        return USAGE.dump_python(added, mode="json") if is_any else None
+
+    def add(self, added: Any) -> None:
+        self.usage.add(USAGE.validate_python(added))
 
 
 def stored(tool: FunctionTool, call: ToolContext[Any], output: Any) -> Any:

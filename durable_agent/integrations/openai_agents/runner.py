@@ -15,10 +15,9 @@ from agents import (
 )
 from agents.run import AgentRunner
 
-from durable_agent.errors import Rejected, Unsupported
-from durable_agent.flow import approval
-from durable_agent.integrations.agents.steps import in_turn, in_workflow, to_the_end
-from durable_agent.integrations.agents.tools import words_for
+from durable_agent.errors import Unsupported
+from durable_agent.integrations.agents.steps import in_turn, in_workflow
+from durable_agent.integrations.agents.tools import review
 from durable_agent.integrations.openai_agents import copies, models
 from durable_agent.integrations.openai_agents.messages import parsed
 from durable_agent.integrations.openai_agents.scope import Options, Scope, scope
@@ -33,12 +32,7 @@ class DurableRunner(AgentRunner):
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         outer = scope.get(None)
         if not in_workflow():
-            if outer:  # In a tool's step, which pays for it.
-                copies.refuse_sends(starting_agent, outer.options)
-                starting_agent = starting_agent.clone(
-                    model=models.taking_steps(starting_agent.model)
-                )
-                options["run_config"] = _with_our_models(options.get("run_config"))
+            starting_agent = _if_in_a_tool(starting_agent, options)
             return await self.earlier.run(starting_agent, input, **options)
         config = options["run_config"] = _in_order(_with_our_models(options.get("run_config")))
         _refuse_outside_state(input, options.get("session"), config)
@@ -69,19 +63,27 @@ class DurableRunner(AgentRunner):
                 f"{starting_agent.name!r} was streamed in a workflow, where each replay would send "
                 "its events again. Use Runner.run(), and as_tool() without on_stream=."
             )
+        starting_agent = _if_in_a_tool(starting_agent, options)
         return self.earlier.run_streamed(starting_agent, input, **options)
+
+
+def _if_in_a_tool(agent: Agent[Any], options: dict[str, Any]) -> Any:
+    """In a tool's step, each request is made once and charged to it. This changes `options` too."""
+    if (outer := scope.get(None)) is None:
+        return agent
+    copies.refuse_sends(agent, outer.options)
+    options["run_config"] = _with_our_models(options.get("run_config"))
+    return copies.InATool().of(agent, outer.options)
 
 
 async def _reviewed(result: RunResult) -> RunState[Any]:
     """Put the calls of tools with `needs_approval` to a person in the admin."""
     state = result.to_state()
     for call in result.interruptions:
-        content = {"tool": call.name, "arguments": parsed(call.arguments or "")}
-        try:
-            await to_the_end(approval(content, title=call.name or "A tool call"))
+        if rejection := await review(call.name or "", parsed(call.arguments or "")):
+            state.reject(call, rejection_message=rejection)
+        else:
             state.approve(call)
-        except Rejected as refusal:
-            state.reject(call, rejection_message=words_for(refusal))
     return state
 
 
@@ -90,15 +92,20 @@ def _with_our_models(given: RunConfig | dict[str, Any] | None) -> RunConfig:
     provider = config.model_provider
     if not isinstance(provider, models.StepProvider):
         provider = models.StepProvider(provider)
-    return replace(config, model=models.taking_steps(config.model), model_provider=provider)
+    settings = config.model_settings or ModelSettings()
+    return replace(
+        config,
+        model=models.taking_steps(config.model),
+        model_provider=provider,
+        model_settings=replace(settings, retry=ModelRetrySettings(max_retries=0)),
+    )
 
 
 def _in_order(config: RunConfig) -> RunConfig:
-    settings = models.without_cancelling(config.model_settings or ModelSettings())
     execution = config.tool_execution or ToolExecutionConfig()
     return replace(
         config,
-        model_settings=replace(settings, retry=ModelRetrySettings(max_retries=0)),
+        model_settings=models.without_cancelling(config.model_settings or ModelSettings()),
         input_guardrails=copies.before_the_model(config.input_guardrails),
         tool_execution=replace(execution, max_function_tool_concurrency=1),
     )

@@ -100,23 +100,18 @@ async def _call_agent(tool: FunctionTool, call: ToolContext[Any], arguments: str
 async def _take_step(
     tool: FunctionTool, name: str, kind: ToolKind | None, call: ToolContext[Any], arguments: str
 ) -> Any:
-    has_run = False
-
     async def body() -> Any:
-        nonlocal has_run
-        has_run, before = True, state.snapshot(call.context)
-        output = results.stored(tool, call, await _invoke(tool, kind, call, arguments))
-        return state.with_changes(output, call.context, before)
+        return results.stored(tool, call, await _invoke(tool, kind, call, arguments))
 
     try:
         checked = _checked(tool, arguments)
     except ModelBehaviorError as error:
         return await _tell_the_model(tool, call, error)
     shown = checked if kind is SendTask else parsed(arguments)
+    take_step = partial(steps.call_tool, name, tool=tool.qualified_name, arguments=shown, kind=kind)
     try:
-        result = await steps.call_tool(
-            name, body, tool=tool.qualified_name, arguments=shown, kind=kind
-        )
+        meter = results.Meter(call.usage)
+        result = await state.with_changes_replayed(take_step, body, call.context, meter)
     except REFUSALS as refusal:
         return words_for(refusal)
     except Exception as error:
@@ -125,7 +120,7 @@ async def _take_step(
         if kind in (None, StepTask) or isinstance(error, DurableError):
             raise
         return await _tell_the_model(tool, call, error)
-    return results.restored(tool, await state.output_of(result, call.context, has_run=has_run))
+    return results.restored(tool, result)
 
 
 async def _invoke(

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from pydantic_ai import Tool
+from pydantic_ai import DeferredToolRequests, Tool
+from pydantic_ai._output import _flatten_output_spec
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.durable_exec import replay_scope
 
@@ -65,6 +66,7 @@ class _Durable(WrapperAgent[Deps, Output]):
     @asynccontextmanager
     async def iter(self, *args: Any, **given: Any) -> AsyncIterator[Any]:
         # It needs Django's apps, which an agent's module may be imported before.
+        from durable_agent.integrations.pydantic_ai import delegates
         from durable_agent.integrations.pydantic_ai.capability import Durability
 
         if not steps.in_workflow():
@@ -73,7 +75,10 @@ class _Durable(WrapperAgent[Deps, Output]):
                 "function, where nothing would be stored or reviewed. Run it in a WorkflowTask. "
                 "A tool that runs it needs durable=False."
             )
-        ours = Durability(self._steps_name, self._kinds, self._options)
+        delegates.install()
+        outputs = _flatten_output_spec(given.get("output_type") or self.output_type)
+        returns_deferred = any(one is DeferredToolRequests for one in outputs)
+        ours = Durability(self._steps_name, self._kinds, self._options, returns_deferred)
         given["capabilities"] = [*(given.get("capabilities") or ()), ours]
         async with steps.in_turn():
             with replay_scope():

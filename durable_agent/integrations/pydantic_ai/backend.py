@@ -1,23 +1,24 @@
 """Each of pydantic-ai's operations as a step of the right kind."""
 
 import asyncio
-import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from pydantic_ai import Agent, ToolCallPart
+from pydantic_ai import Agent, RunUsage, ToolCallPart
 from pydantic_ai import durable_exec as theirs
 
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import state, steps, tools
 from durable_agent.integrations.agents.conversation import Answer
 from durable_agent.integrations.agents.steps import Body, ToolKind
-from durable_agent.integrations.pydantic_ai import messages, models
+from durable_agent.integrations.pydantic_ai import messages, models, outcomes
 from durable_agent.tasks import SendTask, StepTask
 
 # What only reads. Any other operation, such as a capability's, is of unstated kind.
@@ -28,8 +29,6 @@ _FREE: dict[type, str] = {
     theirs.ToolsetGetToolsId: "tools:list",
     theirs.ToolsetValidateToolArgumentsId: "tools:validate",
 }
-_NO_ANSWER = re.compile("timed out|connection closed", re.IGNORECASE)
-_NATIVE = "pydantic_ai"  # The key of a tool's outcome that is more than a value.
 
 _call: ContextVar[ToolCallPart | None] = ContextVar("durable_agent.tool_call", default=None)
 
@@ -44,15 +43,27 @@ def making(call: ToolCallPart) -> Iterator[None]:
         _call.reset(token)
 
 
+def in_a_tools_step() -> bool:
+    return _call.get() is not None and not steps.in_workflow()
+
+
 class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
     def __init__(
-        self, agent: str, kinds: Mapping[str, ToolKind], options: Mapping[str, Any]
+        self,
+        agent: str,
+        kinds: Mapping[str, ToolKind],
+        options: Mapping[str, Any],
+        reviews_approve: Callable[[], bool],
     ) -> None:
+        """`reviews_approve` says whether a send's review is the approval that its tool asks for."""
         config: Any = theirs.RoleBasedOperationConfig(model={}, event={}, capability={}, tool={})
         super().__init__(agent_name=agent, config=config)
         self.agent, self.kinds, self.options = agent, kinds, options
+        self.reviews_approve = reviews_approve
 
     def bind(self, operation: theirs.DurableOperation[Any, Any, Any]) -> Any:
+        if isinstance(operation.operation_id, theirs.ToolsetCallToolId):
+            operation = replace(operation, result_codec=outcomes.AsTold(operation.result_codec))
         return super().bind(replace(operation, cache_identity=_Parameters()))
 
     async def execute(
@@ -114,27 +125,34 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
         kind = self.kinds.get(tool) or self.kinds.get(params.name)
         # A reviewer sees what the tool will get. Elsewhere a default, such as a new id, may vary.
         arguments = call.args if call and kind is not SendTask else _as_given(params, is_local)
-        deps, has_run = params.ctx.deps, False
+        if kind is SendTask and self.reviews_approve():
+            # The body runs only after the review. These parameters are frozen, but this call's own.
+            vars(params)["ctx"] = replace(params.ctx, tool_call_approved=True)
 
-        async def run() -> Any:
-            nonlocal has_run
-            has_run, before = True, state.snapshot(deps)
-            outcome = await body()
-            if _is_in_doubt(outcome, kind, is_local):
-                raise RuntimeError(
-                    f"{tool} failed, but may have had its effect: {outcome['message']} If it is "
-                    f"free to repeat, say so with tools={{{tool!r}: StepTask}}."
-                )
-            return state.with_changes(_stored(outcome), deps, before)
+        def take_step(step_body: Body) -> Any:
+            name = f"{self.agent}:{tool}"
+            return steps.call_tool(name, step_body, tool=tool, arguments=arguments, kind=kind)
 
+        run = partial(outcomes.of_call, body, params, tool, kind, is_local)
         try:
-            stored = await steps.call_tool(
-                f"{self.agent}:{tool}", run, tool=tool, arguments=arguments, kind=kind
-            )
+            meter = _Meter(params.ctx.usage)
+            stored = await state.with_changes_replayed(take_step, run, params.ctx.deps, meter)
         except tools.REFUSALS as refusal:
-            stored = tools.words_for(refusal)
-        stored = await state.output_of(stored, deps, has_run=has_run)
-        return stored[_NATIVE] if _is_native(stored) else {"kind": "tool_return", "result": stored}
+            stored = outcomes.answer_to(refusal)
+        return outcomes.restored(stored)
+
+
+class _Meter:
+    def __init__(self, usage: RunUsage) -> None:
+        self.usage, self.before = usage, copy(usage)
+
+    def added(self) -> Any:
+        if self.usage == self.before:
+            return None
+        return theirs.JSON_CODEC.dump(RunUsage, self.usage - self.before)
+
+    def add(self, added: Any) -> None:
+        self.usage.incr(theirs.JSON_CODEC.load(RunUsage, added))
 
 
 def _as_given(params: Any, is_local: bool) -> dict[str, Any]:
@@ -143,25 +161,6 @@ def _as_given(params: Any, is_local: bool) -> dict[str, Any]:
     definition = getattr(tool or params, "tool_def", None)
     schema = definition.parameters_json_schema if definition and not is_local else {}
     return tools.with_defaults(params.tool_args, schema)
-
-
-def _is_in_doubt(outcome: dict[str, Any], kind: ToolKind | None, is_local: bool) -> bool:
-    """pydantic-ai asks the model to call again after a timeout, and after any error of MCP's."""
-    if kind is StepTask or outcome["kind"] not in ("model_retry", "tool_failed"):
-        return False
-    return bool((kind and not is_local) or _NO_ANSWER.search(outcome["message"]))
-
-
-def _stored(outcome: dict[str, Any]) -> Any:
-    """A mere value is stored as itself, so that a person can read it, and supply one."""
-    has_more = any(value for key, value in outcome.items() if key not in ("kind", "result"))
-    if outcome["kind"] == "tool_return" and not has_more and not _is_native(outcome["result"]):
-        return outcome["result"]
-    return {_NATIVE: outcome}
-
-
-def _is_native(stored: Any) -> bool:
-    return isinstance(stored, dict) and _NATIVE in stored
 
 
 class _Parameters(theirs.CacheIdentity[Any]):

@@ -4,8 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import uuid5
 
-from pydantic_ai import RunContext, ToolCallPart, ToolDefinition
-from pydantic_ai.capabilities import BatchModelRequests
+from pydantic_ai import (
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+)
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    BatchModelRequests,
+    Hooks,
+    WrapperCapability,
+)
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
@@ -18,10 +29,12 @@ from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolse
 from durable_agent.engine import calling, context
 from durable_agent.engine.call import Suspend
 from durable_agent.errors import InvalidValue, LeaseLost, Unsupported
-from durable_agent.integrations.agents import steps
+from durable_agent.integrations.agents import steps, tools
 from durable_agent.integrations.agents.steps import ToolKind
+from durable_agent.integrations.pydantic_ai import messages
 from durable_agent.integrations.pydantic_ai.backend import Backend, making
 from durable_agent.integrations.pydantic_ai.models import OneRequest
+from durable_agent.tasks import SendTask
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -39,18 +52,30 @@ class Durability(BaseDurabilityCapability[Any]):
     )
 
     def __init__(
-        self, name: str | None, kinds: Mapping[str, ToolKind], options: Mapping[str, Any]
+        self,
+        name: str | None,
+        kinds: Mapping[str, ToolKind],
+        options: Mapping[str, Any],
+        returns_deferred: bool = False,
     ) -> None:
+        """`returns_deferred` is whether the run's output may be `DeferredToolRequests`."""
         super().__init__(name=name)
         self._kinds, self._options = kinds, options
         self._unseen = set(kinds)
+        self._returns_deferred = returns_deferred
+        self._approvers: list[Any] = []  # The agent's own handlers of deferred calls.
+        self._to_review: dict[str, Any] = {}  # By the id of each call, why it needs approval.
 
     @property
     def in_durable_context(self) -> bool:
         return steps.in_workflow()
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._kinds, self._options)
+        return Backend(self.name, self._kinds, self._options, self._reviews_approve)
+
+    def _reviews_approve(self) -> bool:
+        """A program that decides on approvals itself is still asked, as it may say no."""
+        return not self._returns_deferred and not self._approvers
 
     def get_default_run_id(self) -> str | None:
         now = context.active()
@@ -71,6 +96,7 @@ class Durability(BaseDurabilityCapability[Any]):
                 f"{self.name} has BatchModelRequests, whose client could submit a batch twice. "
                 "Leave it out of a durable agent."
             )
+        self._approvers[:] = filter(_handles_deferred_calls, present)
         await super().before_run(ctx)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
@@ -133,8 +159,37 @@ class Durability(BaseDurabilityCapability[Any]):
             )
         return await super().prepare_tools(ctx, tool_defs)
 
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        """Let each call go on to `wrap_tool_execute`, where it waits for a person in its turn.
+
+        Were they all asked here, an approved call would not run until the last one was decided.
+        """
+        if self._returns_deferred or not requests.approvals:
+            return None
+        for call in requests.approvals:
+            if self._kinds.get(call.tool_name) is not SendTask:  # One review is enough.
+                self._to_review[call.tool_call_id] = requests.metadata.get(call.tool_call_id)
+        return requests.build_results(approve_all=True)
+
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, **rest: Any
     ) -> Any:
+        if call.tool_call_id in self._to_review:
+            metadata = self._to_review.pop(call.tool_call_id)
+            why = {"metadata": messages.plain(metadata)} if metadata else {}
+            shown = tools.with_defaults(rest["args"], rest["tool_def"].parameters_json_schema)
+            if rejection := await tools.review(call.tool_name, shown, **why):
+                return rejection
         with making(call):
             return await super().wrap_tool_execute(ctx, call=call, **rest)
+
+
+def _handles_deferred_calls(capability: Any) -> bool:
+    while isinstance(capability, WrapperCapability):
+        capability = capability.wrapped
+    if isinstance(capability, Hooks):
+        return bool(capability._get("handle_deferred_tool_calls"))
+    inert = AbstractCapability.handle_deferred_tool_calls, Durability.handle_deferred_tool_calls
+    return type(capability).handle_deferred_tool_calls not in inert

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from pydantic_ai import ModelResponse
@@ -16,7 +15,8 @@ from pydantic_ai.models.wrapper import WrapperModel
 
 from durable_agent.errors import NotSent, Refused
 from durable_agent.integrations import prices
-from durable_agent.integrations.clients import hiding_keys, one_request
+from durable_agent.integrations.clients import hiding_keys, packages_of, sending_once, status_proves
+from durable_agent.integrations.pydantic_ai import retries
 from durable_agent.rules.http import http_errors
 
 
@@ -52,25 +52,30 @@ def errors(error: BaseException) -> type[NotSent] | type[Refused] | None:
     if isinstance(error, UserError | ResponseRejected) or isinstance(error.__cause__, Refused):
         return Refused
     if isinstance(error, ModelHTTPError) and not error.in_stream:
-        status = Exception()  # Not every provider's SDK shows its response.
-        vars(status)["http_status"] = error.status_code
-        return http_errors(error) or http_errors(status)
+        # Not every provider's SDK shows its response.
+        return http_errors(error) or status_proves(error.status_code)
     return http_errors(error)
 
 
 class OneRequest(WrapperModel):
     """It works on copies, so the model stays as it is for whoever else uses it."""
 
-    async def request(self, *args: Any, **kwargs: Any) -> ModelResponse:
+    async def request(
+        self, messages: Any, model_settings: Any, model_request_parameters: Any
+    ) -> ModelResponse:
         with self._sending() as model:
-            response = await model.request(*args, **kwargs)
+            settings = self._without_retries(model_settings)
+            response = await model.request(messages, settings, model_request_parameters)
         self._record(response)
         return response
 
     @asynccontextmanager
-    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[StreamedResponse]:
+    async def request_stream(
+        self, messages: Any, model_settings: Any, *args: Any, **kwargs: Any
+    ) -> AsyncIterator[StreamedResponse]:
         with self._sending() as model:
-            async with model.request_stream(*args, **kwargs) as stream:
+            settings = self._without_retries(model_settings)
+            async with model.request_stream(messages, settings, *args, **kwargs) as stream:
                 yield stream
             if self._is_innermost and _has_stopped_short(stream.get(), model):
                 raise ConnectionError(f"The stream from {self.model_name} ended before its answer.")
@@ -80,6 +85,9 @@ class OneRequest(WrapperModel):
     def _is_innermost(self) -> bool:
         return not isinstance(self.wrapped, FallbackModel | WrapperModel)
 
+    def _without_retries(self, given: Any) -> Any:
+        return retries.settings_without(self.wrapped, given) if self._is_innermost else given
+
     @contextmanager
     def _sending(self) -> Iterator[Model]:
         attempt = _attempt.get(_Attempt())  # Counting tokens, say, is no attempt.
@@ -87,8 +95,9 @@ class OneRequest(WrapperModel):
             raise attempt.doubt
         model = self._tamed()
         attempt.has_begun |= self._is_innermost
+        client = getattr(model, "client", None)
         try:
-            with hiding_keys(getattr(model, "client", None)):
+            with hiding_keys(client), sending_once(client):
                 yield model
         except BaseException as error:
             if isinstance(error, ModelHTTPError):
@@ -106,50 +115,30 @@ class OneRequest(WrapperModel):
         elif isinstance(model, WrapperModel):
             model = copy(model)
             model.wrapped = OneRequest(model.wrapped)
-        elif (client := _without_retries(getattr(model, "client", None))) is not None:
-            model = copy(model)
-            model.__class__ = _with_own_client(model.__class__)
-            vars(model)["client"] = client
+        else:
+            model = retries.model_without(model)
         return model
 
     def _record(self, response: ModelResponse) -> None:
         if not self._is_innermost:
             return
-        kinds = ("input", "output", "cache_read", "cache_write", "input_audio", "output_audio")
-        usage = {f"{kind}_tokens": getattr(response.usage, f"{kind}_tokens", 0) for kind in kinds}
-        tier = (response.provider_details or {}).get("service_tier")
-        names = response.model_name, self.model_name
-        prices.record(*names, url=response.provider_url, service_tier=tier, **usage)
+        # pydantic-ai has let genai-prices read the usage, and keeps it under that library's keys.
+        counts = vars(response.usage).copy()
+        for name in ("details", "cost", "unmeasured_requests"):
+            counts.pop(name, None)
+        prices.record_usage(
+            counts,
+            [response.model_name, self.model_name],
+            url=None if response.pricing_provider else response.provider_url,
+            provider=response.pricing_provider or response.provider_name,
+            terms=response.provider_details or {},
+            billed=response.usage.cost,
+        )
 
 
 def _has_stopped_short(response: ModelResponse, model: Model) -> bool:
     """For Chat Completions, pydantic-ai assumes "stop" when the stream never said why it ended."""
     is_stated = "finish_reason" in (response.provider_details or {})
-    if response.finish_reason == "stop" and "openai" in _packages(getattr(model, "client", None)):
+    if response.finish_reason == "stop" and "openai" in packages_of(getattr(model, "client", None)):
         return not is_stated
     return response.state == "incomplete" and not is_stated
-
-
-def _packages(client: Any) -> set[str]:
-    return {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
-
-
-def _without_retries(client: Any) -> Any:
-    """None for a client that makes one request as it is."""
-    packages = _packages(client)
-    if packages & {"openai", "anthropic"}:
-        return one_request(client)
-    if hasattr(client, "with_options") and hasattr(client, "max_retries"):
-        return client.with_options(max_retries=0)
-    if "botocore" in packages and client.meta.config.retries.get("total_max_attempts") != 1:
-        raise Refused(
-            "This Bedrock client repeats requests by itself, which could pay twice. Give the "
-            'provider one that was made with Config(retries={"total_max_attempts": 1}).'
-        )
-    return None
-
-
-@cache
-def _with_own_client(kind: Any) -> Any:
-    """A model's `client` is a property that reads its provider's."""
-    return type(kind.__name__, (kind,), {"client": None})

@@ -5,6 +5,10 @@ import pytest
 from agents import (
     AgentHooks,
     FunctionTool,
+    Model,
+    ModelRetrySettings,
+    ModelSettings,
+    OpenAIResponsesModel,
     RunContextWrapper,
     Runner,
     ToolOutputImage,
@@ -13,6 +17,7 @@ from agents import (
 from agents.mcp import MCPServer
 from django.contrib.auth.models import Group
 from mcp.types import CallToolResult, TextContent, Tool
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from durable_agent import PaidTask, Refused, SendTask, StepTask, resume, sleep, start
@@ -246,10 +251,23 @@ def test_an_agent_that_a_tool_runs_is_charged_to_that_tool(play, server):
     assert [charge.tokens for charge in Charge.objects.all()] == [120] * 3
 
 
-def test_and_its_client_does_not_repeat_a_request(play, server):
+class Relay(Model):
+    """A model of the user's own, whose client is out of sight."""
+
+    stream_response = None
+
+    async def get_response(self, **request):
+        return await OpenAIResponsesModel("gpt-4o", AsyncOpenAI()).get_response(**request)
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", Relay()], ids=["named", "own"])
+def test_and_its_client_does_not_repeat_a_request(play, server, model):
+    retry = ModelRetrySettings(max_retries=2, policy=lambda failure: True)
+    expert = clerk(name="expert", model=model, model_settings=ModelSettings(retry=retry))
+
     @function_tool
     async def look_up(order: str) -> str:
-        return (await Runner.run(clerk(name="expert"), order)).final_output
+        return (await Runner.run(expert, order)).final_output
 
     server.script = lambda request: Reply(calls=[LOOK_UP], status=200 if request.tools else 500)
 
