@@ -1,11 +1,13 @@
 """Where Celery would have sent a step, and when."""
 
 import time
+import traceback
 from functools import cache
 from typing import Any
 
 from celery import Celery
 from celery._state import get_current_app
+from celery.app.routes import Router
 
 from durable_agent import codec, registry
 from durable_agent.rules.plan import Link, Route
@@ -13,8 +15,6 @@ from durable_agent.rules.states import Hold, Reason
 from durable_agent.text import short_name
 
 ROUTE_OPTIONS = ("queue", "exchange", "routing_key", "priority", "time_limit", "soft_time_limit")
-
-_UNROUTED = "_durable_unrouted_task"
 
 
 def route_of(link: Link, home: Route | None = None) -> Route:
@@ -33,19 +33,14 @@ def route_of(link: Link, home: Route | None = None) -> Route:
         if (value := link.options.get(name, getattr(task, name, None))) is not None
     }
     router, limited = app.amqp.router, link.task if task and task.rate_limit else None
-    try:
-        if router.routes:
-            call = codec.decode(link.args), codec.decode(link.kwargs)
-            name = link.options.get("route_name", link.task)
-            route = _route(app, router.route(options, name, *call, task), limited)
-        elif options or limited:
-            route = _route(app, router.route(options, link.task), limited)
-        else:
-            route = _default_route(app, router)
-    except Exception as error:
-        # Whoever starts a run gets the router's own error, as from Celery. So it is only marked.
-        vars(error)[_UNROUTED] = link.task
-        raise
+    if router.routes:
+        call = codec.decode(link.args), codec.decode(link.kwargs)
+        name = link.options.get("route_name", link.task)
+        route = _route(app, router.route(options, name, *call, task), limited)
+    elif options or limited:
+        route = _route(app, router.route(options, link.task), limited)
+    else:
+        route = _default_route(app, router)
     if home and route[:3] == _default_route(app, router)[:3]:
         route = route._replace(
             queue=home.queue, exchange=home.exchange, routing_key=home.routing_key
@@ -56,8 +51,14 @@ def route_of(link: Link, home: Route | None = None) -> Route:
 
 
 def unrouted_task(error: Exception) -> str | None:
-    """The task that could not be routed, if this error came out of `route_of`."""
-    return vars(error).get(_UNROUTED)
+    """The task that could not be routed, if this error came out of Celery's router.
+
+    The traceback tells, because a router may raise anything, and Celery's publishing asks it too.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code is Router.route.__code__:
+            return str(frame.f_locals["name"])
+    return None
 
 
 class Routes:

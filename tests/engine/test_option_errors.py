@@ -3,7 +3,7 @@
 from io import StringIO
 
 import pytest
-from celery import group
+from celery import group, signals
 from django.core.management import call_command
 
 import durable_agent
@@ -84,6 +84,9 @@ def test_a_ref_of_none_is_no_error(task, caplog):
     assert (run.state, "ref=" in caplog.text) == ("completed", False)
 
 
+def add_no_header(**_): ...
+
+
 @pytest.fixture
 def router(monkeypatch):
     """It raises for the tasks whose names are in the set."""
@@ -93,7 +96,10 @@ def router(monkeypatch):
         return typo() if name in failing else None
 
     monkeypatch.setattr(app.amqp.router, "routes", [route])
-    return failing
+    # With a receiver, a start also goes through Celery's publishing, which routes by itself.
+    signals.before_task_publish.connect(add_no_header)
+    yield failing
+    signals.before_task_publish.disconnect(add_no_header)
 
 
 @pytest.mark.parametrize(
