@@ -124,6 +124,12 @@ def test_a_workflow_keeps_its_context_after_steps_and_waits(durable, task, libra
     assert result_of(durable, run) == ["r-1"] * 5
 
 
+def test_an_option_has_the_context_after_a_step(durable, task, library):
+    send = task(SendTask, header, bind=True, review=None, precondition=lambda: ambient() == "r-1")
+
+    assert result_of(durable, start_in_a_request(task(StepTask, ambient).s() | send.si())) == "r-1"
+
+
 def test_a_group_passes_them_to_its_members(durable, task, library):
     step = task(StepTask, ambient)
 

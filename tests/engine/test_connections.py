@@ -235,6 +235,8 @@ def test_a_pause_that_commits_first_holds_a_send_at_any_isolation_level(
     def work():
         wrappers = connections[database].execute_wrappers if is_watched else []
         with patch.object(connections[database], "execute_wrappers", wrappers):
+            for _ in range(2):  # Statements are prepared only on a connection that has been used.
+                leases.claim(lane="none")
             drain()
 
     for side in races.race(durable_agent.pause, work, after="UPDATE durable_agent_channel"):
