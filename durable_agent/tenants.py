@@ -4,7 +4,7 @@ A site names its tenants with a label of its own, with django-tenants' schemas, 
 django-tenants is never imported: its connection has the attributes that are read here.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -74,7 +74,7 @@ def kept() -> Iterator[None]:
     tenant-schemas-celery remembers the schema to go back to on the task object, which nested
     calls and other threads overwrite.
     """
-    every: list[Any] = connections.all()
+    every: Sequence[Any] = connections.all()
     before = [(c, c.tenant, c.include_public_schema) for c in every if hasattr(c, "set_tenant")]
     try:
         yield

@@ -33,6 +33,12 @@ _REFUSED = {
     "add_to_parent": "a run is not listed among a result's children. Return its id instead",
 }
 
+# Celery passes over a calling option that it does not know. These would be missed.
+_NOT_OF_A_CALL = {
+    *("review", "score", "preview", "precondition", "verify", "key", "provider_key", "lookup"),
+    *("outcome", "limit", "atomic", "budget", "deadline", "labels"),
+}
+
 
 def link_of(signature: Signature, given: Options, *, leads: bool) -> Link:
     name = signature["task"]
@@ -41,6 +47,12 @@ def link_of(signature: Signature, given: Options, *, leads: bool) -> Link:
         if given.get(option):
             raise Unsupported(f"{name} was given {option}=, but {why}.")
     task = registry.find_task(name)
+    stamps = maybe_list(given.get("stamped_headers")) or ()
+    if misplaced := _NOT_OF_A_CALL.intersection(given).difference(stamps):
+        raise Unsupported(
+            f"{name} was given {min(misplaced)}=, which is not an option of a call. Give it to "
+            "@shared_task or to start(), whichever takes it."
+        )
     options = _times(name, task, given, leads=leads)
     if any(value not in (None, []) for value in given.values()):
         options |= _some(given, _KEPT) | audience(name, given) | _for_the_body(name, given)

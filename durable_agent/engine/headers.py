@@ -162,12 +162,15 @@ def _with(plan: Plan, headers: Headers) -> Plan:
 
 
 def _may_add_headers(app: Celery, task: Task) -> bool:
-    """Publishing would cost a quarter of a start, so it is left out where all of it is stock."""
+    """Publishing slows a start down, so it is left out where no part of it could add one."""
     methods = [vars(one).get("apply_async") for one in (*type(task).__mro__, task)]
     receivers = signals.before_task_publish._live_receivers(task.name)
     return not all(map(_is_stock, filter(None, [app.send_task, *methods, *receivers])))
 
 
 def _is_stock(function: Any) -> bool:
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    return package in ("celery", "durable_agent") and not hasattr(function, "__wrapped__")
+    """By where its code is, since a wrapper takes the `__module__` of what it wraps."""
+    package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
+    if wrapped := getattr(function, "__wrapped__", None):
+        return package == "durable_agent" and _is_stock(wrapped)
+    return package in ("celery", "durable_agent")

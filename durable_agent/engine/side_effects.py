@@ -28,6 +28,7 @@ from django.db.backends.signals import connection_created
 from durable_agent.engine.call import Suspend
 from durable_agent.engine.execution import Execution
 from durable_agent.rules.states import RECHECK_SECONDS, Hold, Reason
+from durable_agent.store.postgres import statements
 
 log = logging.getLogger(__name__)
 
@@ -206,6 +207,9 @@ def _query(execute: Callable[..., Any], sql: Any, params: Any, many: bool, conte
         if write and (frames := watch.own_frames()):
             watch.refuse(f"write to the table {write[1]}", frames)
     return execute(sql, params, many, context)
+
+
+statements.OWN_WRAPPERS.append(_query)
 
 
 def _watch_queries(connection: Any, **_: Any) -> None:

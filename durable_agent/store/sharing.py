@@ -6,7 +6,7 @@ it writes, and rolls back whatever was left open, as the end of a plain Celery t
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ class _Hold(NamedTuple):
 
     ours: Any
     depth: int  # How many `atomic` blocks were open on it before: a test's own, or none.
-    every: list[Any]
+    every: Sequence[Any]
 
 
 _hold: ContextVar[_Hold | None] = ContextVar("durable_agent.connections", default=None)

@@ -77,7 +77,7 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
 
     @classmethod
     def on_bound(cls, app: Celery) -> None:
-        if cls.name:
+        if cls.name or cls.run is not Task.run:  # A task, and not a base class.
             options.read(cls, cls.step_kind)
         cls.track_started = False  # Or a redelivered message could overwrite the run's result.
 

@@ -45,6 +45,10 @@ OF_A_MESSAGE = {
     "correlation_id": "a property",
 }
 NOT_FOR_A_RUN = ["connection", "router", "result_cls", "add_to_parent"]
+NOT_OF_A_CALL = [
+    *("review", "score", "preview", "precondition", "verify", "key", "provider_key", "lookup"),
+    *("outcome", "limit", "atomic", "budget", "deadline", "labels"),
+]
 
 
 def route_of(run):
@@ -71,6 +75,14 @@ def test_a_chord_in_a_run_is_joined_without_polling(work):
 @pytest.mark.parametrize("name", NOT_FOR_A_RUN)
 def test_what_a_run_cannot_honour_starts_nothing(work, name):
     with pytest.raises(Unsupported, match=f"test.work was given {name}=.* instead"):
+        work.apply_async(**{name: object()})
+    assert not Run.objects.exists()
+
+
+@refused(CALLING, *NOT_OF_A_CALL)
+@pytest.mark.parametrize("name", NOT_OF_A_CALL)
+def test_an_option_of_the_task_or_of_start_is_not_passed_over(work, name):
+    with pytest.raises(Unsupported, match=f"test.work was given {name}=, which is not an option"):
         work.apply_async(**{name: object()})
     assert not Run.objects.exists()
 

@@ -111,6 +111,17 @@ def test_a_class_based_task_is_checked_when_it_is_registered():
         del site.tasks[Refund.name]
 
 
+def test_one_with_no_name_is_checked_when_it_is_bound():
+    class Refund(SendTask):
+        reviews = TWO
+
+        def run(self):
+            pass
+
+    with pytest.raises(ImproperlyConfigured, match="Did you mean review"):
+        Refund.bind(site)
+
+
 def test_an_option_that_is_set_on_the_instance_is_refused(task):
     class Refund(SendTask):
         def __init__(self):

@@ -100,6 +100,17 @@ def test_a_checkpoint_is_one_round_trip_and_a_paid_call_two(
     assert (counted, fresh(run).result) == ([expected], steps + calls)
 
 
+def test_statements_are_still_prepared_after_a_workflow(task, add):
+    started(task(WorkflowTask, echo).s(1))
+    db.connection().close()
+
+    started(add.s(0) | add.s() | add.s())
+
+    with db.connection().cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'durable_%'")
+        assert cursor.fetchone()[0] > 0
+
+
 def rows_and_receipts():
     """Everything stored, less what differs from run to run."""
     varies = ("id", "hash", "salt", "seconds", "envelope", "token", "ref", "plan_json")

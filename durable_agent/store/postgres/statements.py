@@ -25,6 +25,9 @@ Row: TypeAlias = list[Any]  # Text, or None.
 # A plan made for a small table reads all of it, and PostgreSQL keeps that until the next ANALYZE.
 REPLAN_SECONDS = 2.0
 
+# This app's own `execute_wrapper`s, which look only at users' queries and need not see these.
+OWN_WRAPPERS: list[object] = []
+
 _PARAMETER = re.compile(r"%\((\w+)\)s")
 _NOT_OUR_SESSION = (b"26000", b"42P05")  # No such prepared statement, or one already.
 _COMMAND_OK, _TUPLES_OK, _SQLSTATE = 1, 2, ord("C")
@@ -132,7 +135,8 @@ def _texts(values: Values, statement: Statement) -> list[str | None]:
 
 
 def _session_of(connection: Any) -> Session | None:
-    is_watched = connection.execute_wrappers or connection.queries_logged
+    is_wrapped = any(wrapper not in OWN_WRAPPERS for wrapper in connection.execute_wrappers)
+    is_watched = is_wrapped or connection.queries_logged
     is_stock = type(connection)._cursor is BaseDatabaseWrapper._cursor  # type: ignore[attr-defined]
     if is_watched or not (is_stock and connection.autocommit) or detect_environment() != "default":
         return None
