@@ -127,7 +127,8 @@ def compensate(operation: Operation, *, effect: str, user: Any, note: str) -> Ru
 def adopt(run: Run, *, restored: bool = False, user: Any = None) -> Run:
     """Take over a run that started under a key which this site does not trust.
 
-    With `restored`, for a database restored from backup, its next call starts as unknown.
+    With `restored`, for a database restored from backup, its next call starts as unknown, and so
+    do those of the runs that it starts.
     """
     by = engine.access.require(user, permissions.ADOPT, run)
     return engine.steering.adopt(run.pk, by, restored=restored)

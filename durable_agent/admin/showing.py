@@ -9,9 +9,9 @@ from durable_agent.facts.viewers import Viewer
 from durable_agent.facts.windows import Window, window
 from durable_agent.models import Receipt, Run
 from durable_agent.store.receipts import problems
+from durable_agent.templatetags import durable_receipts
 
 STYLESHEETS = ("durable_agent/run.css",)
-MAX_RECEIPTS_CHECKED = 200
 
 
 def viewer_of(admin: ReadOnlyAdmin, request: HttpRequest, run: Run) -> Viewer:
@@ -32,7 +32,7 @@ def page_number(request: HttpRequest, part: str) -> int:
 
 def chain(run: Run, viewer: Viewer) -> PageContext:
     """For `parts/chain.html`."""
-    if run.receipts.all()[MAX_RECEIPTS_CHECKED:].exists():
+    if run.receipts.all()[durable_receipts.MAX_CHAIN :].exists():
         return {"is_unchecked": True}
     return {"problems": [viewer.without_hidden_ids(one) for one in problems(run)]}
 

@@ -90,7 +90,7 @@ class Settlement:
         return first_line == line
 
     def _settle(self, resolution: Resolution) -> Fate:
-        named = quotes.quotable(Operation.objects.filter(pk=resolution.operation))
+        named = quotes.quotable(Operation.with_key(resolution.operation))
         if (operation := visibility.limit(named, self.user).first()) is None:
             raise InvalidValue(
                 f"No operation has the id or idempotency key {resolution.operation}. "

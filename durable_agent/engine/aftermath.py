@@ -10,7 +10,15 @@ from uuid import UUID
 from celery.app.task import Context
 
 from durable_agent import codec, registry
-from durable_agent.engine import context, headers, results, starting, tracing, wakeups
+from durable_agent.engine import (
+    context,
+    headers,
+    option_errors,
+    results,
+    starting,
+    tracing,
+    wakeups,
+)
 from durable_agent.engine.context import Current
 from durable_agent.engine.patience import patiently
 from durable_agent.models import Run
@@ -113,4 +121,4 @@ def _call_errback(run: Run, link: Link, errback: Plan, key: str) -> None:
         with sharing.Lent():
             task(*given, *codec.decode(own.args), **codec.decode(own.kwargs))
     except Exception as raised:
-        log.error("The errback %s raised %s.", own.task, type(raised).__name__)
+        option_errors.report(run.id, f"The errback {own.task}", raised)

@@ -1,7 +1,6 @@
 """One real execution of a task's body, with the request, signals and handlers Celery gives it."""
 
 import inspect
-import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -18,15 +17,13 @@ from celery.app.task import Context
 from celery.exceptions import Retry
 
 from durable_agent import codec, tenants
-from durable_agent.engine import context, headers, tracing
+from durable_agent.engine import context, headers, option_errors, tracing
 from durable_agent.engine.call import Call
 from durable_agent.engine.context import Current
 from durable_agent.engine.process import this_worker
 from durable_agent.errors import NotSent, Unsupported
 from durable_agent.rules.states import IN_LEDGER, Kind
 from durable_agent.store import sharing
-
-log = logging.getLogger(__name__)
 
 _NO_HEADERS: AbstractContextManager[None] = nullcontext()
 
@@ -192,7 +189,8 @@ class Execution:
             with sharing.Lent():
                 handler(*first, self.id, self.args, self.kwargs, *info)
         except Exception as error:
-            log.error("%s of %s raised %s.", handler.__name__, self.task.name, type(error).__name__)
+            source = f"{handler.__name__} of {self.task.name}"
+            option_errors.report(self.current.run_id, source, error)
 
 
 def cause_of(error: Exception) -> Exception:

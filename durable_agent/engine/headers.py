@@ -17,6 +17,7 @@ from uuid import UUID, uuid4
 from celery import Celery, Task, signals
 from celery._state import get_current_app
 from celery.app import trace
+from celery.app.routes import Router
 from celery.app.task import Context
 from celery.exceptions import AlwaysEagerIgnored
 from kombu import Connection, Producer
@@ -61,8 +62,9 @@ def capture(plan: Plan, publish: Publish | None = None) -> Plan:
     if not _may_add_headers(app, task):
         return plan
     recorder, probe_id = Recorder(), _PROBE + str(uuid4())[len(_PROBE) :]
-    options = {"task_id": probe_id, "producer": recorder, "ignore_result": True}
-    options["add_to_parent"] = False
+    no_routes = Router((), app.amqp.queues, app.conf.task_create_missing_queues, app)
+    options = {"task_id": probe_id, "producer": recorder, "router": no_routes}
+    options |= {"ignore_result": True, "add_to_parent": False}
     if not app.conf.task_always_eager:
         (publish or task.apply_async)(*call, headers=of(plan), **options)
     if recorder.headers is None:  # Or an override has put the publishing off until a commit.

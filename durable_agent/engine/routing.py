@@ -50,6 +50,11 @@ def route_of(link: Link, home: Route | None = None) -> Route:
     return route
 
 
+def default_route() -> Route:
+    app = get_current_app()
+    return _default_route(app, app.amqp.router)
+
+
 def unrouted_task(error: Exception) -> str | None:
     """The task that could not be routed, if this error came out of Celery's router.
 

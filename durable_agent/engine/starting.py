@@ -52,8 +52,14 @@ def check(plan: Plan) -> None:
             registry.types_of(link.task).taking(args, link.kwargs)
 
 
-def draft(plan: Plan, *, here: bool, inherited: Headers | None = None) -> Draft:
-    """A run that begins inside a step or a workflow inherits its headers, and so its schema."""
+def draft(
+    plan: Plan, *, here: bool, inherited: Headers | None = None, has_starter: bool = True
+) -> Draft:
+    """A run that begins inside a step or a workflow inherits its headers, and so its schema.
+
+    A router's error is raised to the starter. Where there is none, the run is stored unrouted, and
+    the worker that takes it asks the router again and shows what that raises.
+    """
     labels = tenants.labels_from(headers.of(plan))
     plan = headers.inherit(plan, inherited)
     first, carried = plan.links[0], headers.of(plan)
@@ -61,7 +67,13 @@ def draft(plan: Plan, *, here: bool, inherited: Headers | None = None) -> Draft:
         labels[tenants.SCHEMA_LABEL] = str(schema)
     hold = None if here else routing.delay_of(first)
     trace = tracing.begin(plan, carried.get("traceparent"))
-    return Draft(plan, routing.route_of(first), hold, labels=labels, trace=trace, is_local=here)
+    try:
+        route, is_routed = routing.route_of(first), True
+    except Exception:
+        if has_starter:
+            raise
+        route, is_routed = routing.default_route(), False
+    return Draft(plan, route, hold, labels=labels, trace=trace, is_local=here, is_routed=is_routed)
 
 
 def start(
@@ -122,7 +134,7 @@ def start(
 def follow_up(run_id: UUID, plan: Plan, which: str) -> None:
     """Start a run's errback, once. What is wrong with it fails its own run."""
     here = current_app.conf.task_always_eager
-    wanted = replace(draft(plan, here=here), key=f"after:{run_id}:{which}")
+    wanted = replace(draft(plan, here=here, has_starter=False), key=f"after:{run_id}:{which}")
     run, needs_wake_up = starts.create(wanted, starts.heritage(run_id))
     if needs_wake_up:
         wakeups.announce(run)
@@ -139,7 +151,8 @@ def adopt(
     if publish and not error:
         with suppress(TypeError):  # The arguments do not fit the task, which will fail the run.
             plan = headers.capture(plan, publish)
-    wanted = replace(draft(plan, here=False), key=key, failure=Failure.of(error) if error else None)
+    failure = Failure.of(error) if error else None
+    wanted = replace(draft(plan, here=False, has_starter=False), key=key, failure=failure)
     try:
         run, _ = patiently(lambda: starts.create(wanted), forever=True)
     except Conflict:

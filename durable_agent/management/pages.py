@@ -135,6 +135,8 @@ def value(name: str, tree: codec.Tree) -> RenderableType:
 
 def activity(shown: Document) -> str:
     said = f"{shown['action']} by {shown['user'] or 'a program'}"
+    if shown["action"] == "error":
+        said = "error in the site's code"
     return f"{said}: {shown['subject']}" if shown["subject"] else said
 
 

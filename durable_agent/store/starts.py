@@ -50,6 +50,7 @@ class Draft:
     trace: str = ""
     is_local: bool = False  # Its starter works on it, so no backlog serves it.
     ceiling: Ceiling | None = None
+    is_routed: bool = True  # Otherwise `route` only takes it to a worker, which routes it again.
 
     @property
     def moments(self) -> dict[str, float | None]:
@@ -102,7 +103,7 @@ def build(draft: Draft, origin: Run | None) -> Run:
         state=hold.state if hold else RunState.QUEUED,
         reason=hold.reason if hold else "",
         detail=hold.detail if hold else "",
-        **runs.route_fields(f"0:{first.task}", draft.route),
+        **runs.route_fields(f"0:{first.task}" if draft.is_routed else "", draft.route),
     )
     if failure := draft.failure:
         run.state = RunState.FAILED

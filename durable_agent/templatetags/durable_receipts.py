@@ -12,7 +12,7 @@ from durable_agent.store import receipts
 register = Library()
 register.filter(statements.signed_at)
 
-MAX_CHAIN = 200  # Of a longer one, only the operation's own receipts are checked.
+MAX_CHAIN = 200  # No page checks a longer one. An operation's then checks only its own receipts.
 
 
 @register.simple_tag(takes_context=True)

@@ -5,8 +5,8 @@ from base64 import b64decode, b64encode
 
 import pytest
 
-from durable_agent.admin import showing
 from durable_agent.models import Receipt
+from durable_agent.templatetags import durable_receipts
 from tests.admin.pages import list_url, url
 from tests.site.tasks import main_job
 from tests.support.world import approved, started
@@ -70,7 +70,7 @@ def test_an_envelope_that_cannot_be_read_still_has_a_page(root, receipt, envelop
 
 @on_sqlite
 def test_a_long_chain_is_left_to_the_command(root, receipt, monkeypatch):
-    monkeypatch.setattr(showing, "MAX_RECEIPTS_CHECKED", 5)
+    monkeypatch.setattr(durable_receipts, "MAX_CHAIN", 5)
     for row in (receipt, receipt.run):
         text = root.open(url(row)).text
         assert ("too long to check here" in text, "receipts verifies" in text) == (True, False)

@@ -1,5 +1,8 @@
 """`--user` on every verb, and `log`."""
 
+import json
+from base64 import b64decode
+
 import pytest
 
 import durable_agent
@@ -53,6 +56,12 @@ LINES = f"""
 """.strip().splitlines()
 
 
+def timeless(export):
+    """What its signed lines say, less the time at which they were signed."""
+    signed = [b64decode(json.loads(line)["payload"]) for line in export.splitlines()]
+    return [json.loads(statement)["predicate"] | {"at": None} for statement in signed]
+
+
 @pytest.fixture
 def run_all(manage, configure, provider, reviewer, file):
     """Gives the output of each line. Ids are those of rows that do not exist until `fill`."""
@@ -75,7 +84,8 @@ def run_all(manage, configure, provider, reviewer, file):
         said = {}
         for line in LINES:
             ran = manage(*(names.get(word, word) for word in line.split()), "--user", user)
-            text = f"{ran.code} {ran.out} {ran.err}"
+            out = timeless(ran.out) if line.split() == ["export", "receipts"] else ran.out
+            text = f"{ran.code} {out} {ran.err}"
             for name in ("RUN", "FAILED", "OPERATION"):
                 text = text.replace(names[name], "ID")
             said[line] = text.replace(f"'{names['APPROVAL']}'", "ID")

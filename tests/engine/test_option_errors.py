@@ -3,11 +3,13 @@
 from io import StringIO
 
 import pytest
-from celery import group, signals
+from celery import Task, group, signals
+from celery.app.trace import build_tracer
 from django.core.management import call_command
 
 import durable_agent
 from durable_agent import Limit, Review, SendTask, StepTask, WorkflowTask, parallel
+from durable_agent.models import Run
 from tests.conftest import on
 from tests.site import app
 from tests.support.provider import provider
@@ -96,7 +98,7 @@ def router(monkeypatch):
         return typo() if name in failing else None
 
     monkeypatch.setattr(app.amqp.router, "routes", [route])
-    # With a receiver, a start also goes through Celery's publishing, which routes by itself.
+    # With a receiver, a start also goes through Celery's publishing.
     signals.before_task_publish.connect(add_no_header)
     yield failing
     signals.before_task_publish.disconnect(add_no_header)
@@ -140,3 +142,37 @@ def test_whoever_starts_a_run_gets_the_routers_own_error(task, router):
     router.add("test.pay")
     with pytest.raises(KeyError):
         task(StepTask, pay).delay()
+
+
+def test_a_message_that_cannot_be_routed_still_becomes_a_run(task, router, assert_seen):
+    paying = task(SendTask, pay, review=None)
+    router.add("test.pay")
+    build_tracer(paying.name, paying, app=app)("id", (), {}, {"id": "id"})
+    advance(1)
+
+    run = Run.objects.get()
+    assert (run.reason, provider.count("pay")) == ("held", 0)
+    assert_seen(run, "task_routes, for test.pay,")
+    router.clear()
+    advance(31)
+    assert (fresh(run).state, provider.count("pay")) == ("completed", 1)
+
+
+def test_an_error_in_a_handler_is_seen(task, assert_seen):
+    class Careless(StepTask):
+        def on_success(self, *_):
+            typo()
+
+    assert_seen(started(task(Careless, pay).s()), "on_success of test.pay")
+
+
+def test_an_error_in_an_errback_is_seen(task, assert_seen):
+    def broken() -> None:
+        raise TypeError
+
+    def errback(request, error, traceback):
+        typo()
+
+    run = started(task(StepTask, broken).s().set(link_error=task(Task, errback).s()))
+
+    assert_seen(run, "The errback test.errback")

@@ -61,11 +61,13 @@ class Adopt(Verb):
         total = min(found, options.limit or (found if options.restored else conf.BULK_LIMIT()))
         left_out, beyond = visibility.runs(user).filter(due).count() - total, found - total
         if not options.dry_run:
+            chosen = filters.one_by_one(runs)
             if untrusted and not options.yes:
+                chosen = iter(list(chosen))  # Only those that the person is asked about.
                 output.confirm(f"adopt {count(total, 'run')}, and make their calls from here", [])
             with output.progress("Adopting", total) as advance:
                 most, total = (total if beyond else None), 0
-                for run in islice(filters.one_by_one(runs), most):
+                for run in islice(chosen, most):
                     adopted = api.adopt(run, restored=options.restored, user=user)
                     total += adopted.state not in FINAL or adopted.due_at is not None
                     advance(1)
@@ -87,9 +89,9 @@ def _end_doubt(options: Namespace, output: Output, user: Any) -> Report:
     total = min(found, options.limit or conf.BULK_LIMIT())
     beyond = found - total
     if total and not options.dry_run:
+        chosen = list(islice(filters.one_by_one(runs), total))
         if not options.yes:
             output.confirm(f"treat the next calls of {count(total, 'restored run')} as new", [])
-        chosen = islice(filters.one_by_one(runs), total)
         total = sum(resolving.caught_up(run, user) for run in chosen)
     verb = "Would mark" if options.dry_run else "Marked"
     view = [line(f"{verb} {count(total, 'restored run')} as caught up.")]

@@ -17,13 +17,14 @@ def deliver_email(email: Email) -> Sent:
     have been.
     """
     step, domain = current(), headers.ascii_domain(headers.mailbox(email.from_email))
+    operation_id = str(step.operation_id or step.idempotency_key)
     try:
-        repeat = repeats.number_of(step.idempotency_key, step.attempt)
+        repeat = repeats.number_of(operation_id, step.attempt)
         backend = backends.default()
         checks.findings(email, backend)  # Again, so that no task can leave them out.
     except Exception as error:
         raise NotSent(str(error)) from error
-    origin = Origin(step.idempotency_key, domain, repeat)
+    origin = Origin(operation_id, domain, repeat)
     sent = origin.as_sent()
     message = _compose(email, sent.message_id)
     if isinstance(backend, SmtpBackend):
