@@ -3,33 +3,42 @@
 What JSON lacks becomes a one-key object, such as `{"$decimal": "1.50"}`. A user's dict that looks
 like one, or whose keys are not all text, becomes `{"$dict": [[key, value], ...]}`. The text is
 ASCII, so NUL, lone surrogates and key order survive every database.
+
+What plain data does not say about a value is in a *note*: `{"$noted": [tree, note]}`.
+
+| Key of a note | Holds |
+|---|---|
+| `class` | The name of the value's class, such as a model, an enum or `tuple`. |
+| `unset` | The fields of a model that hold their defaults because nobody set them. |
+| `added` | The fields of a subclass that pydantic leaves out when it dumps the model around it. |
+| `state` | Attributes that building the value anew would not give back, as trees by name. |
+| `zone`, `tzname`, `fold` | A time's zone, the name of its fixed offset, and its `fold`. |
+| `lost` | What could not be kept. The value is refused when a task is about to get it. |
+
+Version 0.1.0 wrote no notes. `bare` gives the tree that it wrote, for comparing with its hashes.
 """
 
 import base64
-import dataclasses
 import json
-import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from datetime import date, datetime, time, timedelta
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from enum import Enum
 from typing import Any, TypeAlias
 from uuid import UUID
-
-import pydantic
-import pydantic_core
-from django.utils.functional import Promise
+from zoneinfo import ZoneInfo
 
 from durable_agent import conf
 from durable_agent.errors import InvalidValue
 
 Tree: TypeAlias = Any
+Note: TypeAlias = Mapping[str, Any]
 
 MAX_DEPTH = 64
-_MAX_INTEGER_BITS = 14_000  # Python refuses to print or parse more than 4,300 digits.
+NOTED = "$noted"
+ZONE_KEYS = ("zone", "tzname", "fold")
 
-_LEAVES: dict[str, tuple[type, Callable[[Any], Tree], Callable[[Tree], Any]]] = {
+LEAVES: dict[str, tuple[type, Callable[[Any], Tree], Callable[[Tree], Any]]] = {
     "$decimal": (Decimal, str, Decimal),
     "$uuid": (UUID, str, UUID),
     "$datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
@@ -43,42 +52,38 @@ _LEAVES: dict[str, tuple[type, Callable[[Any], Tree], Callable[[Tree], Any]]] = 
     "$bytes": (bytes, lambda v: base64.b64encode(v).decode(), base64.b64decode),
     "$float": (float, str, float),
 }
-_SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
+_BARE_TAGS = frozenset([*LEAVES, "$dict", "$set"])
+_TAGS = _BARE_TAGS | {NOTED}
 
 written = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _sorted = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
 
 
-def encode(value: Any, what: str = "The value") -> Tree:
-    """The tree of `value`. `what` names it in errors."""
-    if value is None or (type(value) is int and value.bit_length() < 64):
-        return value
-    return _Encoder(what).walk(value, 0)
-
-
-def decode(tree: Tree) -> Any:
+def decode(tree: Tree, on_note: Callable[[Tree, Note], Any] | None = None) -> Any:
     """Plain data again. Models come back as dicts and tuples as lists; `Types` restores those."""
     if type(tree) is str:
         return tree
     if isinstance(tree, list):
-        return [decode(item) for item in tree]
+        return [decode(item, on_note) for item in tree]
     if not isinstance(tree, dict):
         return tree
     if len(tree) == 1:
         [(tag, content)] = tree.items()
         if tag == "$dict":
-            return {_hashable(decode(key)): decode(item) for key, item in content}
+            return {_hashable(decode(key, on_note)): decode(item, on_note) for key, item in content}
         if tag == "$set":
-            return {_hashable(decode(item)) for item in content}
-        if tag in _LEAVES:
-            return _LEAVES[tag][2](content)
-    return {key: decode(item) for key, item in tree.items()}
+            return {_hashable(decode(item, on_note)) for item in content}
+        if tag in LEAVES:
+            return LEAVES[tag][2](content)
+        if tag == NOTED and split(tree)[1]:
+            return (on_note or _as_plain_data)(*content)
+    return {key: decode(item, on_note) for key, item in tree.items()}
 
 
 def check_size(tree: Tree, what: str) -> str:
     text = written(tree)
     if len(text) > conf.max_value_bytes():
-        raise _too_large(what)
+        raise too_large(what)
     return text
 
 
@@ -87,109 +92,156 @@ def canonical(tree: Tree) -> str:
     return _sorted(tree)
 
 
-def _hashable(value: Any) -> Any:
-    if isinstance(value, list):
-        return tuple(map(_hashable, value))
-    return frozenset(value) if isinstance(value, set) else value
-
-
-def _excluded_fields(value: Any) -> Iterator[str]:
-    """Fields with `exclude=True` that are set, and so would come back as their defaults."""
-    if isinstance(value, pydantic.BaseModel):
-        for name, field in type(value).model_fields.items():
-            item = getattr(value, name, None)
-            if field.exclude and item != field.get_default() and name in value.model_fields_set:
-                yield f"{type(value).__name__}.{name}"
-            elif not field.exclude:
-                yield from _excluded_fields(item)
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _excluded_fields(item)
-
-
-def _too_large(what: str) -> InvalidValue:
+def too_large(what: str) -> InvalidValue:
     return InvalidValue(
         f"{what} is larger than the limit of {conf.max_value_bytes():,} bytes as JSON. "
         "Pass a reference to it, or raise DURABLE_AGENT['MAX_VALUE_BYTES']."
     )
 
 
-class _Encoder:
-    """Counts bytes as it walks, so that a huge or self-containing value is refused early."""
+def of_pairs(pairs: list[list[Tree]], tags: Collection[str] = _TAGS) -> Tree:
+    """The tree of a mapping, from those of its keys and values."""
+    if all(isinstance(key, str) for key, _ in pairs) and not (
+        len(pairs) == 1 and pairs[0][0] in tags
+    ):
+        return dict(pairs)
+    return {"$dict": pairs}
 
-    def __init__(self, what: str) -> None:
-        self.what = what
-        self.room = conf.max_value_bytes()
 
-    def walk(self, value: Any, depth: int) -> Tree:
-        kind = type(value)
-        self.room -= len(value) + 2 if kind is str or isinstance(value, str | bytes) else 2
-        if self.room < 0:
-            raise _too_large(self.what)
-        if kind is str or value is None:  # Most of a conversation is these four.
-            return value
-        if kind is dict or kind is list:
-            return self.container(value, depth + 1)
-        if isinstance(value, Enum):
-            return self.walk(value.value, depth)
-        if isinstance(value, bool):
-            return value
-        if isinstance(value, str):
-            return str.__str__(value)  # Drops subclasses, SafeString above all.
-        if isinstance(value, int):
-            if value.bit_length() > _MAX_INTEGER_BITS:
-                raise self.cannot_store(f"an integer of over {_MAX_INTEGER_BITS:,} bits")
-            return int(value)
-        if isinstance(value, float) and math.isfinite(value):
-            return float(value)
-        if isinstance(value, Mapping | list | tuple | deque | set | frozenset):
-            return self.container(value, depth + 1)
-        for tag, (leaf, write, _) in _LEAVES.items():
-            if isinstance(value, leaf):
-                return {tag: write(value)}
-        return self.walk(self.simplify(value), depth)
+def fields_of(tree: Tree) -> dict[str, Tree] | None:
+    """The tree itself if it is an object of names and values, and not a tagged one."""
+    is_record = isinstance(tree, dict) and not (len(tree) == 1 and next(iter(tree)) in _TAGS)
+    return tree if is_record else None
 
-    def container(self, value: Any, depth: int) -> Tree:
-        if depth > MAX_DEPTH:
-            raise InvalidValue(
-                f"{self.what} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
-            )
-        if type(value) is not dict and not isinstance(value, Mapping):
-            items = [self.walk(item, depth) for item in value]
-            is_set = isinstance(value, set | frozenset)
-            return {"$set": sorted(items, key=canonical)} if is_set else items
-        pairs = [[self.walk(key, depth), self.walk(item, depth)] for key, item in value.items()]
-        if all(isinstance(key, str) for key, _ in pairs) and not (
-            len(pairs) == 1 and pairs[0][0] in (*_LEAVES, "$dict", "$set")
-        ):
-            return dict(pairs)
-        return {"$dict": pairs}
 
-    def simplify(self, value: Any) -> Any:
-        if isinstance(value, Promise):
-            return str(value)
-        if isinstance(value, _SECRETS):
-            raise self.cannot_store("a secret")
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
-        try:
-            if isinstance(value, pydantic.BaseModel):
-                fields = value.model_dump(round_trip=True, by_alias=False)
-                if lost := next(_excluded_fields(value), None):
-                    raise self.cannot_store(f"a value in the excluded field {lost}")
-                return fields
-            if type(value).__name__ == "ValidatorIterator":  # What `Iterable[...]` validates to.
-                return list(value)
-            if not hasattr(value, "__next__"):  # An iterator may never end.
-                return pydantic_core.to_jsonable_python(value)
-        except InvalidValue:
-            raise
-        except ValueError as error:
-            raise self.cannot_store(f"a {type(value).__name__}") from error
-        raise self.cannot_store("an iterator")
+def noted(tree: Tree, note: Note) -> Tree:
+    return {NOTED: [tree, note]} if note else tree
 
-    def cannot_store(self, found: str) -> InvalidValue:
-        return InvalidValue(
-            f"{self.what} holds {found}, which cannot be stored. Use plain data, "
-            "a dataclass or a pydantic model, and pass rows and secrets by reference."
-        )
+
+def split(tree: Tree) -> tuple[Tree, Note]:
+    """A tree without its outermost note, and that note, which is empty if there is none."""
+    if type(tree) is dict and len(tree) == 1:
+        match tree.get(NOTED):
+            case [inner, dict(note)] if note:
+                return inner, note
+    return tree, {}
+
+
+def has_notes(text: str) -> bool:
+    """A quick test of a tree's JSON text, which spares plain values a walk."""
+    return f'"{NOTED}"' in text
+
+
+def bare(tree: Tree) -> Tree:
+    """The tree that version 0.1.0 wrote for the same value."""
+    return _rewritten(tree, None)
+
+
+def bare_text(tree: Tree) -> str:
+    text = canonical(tree)
+    return canonical(bare(tree)) if has_notes(text) else text
+
+
+def keeping(tree: Tree, keys: Collection[str] = ()) -> Tree:
+    """The same data, with only these keys in its notes."""
+    return _rewritten(tree, keys)
+
+
+def _rewritten(tree: Tree, keys: Collection[str] | None) -> Tree:
+    if isinstance(tree, list):
+        return [_rewritten(item, keys) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    inner, note = split(tree)
+    if note:
+        if keys is None and "added" in note:
+            inner = {name: item for name, item in inner.items() if name not in note["added"]}
+        return noted(_rewritten(inner, keys), {k: v for k, v in note.items() if k in (keys or ())})
+    if tree.keys() == {"$dict"}:
+        return of_pairs(_rewritten(tree["$dict"], keys), _BARE_TAGS if keys is None else _TAGS)
+    if tree.keys() == {"$set"}:
+        return {"$set": sorted(_rewritten(tree["$set"], keys), key=canonical)}
+    return {key: _rewritten(item, keys) for key, item in tree.items()}
+
+
+def with_notes_of(before: Tree, after: Tree) -> Tree:
+    """Give a tree that was edited as plain data the notes that still apply to it.
+
+    Without this, correcting one field of a partial update would set all the others.
+    """
+    if _plain_text(before) == canonical(after):
+        return before
+    old, note = split(before)
+    if split(after)[1]:
+        return after
+    if "zone" in note:
+        return _in_same_zone(after, note["zone"])
+    note = {key: item for key, item in note.items() if key not in ZONE_KEYS}
+    if isinstance(old, list) and isinstance(after, list):
+        if len(old) == len(after):
+            return noted(list(map(with_notes_of, old, after)), note)
+        known = {_plain_text(item): item for item in old}
+        return noted([known.get(canonical(item), item) for item in after], note)
+    if fields_of(old) is None or fields_of(after) is None:
+        return after
+    fields = {name: with_notes_of(old.get(name), item) for name, item in after.items()}
+    changed = {name for name in old | fields if name not in old or fields.get(name) != old[name]}
+    note["unset"] = [name for name in note.get("unset", ()) if name not in changed]
+    note["state"] = {k: v for k, v in note.get("state", {}).items() if k not in changed}
+    return noted(fields, {key: item for key, item in note.items() if item})
+
+
+def remarks(tree: Tree, path: str = "") -> Iterator[tuple[str, str]]:
+    """For a reviewer: by path, what a task will get that the plain data does not show."""
+    inner, note = split(tree)
+    if "class" in note:
+        yield path, f"is of the class {note['class'].rpartition(':')[2]}"
+    if "unset" in note:
+        yield path, f"leaves unset: {', '.join(note['unset'])}"
+    if zone := note.get("zone") or note.get("tzname"):
+        yield path, f"is in the time zone {zone}"
+    for name, item in note.get("state", {}).items():
+        yield path, f"has {name} = {decode(item)!r}"
+    if isinstance(inner, dict) and inner.keys() == {"$dict"}:
+        inner = {str(decode(key)): item for key, item in inner["$dict"]}
+    if isinstance(inner, list | dict):
+        for key, item in enumerate(inner) if isinstance(inner, list) else inner.items():
+            yield from remarks(item, f"{path}.{key}" if path else str(key))
+
+
+def in_zone(moment: Any, note: Note) -> Any:
+    """A datetime or a time as its note describes it. Raises KeyError for an unknown zone."""
+    zone = ZoneInfo(note["zone"]) if "zone" in note else moment.tzinfo
+    if "tzname" in note:
+        zone = timezone(moment.utcoffset(), note["tzname"])
+    local = moment.replace(tzinfo=zone, fold=note.get("fold", 0))
+    # If the zone's rules have changed since, the instant is what is kept.
+    is_moved = isinstance(moment, datetime) and local.utcoffset() != moment.utcoffset()
+    return moment.astimezone(zone) if is_moved else local
+
+
+def _as_plain_data(tree: Tree, note: Note) -> Any:
+    value = decode(tree)
+    if isinstance(value, datetime | time):
+        with suppress(KeyError):  # A page can still show its offset.
+            return in_zone(value, note)
+    return value
+
+
+def _in_same_zone(tree: Tree, zone: str) -> Tree:
+    """A form gives a time back without its zone. It keeps that zone, if its offset agrees."""
+    if isinstance(moment := decode(tree), datetime) and moment.tzinfo:
+        local = moment.astimezone(ZoneInfo(zone))
+        if local.utcoffset() == moment.utcoffset():
+            return noted(tree, {"zone": zone} | ({"fold": 1} if local.fold else {}))
+    return noted(tree, {"zone": zone}) if isinstance(moment, time) and not moment.tzinfo else tree
+
+
+def _plain_text(tree: Tree) -> str:
+    return canonical(keeping(tree, ZONE_KEYS))
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return frozenset(value) if isinstance(value, set) else value

@@ -3,18 +3,23 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from inspect import BoundArguments, Parameter
 from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
+from durable_agent.codec import classes, trees
 from durable_agent.codec.annotations import adapter_for, lookalikes, resolve
-from durable_agent.codec.trees import Tree, canonical, decode, encode
+from durable_agent.codec.encoding import Encoder, data_of, encode
+from durable_agent.codec.restoring import NotKept, restore
+from durable_agent.codec.trees import ZONE_KEYS, Tree, bare_text, canonical, decode
 from durable_agent.errors import InvalidValue
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 _RESULT = "return"
+_KEPT = (*ZONE_KEYS, "class", "unset", "state")
 
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
@@ -37,16 +42,18 @@ class Types:
         }
         package = namespace.get("__name__", "").partition(".")[0]
         self._adapters = {name: adapter_for(hint) for name, hint in hints.items()}
+        self._named = {name: classes.named_in(hint) for name, hint in hints.items()}
         self._lookalikes = {name: lookalikes(hint, package) for name, hint in hints.items()}
         self._positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
         self._arities: set[int] = set()  # Counts of positional arguments that it is known to take.
         self._variadic = {p.kind: p.name for p in parameters}
         # What stands for a default is that default again, be it an enum or an implicit Optional.
-        self._defaults: dict[str, str] = {}
+        self._defaults: dict[str, tuple[str, str]] = {}
         for p in parameters:
             if p.default is None or (p.default is not p.empty and not self._adapters[p.name]):
                 with suppress(InvalidValue):
-                    self._defaults[p.name] = canonical(encode(p.default))
+                    tree = encode(p.default)
+                    self._defaults[p.name] = canonical(tree), bare_text(tree)
         # A decorator may supply arguments of its own, and then the signature is not the caller's.
         self._undeclared = Types(task) if hasattr(function, "__wrapped__") else None
 
@@ -79,6 +86,7 @@ class Types:
 
     def arguments(self, args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> Arguments:
         """Fresh, typed values for one call."""
+        args = trees.split(args)[0]  # They may have been encoded together, as a tuple.
         types = self.taking(args, kwargs)
         named, rest = types.signature.parameters, types._variadic.get(Parameter.VAR_KEYWORD, "")
         return (
@@ -88,10 +96,8 @@ class Types:
 
     def payload(self, args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> dict[str, Tree]:
         """Every argument by name, defaults too, as the body will see it."""
-        signature, (values, keywords) = (
-            self.taking(args, kwargs).signature,
-            self.arguments(args, kwargs),
-        )
+        types = self.taking(args, kwargs)
+        signature, (values, keywords) = types.signature, self.arguments(args, kwargs)
         passed = signature.bind(*values, **keywords).arguments
         payload = {}
         for name, parameter in signature.parameters.items():
@@ -100,7 +106,27 @@ class Types:
             elif parameter.default is not Parameter.empty:
                 with suppress(InvalidValue):  # Such as a sentinel, which is left to the function.
                     payload[name] = encode(self._load(name, encode(parameter.default)))
-        return payload
+        return {name: types._without_evident_classes(name, tree) for name, tree in payload.items()}
+
+    def _without_evident_classes(self, name: str, tree: Tree) -> Tree:
+        """A payload names classes only if the annotation alone would give others.
+
+        Its hash and its approval then stay valid when a deploy moves or renames a model.
+        """
+        if not isinstance(tree, list | dict) or not trees.has_notes(trees.written(tree)):
+            return tree
+        if self.signature.parameters[name].kind is Parameter.VAR_POSITIONAL:
+            return [self._without_classes(name, item) for item in trees.split(tree)[0]]
+        if self.signature.parameters[name].kind is Parameter.VAR_KEYWORD:
+            return {key: self._without_classes(name, item) for key, item in tree.items()}
+        return self._without_classes(name, tree)
+
+    def _without_classes(self, name: str, tree: Tree) -> Tree:
+        lean = trees.keeping(tree, (*ZONE_KEYS, "unset", "added"))
+        with suppress(InvalidValue):
+            if lean == tree or encode(self._load(name, lean)) == tree:
+                return lean
+        return tree
 
     def spread(self, payload: Mapping[str, Tree]) -> tuple[list[Tree], dict[str, Tree]]:
         """A payload as positional and keyword trees again."""
@@ -116,23 +142,27 @@ class Types:
 
     def exactly(self, payload: Mapping[str, Tree]) -> Arguments:
         """The arguments of a stored payload, unless today's annotations would alter any of it."""
-        trees = self.spread(payload)
-        as_read = self.payload(*trees)
+        spread = self.spread(payload)
+        as_read = self.payload(*spread)
         for name, stored in payload.items():
             if as_read.get(name) != stored and not _holds(as_read.get(name), stored):
                 raise InvalidValue(
                     f"{self._describe(name)} is no longer read as it was stored and reviewed. "
                     "Undo the change to its annotation or validators, or start a new run."
                 )
-        return self.arguments(*trees)
+        return self.arguments(*spread)
 
     def conform(self, result: Any) -> Tree:
         """The tree of a result, checked against the return annotation."""
-        what = self._describe(_RESULT)
-        tree = encode(result, what)
-        if not self._adapters[_RESULT] or (value := self._load(_RESULT, tree)) is tree:
+        encoder = Encoder(self._describe(_RESULT))
+        tree = encoder.walk(result, 0)
+        return self.conform_stored(tree) if self._adapters[_RESULT] or encoder.has_losses else tree
+
+    def conform_stored(self, tree: Tree) -> Tree:
+        """The same for a result that is a tree already, whose notes decoding it would drop."""
+        if (value := self._load(_RESULT, tree)) is tree or not self._adapters[_RESULT]:
             return tree
-        return encode(value, what)
+        return encode(value, self._describe(_RESULT))
 
     def may_return_none(self) -> bool:
         try:
@@ -144,15 +174,15 @@ class Types:
     def result(self, tree: Tree) -> Any:
         """A stored result: typed, or plain data if the annotation has changed since."""
         try:
-            return self._validate(_RESULT, tree) if self._adapters[_RESULT] else decode(tree)
+            return self._validate(_RESULT, tree)
         except InvalidValue:
             return decode(tree)
 
     def _load(self, name: str, tree: Tree) -> Any:
-        if name in self._defaults and self._defaults[name] == canonical(tree):
+        if name in self._defaults and canonical(tree) in self._defaults[name]:
             return self.signature.parameters[name].default
         if self._adapters[name] is None:
-            return decode(tree)
+            return self._validate(name, tree)
         if pair := self._lookalikes[name]:
             raise InvalidValue(
                 f"{self._describe(name)} could not be restored: as JSON, a {pair[1].__name__} "
@@ -171,13 +201,19 @@ class Types:
             once = encode(self._validate(name, tree))
         except InvalidValue:  # Validated into something that is used and never stored.
             return True
-        return bool(once == tree or encode(self._validate(name, once)) == once)
+        if once == tree:
+            return True
+        return bool(
+            data_of(self._validate(name, trees.keeping(once, _KEPT))) == trees.keeping(once)
+        )
 
     def _validate(self, name: str, tree: Tree) -> Any:
         adapter = self._adapters[name]
-        assert adapter is not None
+        validate = adapter and partial(adapter.validate_python, strict=False, by_name=True)
         try:
-            return adapter.validate_python(decode(tree), strict=False, by_name=True)
+            return restore(tree, self._named[name], validate)
+        except NotKept as error:
+            raise InvalidValue(f"{self._describe(name)} cannot be restored: {error}.") from None
         except ValidationError as error:
             findings = "; ".join(
                 ": ".join(filter(None, [".".join(map(str, found["loc"])), found["msg"]]))
@@ -197,6 +233,11 @@ class Types:
 
 def _holds(tree: Tree, part: Tree) -> bool:
     """Whether `tree` is `part`, but for fields that a model has gained since."""
+    (tree, now), (part, then) = trees.split(tree), trees.split(part)
+    if {name for name in now.get("unset", ()) if name in part} != {*then.get("unset", ())}:
+        return False
+    if any(now.get(key) != item for key, item in then.items() if key not in ("unset", "added")):
+        return False
     if isinstance(tree, dict) and isinstance(part, dict):
         return all(key in tree and _holds(tree[key], item) for key, item in part.items())
     if isinstance(tree, list) and isinstance(part, list):

@@ -81,7 +81,10 @@ class Plan:
 
     @property
     def input_hash(self) -> str:
-        """Equal for two starts of the same work, whatever their task ids and queues."""
+        """Equal for two starts of the same work, whatever their task ids and queues.
+
+        Start keys and the steps of runs in flight hold this hash, so it leaves the notes out.
+        """
         work = [
             [
                 link.task,
@@ -92,7 +95,7 @@ class Plan:
             ]
             for link in self.links
         ]
-        return sha256(codec.canonical(work))
+        return sha256(codec.bare_text(work))
 
     def uses_result_of(self, position: int) -> bool:
         return position + 1 < len(self.links) and not self.links[position + 1].immutable
