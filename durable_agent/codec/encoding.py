@@ -34,16 +34,11 @@ _SEQUENCES = (list, tuple, deque)
 _ABSENT = object()
 
 
-def encode(value: Any, what: str = "The value") -> Tree:
-    """The tree of `value`. `what` names it in errors."""
+def encode(value: Any, what: str = "The value", *, checks: bool = True) -> Tree:
+    """The tree of `value`. `what` names it in errors. One without `checks` is for comparing."""
     if value is None or (type(value) is int and value.bit_length() < 64):
         return value
-    return Encoder(what).walk(value, 0)
-
-
-def data_of(value: Any) -> Tree:
-    """The tree of `value` with no notes, for comparing. It runs no validator."""
-    return trees.keeping(Encoder("The value", checks=False).walk(value, 0))
+    return Encoder(what, checks=checks).walk(value, 0)
 
 
 class Encoder:
@@ -270,7 +265,7 @@ def _with_loss(value: Any, tree: Tree) -> Tree:
     inner, note = trees.split(tree)
     if not (path := _loss(value, tree)):
         return tree
-    advice = "Hold it in a field that is dumped and validated unchanged, or leave it out"
+    advice = "Keep it in a field that its serializer and validators leave unchanged"
     return noted(inner, {**note, "lost": f"{path} would not come back as it is. {advice}"})
 
 

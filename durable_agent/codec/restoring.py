@@ -39,6 +39,14 @@ def restore(tree: Tree, named: frozenset[type], validate: Callable[[Any], Any] |
     )
 
 
+def restore_loaded(tree: Tree) -> Any:
+    """For a value with no annotation that is not to be plain data, such as an error's attribute."""
+    try:
+        return decode(tree, _Builder(frozenset(), is_inside_record=True).build)
+    except Exception:
+        return decode(tree)
+
+
 def rebuild(kind: type, tree: Tree, note: Note) -> Any:
     """An instance of exactly this class. Its validators run, as they do for plain data."""
     builder = _Builder.inside(kind)

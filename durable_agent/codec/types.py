@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from durable_agent.codec import classes, trees
 from durable_agent.codec.annotations import adapter_for, lookalikes, resolve
-from durable_agent.codec.encoding import Encoder, data_of, encode
+from durable_agent.codec.encoding import Encoder, encode
 from durable_agent.codec.restoring import NotKept, restore
 from durable_agent.codec.trees import ZONE_KEYS, Tree, bare_text, canonical, decode
 from durable_agent.errors import InvalidValue
@@ -19,7 +19,6 @@ from durable_agent.errors import InvalidValue
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 _RESULT = "return"
-_KEPT = (*ZONE_KEYS, "class", "unset", "state")
 
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
@@ -198,14 +197,12 @@ class Types:
 
     def _is_stable(self, name: str, tree: Tree) -> bool:
         try:
-            once = encode(self._validate(name, tree))
+            once = encode(self._validate(name, tree), checks=False)
         except InvalidValue:  # Validated into something that is used and never stored.
             return True
         if once == tree:
             return True
-        return bool(
-            data_of(self._validate(name, trees.keeping(once, _KEPT))) == trees.keeping(once)
-        )
+        return bare_text(encode(self._validate(name, once), checks=False)) == bare_text(once)
 
     def _validate(self, name: str, tree: Tree) -> Any:
         adapter = self._adapters[name]

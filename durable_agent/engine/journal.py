@@ -8,6 +8,7 @@ from durable_agent.engine import outcomes
 from durable_agent.engine.call import Suspend
 from durable_agent.engine.patience import patiently
 from durable_agent.engine.spec import StepSpec
+from durable_agent.evidence.hashes import is_same_input, without_notes
 from durable_agent.models import Step
 from durable_agent.rules import holds
 from durable_agent.rules.plan import Plan
@@ -54,7 +55,8 @@ class Journal:
         entry = self._live.get(name)
         if entry is None or entry.dispute or entry.revision != self.lease.revision:
             return None
-        return entry.result_json if (entry.input_hashes, entry.task) == (hashes, task) else None
+        is_same = entry.task == task and is_same_input(entry.input_hashes, hashes)
+        return entry.result_json if is_same else None
 
     def find(
         self, name: str, hashes: str, spec: StepSpec | None, plans: Sequence[Plan]
@@ -124,7 +126,7 @@ class Journal:
 
 
 def _work(step: Entry | Step) -> tuple[str, str]:
-    return step.task, step.input_hashes
+    return step.task, without_notes(step.input_hashes)
 
 
 def _changes(stored: Step, hashes: str, spec: StepSpec | None) -> list[str]:
@@ -136,6 +138,6 @@ def _changes(stored: Step, hashes: str, spec: StepSpec | None) -> list[str]:
     different = [
         spec.types.name_at(int(key)) if spec and key.isdecimal() else key
         for key in {**before, **now}
-        if before.get(key) != now.get(key)
+        if not is_same_input(before.get(key), now.get(key))
     ]
     return [name for name in different if not (spec and name in spec.volatile)]

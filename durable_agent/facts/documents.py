@@ -138,6 +138,7 @@ def approval(row: Approval, viewer: Viewer = ANYONE) -> Document:
         **approval_in_brief(row, viewer),
         "operation": None if row.operation.kind == Kind.APPROVAL else str(row.operation_id),
         **seen,
+        "remarks": None if seen["content"] is None else row.remarks,
         "digest": row.digest if viewer.sees_payloads and not seen["unreadable"] else None,
         "quorum": row.quorum,
         "expires_at": _time(row.expires_at),
@@ -228,7 +229,7 @@ def _values(viewer: Viewer, **columns: str | None) -> Document:
     if not viewer.sees_payloads:
         return {**dict.fromkeys(columns), "unreadable": None}
     try:
-        values = {name: text and codec.loads(text) for name, text in columns.items()}
+        values = {name: text and codec.keeping(codec.loads(text)) for name, text in columns.items()}
     except Unreadable as error:
         return {**dict.fromkeys(columns), "unreadable": str(error)}
     return {**values, "unreadable": None}

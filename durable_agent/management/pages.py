@@ -107,6 +107,7 @@ def approval(shown: Document) -> Iterator[RenderableType]:
         yield line(f"  Its content cannot be shown or approved. {shown['unreadable']}", "bold red")
     elif shown["content"] is not None:
         yield data("", {name: codec.decode(tree) for name, tree in shown["content"].items()})
+        yield from (line(f"  {remark}") for remark in shown["remarks"])
     if shown["preview"] is not None:
         yield data("preview", codec.decode(shown["preview"]))
     yield drawing.BLANK

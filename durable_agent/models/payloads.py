@@ -93,6 +93,12 @@ class Payload(HasError, Table):
         return self.arguments_json == codec.ERASED
 
     def hash_of(self, arguments: Mapping[str, codec.Tree]) -> str:
+        """A payload with no notes, as all were in version 0.1.0, is compared without them.
+
+        Otherwise a business key from before the upgrade would no longer match its own payload.
+        """
+        if codec.has_notes(codec.canonical(arguments)) and not codec.has_notes(self.arguments_text):
+            arguments = {name: codec.bare(tree) for name, tree in arguments.items()}
         return payload_hash(self.salt, arguments, self.volatile)
 
 

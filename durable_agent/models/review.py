@@ -59,6 +59,11 @@ class Approval(Table):
         return {name: codec.decode(tree) for name, tree in codec.loads(self.content_json).items()}
 
     @property
+    def remarks(self) -> list[str]:
+        """What the send will get that `content` does not show, such as a model's unset fields."""
+        return [f"{path} {said}" for path, said in codec.remarks(codec.loads(self.content_json))]
+
+    @property
     def preview(self) -> Any:
         return codec.decode(codec.loads(self.preview_json))
 

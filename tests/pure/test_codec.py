@@ -180,7 +180,7 @@ def test_a_validator_that_changes_its_own_output_is_refused():
         lambda: types.conform(Escaped(body="&")),
         lambda: types.payload([{"body": "&"}], {}),
     ):
-        with pytest.raises(InvalidValue, match="changed anew"):
+        with pytest.raises(InvalidValue, match=r"changed anew|Escaped\.body would not come back"):
             use()
 
 
@@ -196,7 +196,7 @@ def test_models_that_look_alike_are_refused_where_one_would_become_the_other():
 
 
 def test_an_excluded_field_is_refused_once_it_is_set():
-    assert codec.encode(Charge(amount=1)) == {"amount": 1}
+    assert codec.decode(codec.encode(Charge(amount=1))) == {"amount": 1}
     with pytest.raises(InvalidValue, match=r"excluded field Charge\.dry_run"):
         codec.encode(Batch(moves=[Charge(amount=1, dry_run=True)]))
 
