@@ -1,0 +1,174 @@
+"""A workflow and a send get values and errors as they would with no step in between."""
+
+import errno
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.utils import translation
+from django.utils.translation import gettext_lazy
+from pydantic import BaseModel
+
+import durable_agent
+from durable_agent import (
+    Backoff,
+    NotSent,
+    PaidTask,
+    Rejected,
+    SendTask,
+    Stale,
+    StepTask,
+    WorkflowTask,
+    sleep,
+)
+from tests.support.provider import provider
+from tests.support.world import advance, approved, drain, fresh, pending, started
+
+pytestmark = pytest.mark.usefixtures("database")
+
+BRUSSELS = ZoneInfo("Europe/Brussels")
+
+
+class Change(BaseModel):
+    city: str | None = None
+    phone: str | None = None
+    at: datetime | None = None
+
+
+def patch(change: Change):
+    provider.call("patch", change.model_dump(exclude_unset=True))
+
+
+def test_a_send_gets_the_set_fields_and_the_zone_that_its_review_names(task, reviewer):
+    def propose() -> Change:
+        return Change(city="Ghent", at=datetime(2027, 3, 27, 9, tzinfo=BRUSSELS))
+
+    run = started(task(PaidTask, propose).s() | task(SendTask, patch).s())
+    assert pending(run).remarks == [
+        "change leaves unset: phone",
+        "change.at is in the time zone Europe/Brussels",
+    ]
+    approved(run, reviewer)
+    [body] = provider.received["patch"]
+    assert body.keys() == {"city", "at"}
+    assert (body["at"] + timedelta(days=1)).isoformat() == "2027-03-28T09:00:00+02:00"
+
+
+def test_setting_a_field_behind_an_approval_sends_nothing(task, reviewer):
+    run = started(task(SendTask, patch).s(Change(city="Ghent")))
+    approval = pending(run)
+    durable_agent.approve(approval, user=reviewer, digest=approval.digest)
+    payload = approval.operation.payload
+    payload.arguments_json = payload.arguments_text.replace('["phone","at"]', '["at"]')
+    payload.save()
+    drain()
+    assert provider.count("patch") == 0
+
+
+def test_a_replay_that_sets_another_field_is_another_input(task):
+    change, step = {"city": "Ghent"}, task(StepTask, patch)
+
+    def flow():
+        step(Change(**change))
+        sleep(60)
+
+    run = started(task(WorkflowTask, flow).s())
+    change["phone"] = None
+    advance(61)
+    assert (fresh(run).state, provider.count("patch")) == ("blocked", 1)
+
+
+def test_lazy_text_is_stored_in_the_language_of_the_call(task):
+    def echo(value):
+        return value
+
+    text = gettext_lazy("Password reset")
+    with translation.override("de"):
+        run = durable_agent.start(task(StepTask, echo).s({text: [text]}))
+    drain()
+    assert fresh(run).result == {"Passwort zurücksetzen": ["Passwort zurücksetzen"]}
+
+
+def invalid_user():
+    User.objects.get_or_create(username="kim")
+    User(username="kim", password="x", email="nope", first_name="a" * 200).full_clean()
+
+
+def throw(error, cause=None):
+    raise error from cause
+
+
+class Batch(ExceptionGroup):
+    def __new__(cls, errors):
+        return super().__new__(cls, "A batch failed.", errors)
+
+
+def by_field(error):
+    return error.message_dict, [one.code for ones in error.error_dict.values() for one in ones]
+
+
+ERRORS = {
+    "full_clean": (invalid_user, by_field),
+    "file": (
+        lambda: throw(OSError(errno.EXDEV, "Another device", "a", None, "b")),
+        lambda error: (error.filename, error.filename2, str(error)),
+    ),
+    "import": (lambda: __import__("no_such_module"), lambda error: error.name),
+    "groups": (
+        lambda: throw(ExceptionGroup("All", [Batch([KeyError((1, 2))]), ValidationError("No.")])),
+        lambda error: (type(error.exceptions[0]), repr(error.exceptions[0].exceptions), str(error)),
+    ),
+    "large_group": (
+        lambda: throw(ExceptionGroup("All", [*map(KeyError, range(5000)), OSError()])),
+        lambda error: error.subgroup(OSError) is not None,
+    ),
+    "cause": (lambda: throw(ValueError("No."), KeyError("a")), lambda error: repr(error.__cause__)),
+}
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_an_error_reads_as_it_does_without_a_step(task, kind):
+    act, read = ERRORS[kind]
+    seen = []
+
+    def fail():
+        act()
+
+    step = task(StepTask, fail, retries=Backoff(attempts=1))
+
+    def flow():
+        try:
+            step()
+        except Exception as error:
+            seen.append((type(error), read(error)))
+        sleep(60)
+
+    with pytest.raises(Exception) as plain:  # noqa: PT011
+        act()
+    started(task(WorkflowTask, flow).s())
+    advance(61)
+    assert seen == [(plain.type, read(plain.value))] * 2
+
+
+@pytest.mark.parametrize(
+    ("base", "members", "tries", "state"),
+    [
+        (StepTask, [NotSent(), OSError()], 2, "failed"),
+        (StepTask, [TypeError()], 1, "failed"),
+        (StepTask, [OSError(), ExceptionGroup("Inner", [TypeError()])], 1, "failed"),
+        (StepTask, [Rejected("No.")], 1, "rejected"),
+        (StepTask, [Stale()], 1, "cancelled"),
+        (StepTask, [Rejected("No."), TypeError()], 1, "failed"),
+        (PaidTask, [NotSent()], 1, "blocked"),  # Another task of the group may have called.
+    ],
+)
+def test_the_engine_judges_a_group_by_its_members(task, base, members, tries, state):
+    def fail():
+        provider.call("fail")
+        raise ExceptionGroup("All", members)
+
+    run = started(task(base, fail, retries=Backoff(attempts=2)).s())
+    advance(600)
+    assert (provider.count("fail"), fresh(run).state) == (tries, state)
