@@ -15,6 +15,7 @@ from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -143,7 +144,7 @@ class Encoder:
         else:
             tree = self.walk(data, depth)
         if isinstance(value, pydantic.BaseModel):
-            note["unset"] = [one for one in kind.model_fields if one not in value.model_fields_set]
+            note["unset"] = _unset(value)
         if self.keeps_state:
             note["state"] = self.state(value, tree, note, depth)
         return noted(tree, {key: item for key, item in note.items() if item})
@@ -207,6 +208,8 @@ class Encoder:
     def simplify(self, value: Any) -> Any:
         if hasattr(value, "__next__"):  # It may never end.
             raise self.cannot_store("an iterator")
+        if isinstance(value, PurePath):
+            return str(value)
         if isinstance(value, ZoneInfo) and value.key:
             return value.key
         try:
@@ -288,7 +291,7 @@ def _difference(old: Any, new: Any, path: str) -> str | None:
         if classes.is_record(kind):
             return path
     elif classes.is_record(kind):
-        if getattr(old, "model_fields_set", None) != getattr(new, "model_fields_set", None):
+        if isinstance(old, pydantic.BaseModel) and _unset(old) != _unset(new):
             return f"{path}.model_fields_set"
         old, new = _attributes(old), _attributes(new)
         parts = ((old[name], new.get(name, _ABSENT), f"{path}.{name}") for name in old)
@@ -306,6 +309,12 @@ def _difference(old: Any, new: Any, path: str) -> str | None:
         if old == new:
             return None
     return path
+
+
+def _unset(model: pydantic.BaseModel) -> list[str]:
+    """The model SDKs build their responses so that even extra fields may be unset."""
+    names = (*type(model).model_fields, *(model.__pydantic_extra__ or ()))
+    return [name for name in names if name not in model.model_fields_set]
 
 
 def _attributes(record: Any) -> dict[str, Any]:

@@ -197,9 +197,10 @@ def _set_state(record: Any, note: Note) -> None:
 
 def _leave_unset(record: Any, note: Note) -> None:
     if isinstance(record, BaseModel) and "unset" in note:
-        fields = type(record).model_fields
-        optional = {name for name, field in fields.items() if not field.is_required()}
-        record.__pydantic_fields_set__.difference_update(optional.intersection(note["unset"]))
+        kind, unset = type(record), set(note["unset"])
+        if note.get("class") != classes.name_of(kind):  # Another model may require some of them.
+            unset -= {name for name, field in kind.model_fields.items() if field.is_required()}
+        record.__pydantic_fields_set__.difference_update(unset)
 
 
 def _first_that_works(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:

@@ -197,12 +197,14 @@ class Types:
 
     def _is_stable(self, name: str, tree: Tree) -> bool:
         try:
-            once = encode(self._validate(name, tree), checks=False)
+            once = encode(self._validate(name, tree))
         except InvalidValue:  # Validated into something that is used and never stored.
             return True
         if once == tree:
             return True
-        return bare_text(encode(self._validate(name, once), checks=False)) == bare_text(once)
+        # This very value is not stored, so it is no fault if it holds what could not be.
+        twice = self._validate(name, trees.keeping(once, (*ZONE_KEYS, "class", "unset", "state")))
+        return bare_text(encode(twice, checks=False)) == bare_text(once)
 
     def _validate(self, name: str, tree: Tree) -> Any:
         adapter = self._adapters[name]

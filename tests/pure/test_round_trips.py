@@ -20,6 +20,7 @@ import pytest
 from dateutil import tz
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionMessage
 from pydantic import (
     Base64Str,
     BaseModel,
@@ -277,6 +278,7 @@ class Nested(BaseModel):
     ("hint", "value"),
     [
         (Encoded, Encoded(text="aGk=")),
+        (ChatCompletionMessage, ChatCompletionMessage.construct(role="assistant", novel=1)),
         (Nested, Nested(refund={"order": "a1"})),
         (defaultdict[str, list[int]], defaultdict(list, a=[1])),
     ],
