@@ -14,6 +14,7 @@ from contextlib import suppress
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -155,6 +156,8 @@ class Encoder:
             return self.walk(data, depth)
         if classes.is_record(type(original)):
             return self.record(original, data, depth)
+        if isinstance(original, Fraction) and data == str(original):  # It is dumped as text.
+            return self.walk(original, depth)
         if _both(data, original, Mapping):
             self.check_depth(depth + 1)
             both = zip(data.items(), original.values(), strict=True)

@@ -233,7 +233,8 @@ class Types:
 def _holds(tree: Tree, part: Tree) -> bool:
     """Whether `tree` is `part`, but for fields that a model has gained since."""
     (tree, now), (part, then) = trees.split(tree), trees.split(part)
-    if {name for name in now.get("unset", ()) if name in part} != {*then.get("unset", ())}:
+    set_otherwise = {*now.get("unset", ())} ^ {*then.get("unset", ())}
+    if set_otherwise.intersection(trees.fields_of(part) or ()):
         return False
     if any(now.get(key) != item for key, item in then.items() if key not in ("unset", "added")):
         return False
