@@ -75,7 +75,7 @@ def loaded(name: str) -> type | None:
     return holder if isinstance(holder, type) else None
 
 
-def field_names(kind: type) -> Collection[str]:
+def field_names(kind: Any) -> Collection[str]:
     if issubclass(kind, BaseModel):
         return kind.model_fields.keys()
     return [field.name for field in dataclasses.fields(kind)]

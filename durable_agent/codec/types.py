@@ -117,7 +117,7 @@ class Types:
         if self.signature.parameters[name].kind is Parameter.VAR_POSITIONAL:
             return [self._without_classes(name, item) for item in trees.split(tree)[0]]
         if self.signature.parameters[name].kind is Parameter.VAR_KEYWORD:
-            return {key: self._without_classes(name, item) for key, item in tree.items()}
+            return {key: self._without_classes(name, item) for key, item in dict(tree).items()}
         return self._without_classes(name, tree)
 
     def _without_classes(self, name: str, tree: Tree) -> Tree:
