@@ -13,7 +13,7 @@ from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel, ResponseRejected
 from pydantic_ai.models.wrapper import WrapperModel
 
-from durable_agent.errors import NotSent, Refused
+from durable_agent.errors import NotSent, Refused, Unavailable
 from durable_agent.integrations import prices
 from durable_agent.integrations.clients import hiding_keys, packages_of, sending_once, status_proves
 from durable_agent.integrations.pydantic_ai import retries
@@ -47,7 +47,7 @@ def errors(error: BaseException) -> type[NotSent] | type[Refused] | None:
     """As `http_errors`. A fallback chain is unknown if any of its requests is."""
     if isinstance(error, FallbackExceptionGroup):
         findings = set(map(errors, error.exceptions))
-        return None if None in findings else NotSent if NotSent in findings else Refused
+        return next((kind for kind in (None, Unavailable, NotSent) if kind in findings), Refused)
     # These come before any request, or after one that was answered in full.
     if isinstance(error, UserError | ResponseRejected) or isinstance(error.__cause__, Refused):
         return Refused

@@ -132,6 +132,16 @@ def test_a_fallback_follows_a_refusal_but_never_a_doubt(server, converse, how):
     assert len(server.requests) == 3
 
 
+def test_a_fallback_chain_that_is_all_unavailable_is_tried_again(server, converse, durable):
+    server.fail_next(status=503)
+    server.fail_next(status=503)
+    run = converse(wrap(with_fallback("model")))
+    durable.advance(60)
+
+    run.refresh_from_db()
+    assert (run.result, len(server.requests)) == ("Hello there.", 3)
+
+
 def test_a_replay_ignores_times_and_ids(server, agent, replayed):
     attempts = iter(["no", "yes"])
     server.script = lambda request: next(attempts)
