@@ -70,7 +70,12 @@ def approval(content: Any, title: str, review: Review) -> Any:
     link = Link("approval", "", [codec.encode(content, "The content of approval()")])
 
     def typed(approved: Tree) -> Any:
-        return content if approved == link.args[0] else spec.types.result(approved)
+        # A run that version 0.1.0 left waiting holds the bare tree.
+        is_unedited = codec.keeping(approved) in (
+            codec.keeping(link.args[0]),
+            codec.bare(link.args[0]),
+        )
+        return content if is_unedited else spec.types.result(approved)
 
     return _flow("approval()").take(Request(link, spec, perform=waits.approval), typed)
 

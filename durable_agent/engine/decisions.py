@@ -97,10 +97,10 @@ def _who_by_function(approval: Approval) -> Any:
 def _edited(approval: Approval, edits: Mapping[str, Any]) -> Request | None:
     """The request that the edits lead to, or None if they change nothing."""
     spec, before = _spec(approval), codec.loads(approval.content_json)
-    edited = apply_edits(before, edits, approval.editable)
+    edited = codec.with_notes_of(before, apply_edits(before, edits, approval.editable))
     after = _validated(spec.types, edited, edits)
     if in_step := without_stale_parts(spec.types, before, after):
-        after = _validated(spec.types, in_step, edits)
+        after = _validated(spec.types, codec.with_notes_of(after, in_step), edits)
     if codec.canonical(after) == codec.canonical(before):
         return None
     try:

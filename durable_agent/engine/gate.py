@@ -120,7 +120,9 @@ def _check_at_the_gate(call: Call, seen: Snapshot) -> Clearance | None:
         with holding_on_error(call, "verify"):
             if (verified := spec.ask(spec.verify, payload)) is False:
                 raise Suspend(gate.error_hold(call.step.name, "verify", "It returned False."))
-            findings["verify"] = {"returned": codec.encode(verified, "What verify returned")}
+            findings["verify"] = {
+                "returned": codec.bare(codec.encode(verified, "What verify returned"))
+            }
         _stop_for(gate.flag_hold(conf.why_sending_is_closed()))
     return Clearance(approval.pk if approval else None, findings)
 

@@ -1,5 +1,6 @@
 """From an effect that is done to its step's result."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -26,7 +27,7 @@ def report_success(call: Call, attempt: Attempt, value: Any) -> Report:
     """Also completes the step, if the result is fit. The effect is done, so nothing here raises."""
     effect = _name_effect(call, attempt, value)
     try:
-        result, result_json = _conform(call, value)
+        result, result_json = _conform(call, value, call.spec.types.conform)
     except Exception as error:
         with suppress(Exception):  # Kept, so that mending the annotation is enough.
             kept = codec.dumps(codec.encode(value), run=call.lease.run_id)
@@ -44,12 +45,12 @@ def reuse(call: Call, seen: Snapshot) -> Tree:
     try:
         if stored is None and not operation.accepted_effects:
             raise InvalidValue(str(seen.payload.error or "It could not be stored."))
-        value = codec.decode(codec.loads(stored or "null"))
-        if value is None and call.step.needs_result and not call.spec.types.may_return_none():
+        tree = codec.loads(stored or "null")
+        if tree is None and call.step.needs_result and not call.spec.types.may_return_none():
             raise InvalidValue(
                 "The evidence of it came with no result, and the next step needs one."
             )
-        result, result_json = _conform(call, value)
+        result, result_json = _conform(call, tree, call.spec.types.conform_stored)
     except InvalidValue as error:
         raise awaiting(holds.unusable_result(call.step.name, str(error)), operation) from None
     if not operation.accepted_effects and not _is_meant(call, result):
@@ -82,9 +83,9 @@ def _name_effect(call: Call, attempt: Attempt, value: Any) -> Effect:
     return Effect(f"unnamed:{attempt.operation_id}:{which}", is_stand_in=True)
 
 
-def _conform(call: Call, value: Any) -> tuple[Tree, str]:
+def _conform(call: Call, value: Any, conform: Callable[[Any], Tree]) -> tuple[Tree, str]:
     """No result always fits: whoever reports an effect may not know it."""
-    result = None if value is None else call.spec.types.conform(value)
+    result = None if value is None else conform(value)
     return result, codec.dumps(result, f"The result of {call.step.task}", run=call.lease.run_id)
 
 

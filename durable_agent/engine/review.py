@@ -57,7 +57,7 @@ def is_met(review: Review, approval: Approval, voters: Sequence[Person]) -> bool
 
 def preview(spec: StepSpec, payload: Payload) -> Tree:
     what = f"The preview of {spec.types.task}"
-    tree = codec.encode(spec.ask(spec.preview, payload), what) if spec.preview else None
+    tree = codec.bare(codec.encode(spec.ask(spec.preview, payload), what)) if spec.preview else None
     codec.check_size(tree, what)
     return tree
 

@@ -130,7 +130,7 @@ def _deliver(run_or_key: Run | UUID | str, name: str, tree: codec.Tree, user: An
     by = access.require(user, permissions.NOTIFY)
     run_id, sender = _find(run_or_key, user), None
     if step := context.active():
-        sender = step.next_start_key(f"event:{run_id}:{name}:{sha256(codec.canonical(tree))}")
+        sender = step.next_start_key(f"event:{run_id}:{name}:{sha256(codec.bare_text(tree))}")
     data_json = codec.dumps(tree, run=run_id)
     woken = events.deliver(run_id, name, data_json, sender, by)
     for run in woken or []:

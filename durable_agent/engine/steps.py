@@ -91,7 +91,8 @@ def _after_error(call: Call, execution: Execution, error: Exception) -> BaseExce
         elapsed = (now - step.failing_since).total_seconds()
         if not execution.is_out_of_retries:
             retries = call.spec.retries
-            delay = retries.delay(step.failures, elapsed=elapsed, at_least=retry_after(error))
+            asked = max(map(retry_after, (error, *failures.leaves(error))))
+            delay = retries.delay(step.failures, elapsed=elapsed, at_least=asked)
     failure = Failure.of(cause_of(error))
     if delay is None:
         failed = call.store_failure(failure)

@@ -17,7 +17,7 @@ from durable_agent.engine.replay import Replay, Request
 from durable_agent.engine.spec import StepSpec
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.models import Step
-from durable_agent.rules.failures import Failure
+from durable_agent.rules.failures import Failure, leaves
 from durable_agent.rules.plan import Link
 from durable_agent.store import db
 
@@ -77,6 +77,8 @@ class Flow:
         for _ in range(20):
             if error is None or id(error) in self._failures:
                 break
+            if isinstance(error, BaseExceptionGroup) and error.__cause__ is None:
+                return next(filter(None, map(self.failure_behind, leaves(error))), None)
             error = error.__cause__
         return self._failures.get(id(error), (None, None))[1]
 

@@ -31,6 +31,7 @@ def test_an_email_reads_as_one(root):
 
     assert "Hi From me@example.com To a@example.com Bcc b@example.com" in page.text
     assert "Rich Plain text Plain HTML source <b>Rich</b> Empty: cc, reply_to" in page.text
+    assert "About these values email leaves unset: cc, reply_to" in page.text
 
 
 @on_sqlite

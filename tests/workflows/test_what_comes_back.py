@@ -1,5 +1,6 @@
 """A workflow and a send get values and errors as they would with no step in between."""
 
+import asyncio
 import errno
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -172,3 +173,54 @@ def test_the_engine_judges_a_group_by_its_members(task, base, members, tries, st
     run = started(task(base, fail, retries=Backoff(attempts=2)).s())
     advance(600)
     assert (provider.count("fail"), fresh(run).state) == (tries, state)
+
+
+def test_an_edit_sets_only_the_field_that_it_changes(task, reviewer):
+    send = task(SendTask, patch, review=durable_agent.Review(editable=["phone"]))
+    approved(started(send.s(Change())), reviewer, edits={"phone": "09"})
+    assert provider.received["patch"] == [{"phone": "09"}]
+
+
+def test_a_refused_result_keeps_its_set_fields_until_the_annotation_is_mended(task):
+    def buy() -> int:
+        provider.call("buy")
+        return Change(city="Ghent")
+
+    run = started(task(PaidTask, buy).s())
+    buy.__annotations__["return"] = Change
+    task(PaidTask, buy)
+    durable_agent.resume(run)
+    drain()
+    assert (fresh(run).result.model_fields_set, provider.count("buy")) == ({"city"}, 1)
+
+
+def test_an_unedited_approval_gives_back_the_content_itself(task, reviewer):
+    def flow():
+        content = durable_agent.approval({"change": Change(city="Ghent"), "n": 1}, title="Move")
+        return sorted(content["change"].model_fields_set)
+
+    assert approved(started(task(WorkflowTask, flow).s()), reviewer).result == ["city"]
+
+
+def test_a_run_that_fails_in_a_task_group_is_resumed_at_its_step(task):
+    provider.before("patch", KeyError("Once."))
+    step = task(StepTask, patch)
+
+    async def flow():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(step(Change()))
+
+    run = started(task(WorkflowTask, flow).s())
+    assert run.state == "failed"
+    durable_agent.resume(run)
+    drain()
+    assert fresh(run).state == "completed"
+
+
+def test_a_group_waits_as_long_as_a_member_asks(task):
+    provider.before("patch", ExceptionGroup("All", [NotSent(retry_after=600)]))
+    run = started(task(StepTask, patch).s(Change()))
+    advance(300)
+    assert fresh(run).state == "waiting"
+    advance(400)
+    assert fresh(run).state == "completed"

@@ -52,8 +52,9 @@ def shown(approval: Approval) -> PageContext:
     except Unreadable as error:
         return {"unreadable": str(error)}
     method = "POST" if approval.operation.task == "durable_agent.send_webhook" else None
+    remarks = [Part("fields", {"About these values": said})] if (said := approval.remarks) else []
     return {
-        "content": _html(parts(content, method)),
+        "content": _html(parts(content, method) + remarks),
         "preview": "" if preview is None else _html(parts(preview)),
     }
 
