@@ -100,8 +100,10 @@ _RETRY_LOOPS: _Loops = {
     "slack_sdk._perform_urllib_http_request": lambda local: local.get("counter_for_safety", 1) > 1,
     "slack_sdk._request_with_session": lambda local: local.get("counter_for_safety", 1) > 1,
     "stripe._request_with_retries_internal": lambda local: local.get("num_retries"),
+    "stripe._request_with_retries_internal_async": lambda local: local.get("num_retries"),
     "urllib3.urlopen": lambda local: _urllib3_resent(local.get("retries")),
 }
+_STRIPE_REQUESTS = ("stripe.request", "stripe.request_async")
 
 
 def http_errors(error: BaseException) -> Finding:
@@ -120,6 +122,8 @@ def http_errors(error: BaseException) -> Finding:
     if any(map(_may_have_retried, chain)):
         # A paid call may go on with the tries that its own client began. A send may not.
         return Unavailable if issubclass(finding, NotSent) else None
+    if finding is NotSent and any(map(_stripe_may_have_retried, chain)):
+        return Unavailable
     return finding
 
 
@@ -221,6 +225,21 @@ def _may_have_retried(error: Any) -> bool:
         or _urllib3_resent(_at(error, "response", "raw", "retries"))  # requests
         or _at(error, "request", "headers", "x-stainless-retry-count") not in (None, "0")  # OpenAI
         or _went_round(error, _RETRY_LOOPS)
+    )
+
+
+def _stripe_may_have_retried(error: BaseException) -> bool:
+    """Its answers do not show a retry, only whether there can be one.
+
+    A refusal stands all the same, since every try has the same key and gets the first answer. But
+    Stripe's rate limiter answers before the key is looked up.
+    """
+    local = next((one for name, one in calls(error) if name in _STRIPE_REQUESTS), None)
+    if local is None or _status(error) is None:
+        return False
+    retries = _at(local, "options", "max_network_retries")
+    return bool(
+        _at(local, "self", "_options", "max_network_retries") if retries is None else retries
     )
 
 

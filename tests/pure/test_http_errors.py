@@ -86,9 +86,16 @@ def with_patient_requests(url):
         session.post(url).raise_for_status()
 
 
-def with_patient_stripe(url):
-    client = stripe.StripeClient("none", base_addresses={"api": url}, max_network_retries=1)
-    client.v1.refunds.create({"charge": "ch_1"})
+def with_stripe(url, retries=1, is_async=False, **options):
+    client = stripe.StripeClient("none", base_addresses={"api": url}, max_network_retries=retries)
+    if is_async:
+        asyncio.run(client.v1.refunds.create_async({"charge": "ch_1"}, options))
+    else:
+        client.v1.refunds.create({"charge": "ch_1"}, options)
+
+
+def with_async_stripe(url, **options):
+    with_stripe(url, is_async=True, **options)
 
 
 def posting(library, **options):
@@ -262,7 +269,9 @@ def test_a_refusal_of_the_clients_own_retry_is_no_proof(web, client, status, mea
 
 
 @pytest.mark.parametrize(
-    "call", [*RETRYING.values(), with_patient_stripe], ids=[*RETRYING, "stripe"]
+    "call",
+    [*RETRYING.values(), with_stripe, with_async_stripe],
+    ids=[*RETRYING, "stripe", "stripe, async"],
 )
 def test_a_retry_that_cannot_connect_is_no_proof(web, call):
     def go_down(handler):
@@ -272,6 +281,29 @@ def test_a_retry_that_cannot_connect_is_no_proof(web, call):
     web.will(go_down)
 
     assert (http_errors(error_of(call, web.url)), len(web.seen)) == (Unavailable, 1)
+
+
+@pytest.mark.parametrize("call", [with_stripe, with_async_stripe])
+def test_a_429_from_stripe_is_proof_only_with_its_retries_off(web, nobody, call):
+    """Its rate limiter answers before the key is looked up. A 400 is the key's first answer."""
+    busy, invalid = (failure(status, {"error": {"message": "No"}}) for status in (429, 400))
+    web.will(DROP, busy, DROP, busy, busy, busy, invalid)
+
+    assert http_errors(error_of(call, web.url)) is Unavailable
+    assert http_errors(error_of(call, web.url, retries=0, max_network_retries=1)) is Unavailable
+    assert http_errors(error_of(call, web.url, retries=0)) is NotSent
+    assert http_errors(error_of(call, web.url, max_network_retries=0)) is NotSent
+    assert http_errors(error_of(call, web.url)) is Refused
+    assert http_errors(error_of(call, nobody, retries=0)) is NotSent
+
+
+def test_stripes_module_retries_by_default(web, monkeypatch):
+    monkeypatch.setattr(stripe, "api_base", web.url)
+    web.will(DROP, failure(429, {"error": {"message": "No"}}))
+
+    error = error_of(stripe.Refund.create, charge="ch_1", api_key="none")
+
+    assert (http_errors(error), len(web.seen)) == (Unavailable, 2)
 
 
 @pytest.mark.parametrize("client", ["botocore", "openai", "requests"])
