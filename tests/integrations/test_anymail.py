@@ -268,8 +268,8 @@ def mandrill(*statuses):
     return [{"email": to, "status": one} for to, one in zip(EMAIL["to"], statuses, strict=True)]
 
 
-def sparkpost(accepted):
-    counts = {"total_accepted_recipients": accepted, "total_rejected_recipients": 2 - accepted}
+def sparkpost(accepted, of=2):
+    counts = {"total_accepted_recipients": accepted, "total_rejected_recipients": of - accepted}
     return {"results": {"id": "1", **counts}}
 
 
@@ -323,6 +323,7 @@ def test_a_400_is_a_refusal_at_every_provider(through, backend):
         ("postmark", says(422, {"ErrorCode": 300, "Message": "Error parsing 'To'"}), "refused"),
         ("mandrill", says(200, mandrill("rejected", "invalid")), "refused"),
         ("sparkpost", says(200, sparkpost(0)), "refused"),
+        ("sparkpost", says(200, sparkpost(0, of=1)), "refused"),
         ("mailersend", says(202, suppressed("ALL_SUPPRESSED", ADA)), "refused"),
         ("unisender_go", says(200, {"emails": [], "failed_emails": {ADA: "blocked"}}), "refused"),
         ("mailjet", says(429, mailjet("error")), "not_sent"),

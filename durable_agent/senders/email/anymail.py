@@ -86,7 +86,7 @@ def _refused_recipients(backend: Any, message: Any) -> dict[str, str]:
             f"{backend.esp_name} did not say whether it accepted the message "
             f"({_excerpt(answer)}). Check its records."
         )
-    if refused == statuses:
+    if refused == statuses or _counts_nobody(backend, response):
         raise Refused(
             f"{backend.esp_name} refused every recipient ({_excerpt(answer)}). Check the addresses."
         )
@@ -107,6 +107,13 @@ def _is_an_http_error(backend: Any, response: Any, answer: str) -> bool:
 def _is_a_guess(backend: Any, statuses: dict[str, str]) -> bool:
     """Anymail says "failed" whenever MailerSend's 202 has no message id, even with no reason."""
     return not statuses or (owns(backend, "mailersend") and set(statuses.values()) == {"failed"})
+
+
+def _counts_nobody(backend: Any, response: Any) -> bool:
+    """Anymail says "unknown" whenever SparkPost's two counts do not add up to the recipients."""
+    return (
+        owns(backend, "sparkpost") and not response.json()["results"]["total_accepted_recipients"]
+    )
 
 
 def _raise_if_not_accepted(backend: Any, error: Exception, answer: str) -> None:
