@@ -59,6 +59,12 @@ def record_reply(reply: Any, model: str | None = None, *, url: object = None) ->
         names = [name for name in (_at(data, "model"), model) if isinstance(name, str)]
         terms = {"service_tier": _at(data, "service_tier"), "speed": _at(data, "usage", "speed")}
         record_usage(_usage_of(data, names, url), names, url=url, terms=terms)
+        # Anthropic bills these passes too, and leaves them out of the totals.
+        for aside in _at(data, "usage", "iterations") or []:
+            if _at(aside, "type") in ("compaction", "advisor_message"):
+                own = [advisor] if (advisor := _at(aside, "model")) else names
+                usage = _usage_of({"model": next(iter(own), ""), "usage": aside}, own, url)
+                record_usage(usage, own, url=url, terms={} if advisor else terms)
 
 
 def record_usage(

@@ -6,6 +6,8 @@ import agents
 import pydantic_ai
 import pytest
 from openai import AsyncOpenAI
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.native_tools import AdvisorTool
 
 from durable_agent import Budget, PaidTask, WorkflowTask, start
 from durable_agent.integrations import openai_agents
@@ -30,6 +32,11 @@ HOUR = {
 }
 AUDIO = {"prompt_tokens_details": {"audio_tokens": 800, "cached_tokens": 600}}
 SEARCHES = {"server_tool_use": {"web_search_requests": 3, "web_fetch_requests": 0}}
+UNCACHED = {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+ASIDE = {"input_tokens": 10_000, "output_tokens": 1_000, **UNCACHED}
+TURN = {"type": "message", **PLAIN, **UNCACHED}
+COMPACTION = {"iterations": [{"type": "compaction", **ASIDE}, TURN]}
+ADVICE = {"iterations": [{"type": "advisor_message", "model": "claude-opus-4-8", **ASIDE}, TURN]}
 
 # The API, the model, the reply's fields, its dollars and its tokens. Rates are for a million.
 REPLIES = {
@@ -58,6 +65,9 @@ REPLIES = {
     # 3 and 15, 6 into the cache for an hour, and a cent for a search.
     "hour": ("messages", "claude-sonnet-4-5", {"usage": PLAIN | HOUR}, "0.066", 11_200),
     "searches": ("messages", "claude-sonnet-4-5", {"usage": PLAIN | SEARCHES}, "0.036", 1_200),
+    "compaction": ("messages", "claude-sonnet-4-5", {"usage": PLAIN | COMPACTION}, "0.051", 12_200),
+    # The advisor's are 5 and 25.
+    "advisor": ("messages", "claude-sonnet-4-6", {"usage": PLAIN | ADVICE}, "0.081", 12_200),
     # At least 400 of the audio tokens are cached: 32 for the others, 0.40 cached, 16 written.
     "cached audio": ("chat", "gpt-realtime", {"usage": CHAT | AUDIO}, "0.01624", 1_200),
 }
@@ -72,7 +82,10 @@ async def directly(api, model):
 
 async def with_pydantic_ai(api, model):
     prefix = "anthropic" if api == "messages" else f"openai-{api}"
-    await for_pydantic_ai.durable(pydantic_ai.Agent(f"{prefix}:{model}")).run("Hello.")
+    is_advised = model == REPLIES["advisor"][1]
+    advisor = [NativeTool(AdvisorTool(model="claude-opus-4-8"))] if is_advised else []
+    agent = pydantic_ai.Agent(f"{prefix}:{model}", capabilities=advisor)
+    await for_pydantic_ai.durable(agent).run("Hello.")
 
 
 async def with_the_agents_sdk(api, model):

@@ -12,6 +12,7 @@ from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, ModelH
 from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel, ResponseRejected
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.native_tools import AdvisorTool
 
 from durable_agent.errors import NotSent, Refused, Unavailable
 from durable_agent.integrations import prices
@@ -66,20 +67,26 @@ class OneRequest(WrapperModel):
         with self._sending() as model:
             settings = self._without_retries(model_settings)
             response = await model.request(messages, settings, model_request_parameters)
-        self._record(response)
+        self._record(response, model_request_parameters)
         return response
 
     @asynccontextmanager
     async def request_stream(
-        self, messages: Any, model_settings: Any, *args: Any, **kwargs: Any
+        self,
+        messages: Any,
+        model_settings: Any,
+        model_request_parameters: Any,
+        run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
         with self._sending() as model:
             settings = self._without_retries(model_settings)
-            async with model.request_stream(messages, settings, *args, **kwargs) as stream:
+            async with model.request_stream(
+                messages, settings, model_request_parameters, run_context
+            ) as stream:
                 yield stream
             if self._is_innermost and _has_stopped_short(stream.get(), model):
                 raise ConnectionError(f"The stream from {self.model_name} ended before its answer.")
-        self._record(stream.get())
+        self._record(stream.get(), model_request_parameters)
 
     @property
     def _is_innermost(self) -> bool:
@@ -119,7 +126,7 @@ class OneRequest(WrapperModel):
             model = retries.model_without(model)
         return model
 
-    def _record(self, response: ModelResponse) -> None:
+    def _record(self, response: ModelResponse, parameters: Any) -> None:
         if not self._is_innermost:
             return
         # pydantic-ai has let genai-prices read the usage, and keeps it under that library's keys.
@@ -134,6 +141,17 @@ class OneRequest(WrapperModel):
             terms=response.provider_details or {},
             billed=response.usage.cost,
         )
+        if response.usage.cost is None:
+            _record_advice(response, parameters)
+
+
+def _record_advice(response: ModelResponse, parameters: Any) -> None:
+    """An advisor is another model, so pydantic-ai keeps its tokens out of the response's own."""
+    details = response.usage.details.items()
+    usage = {name.removeprefix("advisor_"): n for name, n in details if name.startswith("advisor_")}
+    if usage:
+        advisors = (one.model for one in parameters.native_tools if isinstance(one, AdvisorTool))
+        prices.record_reply({"usage": usage}, next(advisors, None), url=response.provider_url)
 
 
 def _has_stopped_short(response: ModelResponse, model: Model) -> bool:
