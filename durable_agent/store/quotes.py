@@ -60,7 +60,8 @@ def _count(rows: QuerySet[Any]) -> Subquery:
 
 
 def _steering(run: Any) -> QuerySet[Activity]:
-    return Activity.objects.filter(run_id=run).exclude(action="notify")
+    """Events have a count of their own, and an error that was logged is nobody's action."""
+    return Activity.objects.filter(run_id=run).exclude(action__in=["notify", "error"])
 
 
 _COLUMNS: dict[type[Model], tuple[str, ...]] = {

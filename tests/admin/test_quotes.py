@@ -140,6 +140,21 @@ def test_a_run_that_merely_made_progress_can_be_cancelled(root, is_asleep):
 
 
 @on_sqlite
+def test_an_error_in_an_option_is_shown_and_refuses_no_cancel(root, task):
+    def pay() -> None: ...
+
+    paying = task(SendTask, pay, review=None, ref=lambda answer: answer["id"])
+    run = durable_agent.start(paying.s() | flows.doze.si([DAYS]))
+    page = root.open(url(run))
+    drain()
+
+    answer = root.press(page, run, "cancel")
+
+    assert fresh(run).state == "cancelled"
+    assert "Error in the site's code: ref= of test.pay raised TypeError" in answer.text
+
+
+@on_sqlite
 def test_a_run_whose_answer_has_come_is_not_cancelled_unseen(root, reviewer):
     unpaid = started(flows.listen.s() | flows.doze.si([DAYS]))
     in_review = started(main_job() | flows.doze.si([DAYS]))
