@@ -10,6 +10,7 @@ from durable_agent.models import Receipt
 from durable_agent.store.receipts import last_of
 
 NEIGHBOURS = 10
+from durable_agent.store.receipts import flaw
 
 
 class ReceiptAdmin(ReceiptList):
@@ -25,7 +26,7 @@ class ReceiptAdmin(ReceiptList):
             "title": f"Receipt {receipt.sequence}: {receipt.kind}",
             "statement": statement,
             "is_whole": is_whole,
-            "flaw": statements.flaw(receipt),
+            "flaw": flaw(receipt),
             "receipts": showing.receipts(neighbours, 2 * NEIGHBOURS + 1).rows,
             "total": last_of(receipt.run_id)[0],
             **showing.chain(receipt.run, viewer),

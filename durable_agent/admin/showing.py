@@ -4,11 +4,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from durable_agent.admin.base import PageContext, ReadOnlyAdmin
-from durable_agent.facts import statements
 from durable_agent.facts.viewers import Viewer
 from durable_agent.facts.windows import Window, window
 from durable_agent.models import Receipt, Run
-from durable_agent.store.receipts import problems
+from durable_agent.store.receipts import flaw, problems
 from durable_agent.templatetags import durable_receipts
 
 STYLESHEETS = ("durable_agent/run.css",)
@@ -42,5 +41,5 @@ def receipts(rows: QuerySet[Receipt], size: int, page: int = 1) -> Window[Receip
     found = window(rows.select_related("operation").order_by("-sequence"), size, page)
     found.rows.reverse()
     for receipt in found.rows:
-        vars(receipt)["flaw"] = statements.flaw(receipt)
+        vars(receipt)["flaw"] = flaw(receipt)
     return found

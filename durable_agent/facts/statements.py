@@ -10,11 +10,6 @@ from durable_agent.evidence.receipts import ReceiptKind
 from durable_agent.facts.viewers import Viewer
 from durable_agent.models import Operation, Receipt
 from durable_agent.rules.states import Action
-from durable_agent.store import receipts
-
-
-def flaw(receipt: Receipt) -> str | None:
-    return receipts.flaw(receipt)
 
 
 def signed_at(receipt: Receipt) -> datetime | None:
