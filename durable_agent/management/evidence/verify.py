@@ -125,7 +125,7 @@ def _summaries(summaries: list[dict[str, Any]]) -> Iterator[RenderableType]:
         yield line(f"It holds the whole export of {scope}, made at {summary['at']}.")
     if not summaries:
         yield line(
-            "It has no summary, like every export of the first release, so nothing shows whether "
+            "It has no summary, like every export of version 0.1.0, so nothing shows whether "
             "runs were removed. Export it again to check that.",
             "yellow",
         )

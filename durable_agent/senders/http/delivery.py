@@ -29,7 +29,7 @@ def deliver_http(request: HttpRequest) -> HttpReply:
 
 
 def deliver_webhook(webhook: Webhook) -> HttpReply:
-    """As `deliver_http`. The webhook's id is the operation's, and its timestamp the attempt's."""
+    """As `deliver_http`. The webhook's id is the idempotency key, and its timestamp is new."""
     return _deliver(webhook, "POST")
 
 
