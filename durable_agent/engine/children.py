@@ -13,6 +13,7 @@ from durable_agent.engine.patience import patiently
 from durable_agent.engine.replay import Request
 from durable_agent.engine.spec import StepSpec
 from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.evidence.hashes import as_tree
 from durable_agent.models import Run
 from durable_agent.rules import holds
 from durable_agent.rules.failures import Failure
@@ -30,13 +31,13 @@ _START = StepSpec(None, Kind.START, Types("start", _parallel))
 
 
 def request(plans: Sequence[Plan], label: str | None = None) -> Request:
-    link = Link("parallel", "", [[plan.input_hash for plan in plans]])
+    link = Link("parallel", "", [[as_tree(plan.input_hash) for plan in plans]])
     return Request(link, _SPEC, label, perform=partial(_perform, plans), plans=plans)
 
 
 def request_start(plan: Plan, label: str, start: Callable[[], Run], terms: Tree = None) -> Request:
     """A run that goes its own way. It is a step, so that the replay's guards cover it."""
-    link = Link("start", "", [[plan.input_hash, terms]])
+    link = Link("start", "", [[as_tree(plan.input_hash), terms]])
     return Request(link, _START, label, perform=partial(_start, start), plans=[plan])
 
 

@@ -15,6 +15,7 @@ from durable_agent.engine import context, headers, routing, tracing, wakeups
 from durable_agent.engine.headers import Headers, Publish
 from durable_agent.engine.patience import patiently
 from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.evidence.hashes import without_notes
 from durable_agent.models import Run
 from durable_agent.rules.budgets import Budget, ceiling_of
 from durable_agent.rules.failures import Failure
@@ -117,7 +118,7 @@ def start(
         wakeups.expect_result()
     wanted = replace(
         wanted,
-        key=step.next_start_key(plan.input_hash) if step and key is None else key,
+        key=step.next_start_key(without_notes(plan.input_hash)) if step and key is None else key,
         asker=None if key is None else Asker(Tenant.of(labels), starter_id, audience),
         started_by_id=starter_id,
         labels=labels,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from durable_agent.codec import ZONE_KEYS, Tree, bare, canonical, has_notes, keeping, opened
+from durable_agent.codec.trees import noted
 
 _SECOND_PART = re.compile(r"\+[0-9a-f]{16}\b")
 
@@ -31,11 +32,23 @@ def approval_digest(salt: str, task: str, payload: Tree, preview: Tree) -> str:
 def input_hashes(args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> str:
     """One hash for each argument, by position or keyword, so that a replay can name a change."""
     named = [*enumerate(args), *((canonical(key)[1:-1], kwargs[key]) for key in sorted(kwargs))]
-    return "{" + ",".join(f'"{key}":"{_input_hash(tree)}"' for key, tree in named) + "}"
+    return "{" + ",".join(f'"{key}":"{input_hash(tree)}"' for key, tree in named) + "}"
+
+
+def input_hash(tree: Tree, length: int = 32) -> str:
+    """The hash of the bare tree and, after a plus, one that covers set fields and zones too.
+
+    Neither covers the names of classes, so a deploy may move a model while runs are in flight.
+    """
+    plain = state = sha256(text := canonical(tree))
+    if has_notes(text):
+        plain = sha256(canonical(bare(tree)))
+        state = sha256(canonical(keeping(tree, (*ZONE_KEYS, "unset", "second_part"))))
+    return f"{plain[:length]}+{state[:16]}"
 
 
 def is_same_input(stored: str | None, now: str | None) -> bool:
-    """Compare one argument's hashes. A step that version 0.1.0 stored has no second part."""
+    """Compare input hashes. One that version 0.1.0 stored has no second part."""
     return stored == now or (now is not None and stored == without_notes(now))
 
 
@@ -44,12 +57,7 @@ def without_notes(hashes: str) -> str:
     return _SECOND_PART.sub("", hashes) if _SECOND_PART.search(hashes) else hashes
 
 
-def _input_hash(tree: Tree) -> str:
-    """The hash of the bare tree and, after a plus, one that covers set fields and zones too.
-
-    Neither covers the names of classes, so a deploy may move a model while runs are in flight.
-    """
-    if not has_notes(text := canonical(tree)):
-        return sha256(text)[:32]
-    state = canonical(keeping(tree, (*ZONE_KEYS, "unset")))
-    return f"{sha256(canonical(bare(tree)))[:32]}+{sha256(state)[:16]}"
+def as_tree(hashed: str) -> Tree:
+    """An input hash as part of another input, whose own first part must not cover its second."""
+    first, _, second = hashed.partition("+")
+    return noted(first, {"second_part": second})

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from durable_agent import codec
 from durable_agent.codec import Tree
-from durable_agent.evidence.hashes import sha256
+from durable_agent.evidence.hashes import as_tree, input_hash, sha256
 from durable_agent.text import short_name
 
 GROUP = "celery.group"
@@ -83,7 +83,7 @@ class Plan:
     def input_hash(self) -> str:
         """Equal for two starts of the same work, whatever their task ids and queues.
 
-        Start keys and the steps of runs in flight hold this hash, so it leaves the notes out.
+        Compare it with a stored one by `is_same_input`.
         """
         work = [
             [
@@ -91,11 +91,11 @@ class Plan:
                 link.args,
                 link.kwargs,
                 link.immutable,
-                *(b.input_hash for b in link.branches),
+                *(as_tree(b.input_hash) for b in link.branches),
             ]
             for link in self.links
         ]
-        return sha256(codec.bare_text(work))
+        return input_hash(work, length=64)
 
     def uses_result_of(self, position: int) -> bool:
         return position + 1 < len(self.links) and not self.links[position + 1].immutable

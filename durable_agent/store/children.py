@@ -9,7 +9,9 @@ from uuid import UUID
 from django.db.models import F, QuerySet
 
 from durable_agent.errors import Conflict
+from durable_agent.evidence.hashes import without_notes
 from durable_agent.models import Run, Step
+from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import Reason, RunState, StepState
 from durable_agent.store import db, leases, runs, starts
 from durable_agent.store.leases import Lease
@@ -26,18 +28,12 @@ def spawn(
         parent = leases.lock(lease)
         if parent.steps.filter(position=step.position).exists():
             return []
-        done: defaultdict[str, list[UUID]] = defaultdict(list)
-        earlier = Run.objects.filter(parent=parent, state=RunState.COMPLETED).order_by("-place")
-        if replacing is not None:
-            for work, pk in earlier.filter(parent_position=replacing).values_list(
-                "input_hash", "pk"
-            ):
-                done[work].append(pk)
+        kept = to_take_over(parent.id, replacing, [draft.plan for draft in drafts])
         children = []
         for place, draft in enumerate(drafts):
             where = {"parent_id": parent.id, "parent_position": step.position, "place": place}
-            if same := done.get(draft.plan.input_hash):
-                Run.objects.filter(pk=same.pop()).update(**where)
+            if kept[place]:
+                Run.objects.filter(pk=kept[place]).update(**where)
                 continue
             children.append(child := starts.build(draft, parent))
             vars(child).update(where, purse_id=parent.purse)
@@ -48,6 +44,21 @@ def spawn(
             Run.objects.bulk_create(batch)
         leases.checkpoint(lease, step)
     return children
+
+
+def to_take_over(parent_id: UUID, position: int | None, plans: Sequence[Plan]) -> list[UUID | None]:
+    """For each plan, a completed child of the fan-out at `position` that did the same work."""
+    if position is None:
+        return [None] * len(plans)
+    done: defaultdict[str, list[UUID]] = defaultdict(list)
+    completed = Run.objects.filter(
+        parent_id=parent_id, parent_position=position, state=RunState.COMPLETED
+    )
+    for work, pk in completed.order_by("-place").values_list("input_hash", "pk"):
+        done[work].append(pk)
+    wanted = (plan.input_hash for plan in plans)
+    alike = (done[work] or done[without_notes(work)] for work in wanted)
+    return [same.pop() if same else None for same in alike]
 
 
 def of(step: Step) -> QuerySet[Run]:

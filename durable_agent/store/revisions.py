@@ -1,6 +1,5 @@
 """Opening a new revision of a run, and setting its steps aside."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -138,13 +137,9 @@ def can_replace(fan_out: Step, plans: Sequence[Plan]) -> bool:
     """Each child that has sent must have completed and be asked for again, so it is taken over."""
     if not has_sent(fan_out):
         return True
-    wanted = Counter(plan.input_hash for plan in plans)
-    for pk, state, work in children.of(fan_out).values_list("pk", "state", "input_hash"):
-        if state == RunState.COMPLETED and wanted[work]:
-            wanted[work] -= 1
-        elif _has_a_send(_calls_of([pk]), fan_out):
-            return False
-    return True
+    taken_over = set(children.to_take_over(fan_out.run_id, fan_out.position, plans))
+    others = set(children.of(fan_out).values_list("pk", flat=True)) - taken_over
+    return not any(_has_a_send(_calls_of([pk]), fan_out) for pk in others)
 
 
 def void_unreached(lease: Lease) -> None:

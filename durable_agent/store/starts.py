@@ -12,7 +12,7 @@ from durable_agent import codec
 from durable_agent.codec import storage
 from durable_agent.errors import Conflict
 from durable_agent.evidence import keys
-from durable_agent.evidence.hashes import salted, sha256
+from durable_agent.evidence.hashes import is_same_input, salted, sha256
 from durable_agent.models import Purse, Run
 from durable_agent.models.base import new_id
 from durable_agent.rules.budgets import Ceiling
@@ -135,7 +135,7 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
             f"The key {key!r} is taken by a run that this start may not see. Give the run its "
             "tenant's label, or choose another key."
         )
-    if codec.opened(first.input_hash) not in ("", draft.plan.input_hash):
+    if (work := codec.opened(first.input_hash)) and not is_same_input(work, draft.plan.input_hash):
         raise Conflict(
             f"The key {key!r} already started the run {first.id}, with other tasks or input. "
             "Start that same work again, or choose another key."

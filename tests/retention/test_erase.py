@@ -140,7 +140,7 @@ def test_late_evidence_counts_and_brings_no_value_back(refund, files, manage):
 def test_the_key_of_a_run_that_a_step_started_confirms_no_guess(starter):
     origin = started(starter.s(SECRET))
     made = Run.objects.get(origin_id=origin.id)
-    assert made.input_hash not in made.key
+    assert made.input_hash[:64] not in made.key
 
 
 @on_sqlite

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from celery import group
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.utils import translation
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 import durable_agent
 from durable_agent import (
     Backoff,
+    Conflict,
     NotSent,
     PaidTask,
     Rejected,
@@ -22,6 +24,7 @@ from durable_agent import (
     Stale,
     StepTask,
     WorkflowTask,
+    parallel,
     sleep,
 )
 from tests.support.provider import provider
@@ -79,6 +82,69 @@ def test_a_replay_that_sets_another_field_is_another_input(task):
     change["phone"] = None
     advance(61)
     assert (fresh(run).state, provider.count("patch")) == ("blocked", 1)
+
+
+class Move(Change):
+    street: str = "Quay"
+
+
+class Visit(BaseModel):
+    change: Change
+
+
+NINE = datetime(2027, 3, 27, 9, tzinfo=BRUSSELS)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (Change(city="Ghent"), Change(city="Ghent", phone=None)),
+        ({"city": None, "phone": None, "at": None}, Change()),
+        (datetime.fromisoformat(NINE.isoformat()), NINE),
+        (Visit(change=Move(street="Quay")), Visit(change=Move(street="Lane"))),
+    ],
+)
+@pytest.mark.parametrize("canvas", [lambda one: one, lambda one: group([one, one.clone()])])
+def test_a_start_key_tells_apart_what_plain_data_does_not(task, canvas, first, second):
+    def echo(value):
+        return value
+
+    step = task(StepTask, echo)
+    run = durable_agent.start(canvas(step.s(first)), key="change")
+    assert durable_agent.start(canvas(step.s(first)), key="change") == run
+    with pytest.raises(Conflict, match="other tasks or input"):
+        durable_agent.start(canvas(step.s(second)), key="change")
+
+
+def test_a_deploy_may_turn_a_tuple_into_a_list(task):
+    def count(items):
+        return len(items)
+
+    kinds, step = [tuple], task(StepTask, count)
+
+    def flow():
+        step(kinds[-1]("ab"))
+        sleep(60)
+
+    run = started(task(WorkflowTask, flow).s())
+    kinds.append(list)
+    advance(61)
+    assert fresh(run).state == "completed"
+
+
+@pytest.mark.parametrize(("base", "options"), [(StepTask, {}), (SendTask, {"review": None})])
+def test_a_revised_fan_out_takes_over_no_child_that_had_other_fields_set(task, base, options):
+    step = task(base, patch, **options)
+
+    def flow(fields):
+        parallel([step.s(Change(city="Liège")), step.s(Change(**fields))])
+
+    run = started(task(WorkflowTask, flow).s({"city": "Ghent"}))
+    durable_agent.revise(run, input={"city": "Ghent", "phone": None})
+    drain()
+    again = [] if base is SendTask else [{"city": "Ghent", "phone": None}]
+    assert provider.received["patch"][2:] == again
+    assert fresh(run).state == ("completed" if again else "blocked")
 
 
 def test_lazy_text_is_stored_in_the_language_of_the_call(task):
