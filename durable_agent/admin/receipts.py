@@ -7,10 +7,9 @@ from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.receipts import ReceiptList
 from durable_agent.facts import statements
 from durable_agent.models import Receipt
-from durable_agent.store.receipts import last_of
+from durable_agent.store.receipts import flaw, last_of
 
 NEIGHBOURS = 10
-from durable_agent.store.receipts import flaw
 
 
 class ReceiptAdmin(ReceiptList):
