@@ -1,3 +1,5 @@
+"""An operation may have several idempotency keys, and a start key counts within its tenant."""
+
 from django.db import migrations, models
 
 import durable_agent.models.indexes
@@ -42,4 +44,23 @@ class Migration(migrations.Migration):
                 ),
             ),
         ),
+        migrations.AddField(
+            model_name="run",
+            name="tenant_hash",
+            field=models.CharField(
+                blank=True,
+                db_default="unknown",
+                default="",
+                help_text="Of the tenant within which its key counts.",
+                max_length=64,
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=durable_agent.models.indexes.UniqueIfSet(
+                fields=("key_hash", "tenant_hash"), name="durable_run_one_for_a_tenants_key"
+            ),
+        ),
+        # Last, since MariaDB commits each change by itself.
+        migrations.RemoveConstraint(model_name="run", name="durable_run_one_for_each_key"),
     ]
