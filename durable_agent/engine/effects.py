@@ -57,6 +57,8 @@ def perform(call: Call) -> Tree:
     key = _provider_key(call, seen)
     seen = lookups.ask_before_calling(call, intents.admit_doubt(call, seen))
     while (move := _next_move(call, seen, key)) in _CALLS:
+        if not seen.is_payload_intact:
+            raise Suspend(holds.payload_changed(call.step.name))
         try:
             arguments = call.spec.types.exactly(seen.payload.arguments)
         except InvalidValue as error:

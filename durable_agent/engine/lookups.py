@@ -45,11 +45,12 @@ def ask_before_calling(call: Call, seen: Snapshot) -> Snapshot:
     the answer that allowed it. If the lookup cannot tell any more, a person's word stands, but the
     lookup's own earlier word does not.
     """
+    is_asked_now, seen = seen.operation.state == OperationState.UNKNOWN, ask(call, seen)
     if not call.spec.lookup or seen.operation.state != OperationState.PENDING:
-        return ask(call, seen)
+        return seen
     for earlier in patiently(lambda: forerunners.of(seen, is_revised=call.predecessors > 0)):
         _ask_about_forerunner(call, seen, earlier)
-    if not seen.was_in_doubt:
+    if is_asked_now or not seen.was_in_doubt:
         return seen
     answer = _answer(call, call.spec, seen)
     if isinstance(answer, Absent):

@@ -75,6 +75,22 @@ def forerunner_took_effect(step: str, operation: object) -> Hold:
     )
 
 
+def payload_changed(step: str) -> Hold:
+    return Hold(
+        Reason.INPUT_CHANGED,
+        f"The stored arguments of {short_name(step)} were changed outside this app, and no longer "
+        "give their hash: put them back and resume, or revise the run and name the step in redo.",
+    )
+
+
+def key_hidden(step: str) -> Hold:
+    return Hold(
+        Reason.KEY_CONFLICT,
+        f"The business key of {short_name(step)} belongs to a run that this one may not see: "
+        "cancel this run or, if it is other work, give it another key.",
+    )
+
+
 def key_taken(step: str, other_run: object) -> Hold:
     return Hold(
         Reason.KEY_CONFLICT,

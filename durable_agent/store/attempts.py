@@ -1,5 +1,6 @@
 """Stages 6 and 7: the intent is committed before a call, and what came of it after."""
 
+from dataclasses import replace
 from uuid import UUID, uuid4
 
 from durable_agent.evidence.receipts import ReceiptKind
@@ -67,6 +68,10 @@ def begin(
             return holds.parent_revised()
         if hold := gate.pause_hold(operation.channel, paused):
             return hold
+        # The replay may never come to that step, as when a revision has replaced it.
+        if disputed := Operation.objects.filter(dispute__gt="", steps__run=run).first():
+            hold = holds.disputed(disputed.step_name, disputed.dispute)
+            return replace(hold, awaits=(disputed.id, disputed.revision))
         approval = operation.approvals.order_by("id").last()
         if (
             not _is_as_seen(run, operation, seen)
@@ -90,9 +95,8 @@ def _is_as_seen(run: Run, operation: Operation, seen: Snapshot) -> bool:
         and operation.attempt_count == seen.operation.attempt_count
         and (operation.held_key or "") == operation.key_hash
         and operation.revision == seen.operation.revision
-        and operation.payload_hash == seen.payload.hash_of(seen.payload.arguments)
+        and operation.payload_hash == seen.operation.payload_hash
         and (run.restored_at, run.signing_key_id) == (seen.run.restored_at, seen.run.signing_key_id)
-        and not Operation.objects.filter(dispute__gt="", steps__run=run).exists()
     )
 
 

@@ -74,6 +74,10 @@ class Snapshot:
         return is_released and operation.state == OperationState.PENDING
 
     @property
+    def is_payload_intact(self) -> bool:
+        return self.operation.payload_hash == self.payload.hash_of(self.payload.arguments)
+
+    @property
     def was_in_doubt(self) -> bool:
         return any(attempt.result in IN_DOUBT for attempt in self.attempts)
 

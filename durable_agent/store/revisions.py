@@ -93,7 +93,9 @@ def revise(run_id: UUID, changes: Changes) -> Run:
         for step in {*redo, *resend} - set(keep):
             _set_aside(run, step)
             for operation in run.operations.filter(step_name=step.name).exclude(held_key=None):
-                operations.change(operation, held_key=None, key_hash="")
+                # One with no effect may have a late one, so the key's next holder must find it.
+                key_hash = operation.key_hash if operation.verdict == Verdict.NO_EFFECT else ""
+                operations.change(operation, held_key=None, key_hash=key_hash)
         run.steps.filter(pk__in=[step.pk for step in keep]).update(is_kept=True)
         activity.record("revise", changes.person, run.id, str(changes))
     return run

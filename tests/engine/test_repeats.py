@@ -19,6 +19,7 @@ from durable_agent import (
     WorkflowTask,
     current,
 )
+from durable_agent.models import Payload
 from tests.conftest import on
 from tests.support.backups import backup
 from tests.support.provider import Crash, provider
@@ -287,3 +288,56 @@ class TestAFreshKey:
             resumed(run)
         assert (provider.count("request"), len(set(provider.received["request"]))) == (17, 16)
         assert durable_agent.observe(provider.received["refund"][0], Found("refund-1"))
+
+
+@on_postgresql
+def test_the_business_key_of_a_redone_step_still_leads_to_its_first_call(send, reviewer):
+    keyed = send(key=lambda cents: "order:1")
+    run = given_up(keyed.s(5))
+    provider.before("refund", Refused())
+    durable_agent.revise(run, redo=["refund"], user=reviewer)
+    drain()
+    roll_forward()
+    assert (started(keyed.s(5)).result, provider.count("refund")) == ("refund-1", 1)
+
+
+@on_postgresql
+def test_a_replaced_call_is_asked_about_before_its_successor_is_repeated(send, reviewer):
+    run = given_up(send(retries=Backoff(1)).s(5))
+    send(retries=Backoff(2))
+    provider.before("refund", TimeoutError())
+    durable_agent.revise(run, input=6, user=reviewer)
+    drain()
+    roll_forward()
+    advance(DAY)
+    assert (fresh(run).reason, provider.count("refund")) == ("input_changed", 1)
+
+
+@on_postgresql
+def test_a_dispute_about_a_replaced_call_blocks_its_successor(send, reviewer):
+    run = started(send().s(5))
+    first = run.operations.get()
+    durable_agent.revise(run, resend=["refund"], user=reviewer, note="Both are owed.")
+    durable_agent.observe(first.id, Found("refund-0"))
+    drain()
+    assert (fresh(run).reason, provider.count("refund")) == ("duplicate", 1)
+    durable_agent.resolve(first, attempt=1, happened="refund-1", user=reviewer, note="Undone.")
+    drain()
+    assert fresh(run).result == "refund-2"
+
+
+@on_postgresql
+@pytest.mark.parametrize("is_put_back", [True, False])
+def test_arguments_that_were_changed_in_the_database_are_not_sent(send, is_put_back):
+    durable_agent.pause()
+    run = started(send().s(5))
+    stored = Payload.objects.get().arguments_json
+    Payload.objects.update(arguments_json=stored.replace("5", "500"))
+    durable_agent.unpause()
+    drain()
+    assert (fresh(run).reason, provider.count("request")) == ("input_changed", 0)
+    if is_put_back:
+        Payload.objects.update(arguments_json=stored)
+    else:
+        durable_agent.revise(run, redo=["refund"])
+    assert resumed(run).result == "refund-1"

@@ -185,9 +185,7 @@ def test_a_change_in_what_preview_reads_reopens_review(task, reviewer):
 def test_a_payload_changed_in_the_database_is_not_sent(task, reviewer):
     run = started(task(SendTask, refund).s(1))
     Payload.objects.update(arguments_json='{"order":1,"amount":900}')
-    approved(run, reviewer)
-    assert provider.count("refund") == 0
-    assert pending(run).content["amount"] == 900
+    assert (approved(run, reviewer).reason, provider.count("refund")) == ("input_changed", 0)
 
 
 def test_an_attempted_payload_cannot_be_edited(task, reviewer):
