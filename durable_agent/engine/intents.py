@@ -11,12 +11,11 @@ from durable_agent.engine.patience import patiently
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.hashes import sha256
 from durable_agent.rules import holds
-from durable_agent.rules.states import Hold, OperationState, Presumed, Reason
+from durable_agent.rules.states import OperationState, Presumed
 from durable_agent.store import attempts, key_holders, operations, resolutions, starts
 from durable_agent.store.key_holders import Asker
 from durable_agent.store.operations import Intent, Snapshot
 from durable_agent.tenants import Tenant
-from durable_agent.text import short_name
 
 
 @dataclass(frozen=True)
@@ -101,8 +100,10 @@ def _site_wide_holder(call: Call, intent: Intent) -> Snapshot | None:
 def _wait_for_holder(call: Call, seen: Snapshot, intent: KeyedIntent) -> None:
     holder, step, payload = seen.operation, call.step.name, intent.arguments
     # First, since each of the other answers would tell something of the holder.
-    if not patiently(lambda: key_holders.may_share(holder.run, intent.asker)):
-        raise outcomes.awaiting(_key_hidden(step), holder)
+    with gate.holding_on_error(call, "VISIBLE"):
+        may_share = patiently(lambda: key_holders.may_share(holder.run, intent.asker))
+    if not may_share:
+        raise outcomes.awaiting(holds.key_hidden(step), holder)
     known = (seen.payload.original_hash, holder.payload_hash)
     if not seen.payload.is_erased and seen.payload.hash_of(payload) not in known:
         raise outcomes.awaiting(holds.key_taken(step, holder.run_id), holder)
@@ -112,14 +113,6 @@ def _wait_for_holder(call: Call, seen: Snapshot, intent: KeyedIntent) -> None:
         raise outcomes.awaiting(holds.key_spent(step, holder.run_id), holder)
     if holder.state != OperationState.DONE:
         raise outcomes.awaiting(holds.same_key(step, holder.run_id), holder)
-
-
-def _key_hidden(step: str) -> Hold:
-    return Hold(
-        Reason.KEY_CONFLICT,
-        f"The business key of {short_name(step)} belongs to a run that this one may not see: "
-        "cancel this run or, if it is other work, give it another key.",
-    )
 
 
 def _key_hash(call: Call, payload: dict[str, Tree]) -> str:

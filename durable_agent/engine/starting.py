@@ -116,10 +116,11 @@ def start(
         labels, starter_id = {**origin.labels, **labels}, starter_id or origin.started_by_id
     if not here:
         wakeups.expect_result()
+    asker = Asker(Tenant.of(labels), starter_id, audience)
     wanted = replace(
         wanted,
-        key=step.next_start_key(without_notes(plan.input_hash)) if step and key is None else key,
-        asker=None if key is None else Asker(Tenant.of(labels), starter_id, audience),
+        key=step.next_start_key(_work_for(asker, plan, origin)) if step and key is None else key,
+        asker=None if key is None else asker,
         started_by_id=starter_id,
         labels=labels,
         origin_position=step.position if step else None,
@@ -130,6 +131,17 @@ def start(
     if needs_wake_up:
         wakeups.announce(run, here=here)
     return run
+
+
+def _work_for(asker: Asker, plan: Plan, origin: Run | None) -> str:
+    """What a step's retry knows a run by. That retry may come to the tenants in another order.
+
+    A run from version 0.1.0 goes on without the tenant, or it would not find what it has started.
+    """
+    work = without_notes(plan.input_hash)
+    if origin is None or origin.tenant_hash == Run.UNKNOWN_TENANT:
+        return work
+    return work if asker.tenant == Tenant.of(origin.labels) else f"{work}:{asker.tenant_hash}"
 
 
 def follow_up(run_id: UUID, plan: Plan, which: str) -> None:
@@ -153,7 +165,8 @@ def adopt(
         with suppress(TypeError):  # The arguments do not fit the task, which will fail the run.
             plan = headers.capture(plan, publish)
     failure = Failure.of(error) if error else None
-    wanted = replace(draft(plan, here=False, has_starter=False), key=key, failure=failure)
+    wanted = draft(plan, here=False, has_starter=False)
+    wanted = replace(wanted, key=key, asker=Asker(Tenant.of(wanted.labels)), failure=failure)
     try:
         run, _ = patiently(lambda: starts.create(wanted), forever=True)
     except Conflict:

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from celery import current_app
 from celery._state import task_join_will_block
 from celery.backends.rpc import RPCBackend
+from kombu import Producer
 
 from durable_agent import engine, registry
 from durable_agent.engine import notices, publisher
@@ -78,4 +80,23 @@ def _publish(name: str, args: list[str], route: Route) -> None:
     )
     fields = ("queue", "exchange", "routing_key", "priority")
     where = {field: getattr(route, field) for field in fields}
-    publisher.use(partial(amqp.send_task_message, name=name, message=message, retry=False, **where))
+    send = partial(amqp.send_task_message, name=name, message=message, retry=False, **where)
+    headers = dict(message.headers)
+    publisher.use(lambda producer: send(_WithFixedHeaders(producer, headers)))
+
+
+class _WithFixedHeaders(NamedTuple):
+    """A producer that leaves out the headers which receivers of `before_task_publish` add.
+
+    A worker takes any run of the lane for a wake-up, so a run with no tenant of its own would
+    otherwise work as the tenant of whoever sent that wake-up.
+    """
+
+    producer: Producer
+    headers: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.producer, name)
+
+    def publish(self, body: Any, **options: Any) -> Any:
+        return self.producer.publish(body, **{**options, "headers": self.headers})

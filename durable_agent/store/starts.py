@@ -69,7 +69,7 @@ class Draft:
 def heritage(run_id: UUID) -> Run:
     """A run, with only what it passes on to the runs that stem from it."""
     passed_on = ("labels", "started_by", "signing_key_id", "purse_id", "restored_at")
-    return Run.objects.only("state", "salt", *passed_on).get(pk=run_id)
+    return Run.objects.only("state", "salt", "tenant_hash", *passed_on).get(pk=run_id)
 
 
 def build(draft: Draft, origin: Run | None) -> Run:

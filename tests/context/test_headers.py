@@ -2,9 +2,11 @@
 
 from contextvars import ContextVar
 from unittest.mock import patch
+from uuid import uuid4
 
 import pytest
 from celery import Task, group, signals
+from celery.app.trace import build_tracer
 from django.db import transaction
 
 from durable_agent import (
@@ -17,6 +19,7 @@ from durable_agent import (
     start,
 )
 from durable_agent.models import Run
+from tests.conftest import on_sqlite
 from tests.site import app
 
 REQUEST_ID = ContextVar("request_id", default=None)
@@ -194,3 +197,21 @@ def test_asking_for_the_headers_never_runs_a_task(durable, task, library, provid
     run = start_in_a_request(task(base, work).s())
 
     assert (result_of(durable, run), provider.count("work")) == ("r-1", 1)
+
+
+@on_sqlite
+def test_a_wake_up_does_not_bring_its_senders_context_to_other_runs(database, task, library):
+    seen, name = [], f"queue-{uuid4()}"
+    send = task(SendTask, ambient, review=None, precondition=lambda: not seen.append(ambient()))
+    with app.connection_for_read() as connection:
+        queue = connection.SimpleQueue(app.amqp.queues[name])
+        start(send.s().set(queue=name))
+        queue.clear()  # Its own wake-up is late.
+        start_in_a_request(send.s().set(queue=name))
+        message = queue.get(timeout=5)
+
+    request = {**message.headers, "delivery_info": {}}
+    trace = build_tracer(request["task"], app.tasks[request["task"]], app=app)
+    trace(request["id"], *message.decode()[:2], request)
+
+    assert seen[0] is None

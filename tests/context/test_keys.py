@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 from celery import signals
+from celery.app.trace import build_tracer
 from celery.beat import Scheduler
 from django.core.management import CommandError, call_command
 from django.db.models import Q
@@ -18,6 +19,7 @@ from durable_agent import (
     StepTask,
     WorkflowTask,
     cancel,
+    current,
     notify,
     resolve,
     resume,
@@ -243,3 +245,65 @@ def test_a_tick_starts_one_run_for_each_tenant_however_many_beats_send_it(count,
     drain()
 
     assert provider.count("count") == 2
+
+
+@on_sqlite
+@pytest.mark.parametrize("option", ["labels", "headers"])
+def test_a_step_that_is_retried_starts_one_run_for_each_tenant(task, provider, option):
+    def report() -> None:
+        provider.call("report", Run.objects.get(pk=current().run_id).labels["tenant"])
+
+    def start_each() -> None:
+        for name in names:
+            one = {"tenant": name}
+            start(each.s(), labels=one) if option == "labels" else each.apply_async(headers=one)
+        provider.call("done")
+
+    each, names = task(StepTask, report), ["bolt", "cork"]
+    provider.before("done", OSError())
+    started(task(StepTask, start_each).s())
+    names.insert(0, "acme")
+    advance(3600)
+
+    assert sorted(provider.received["report"]) == ["acme", "bolt", "cork"]
+
+
+@on_sqlite
+def test_a_step_from_before_the_upgrade_finds_the_runs_that_it_started(task, count, provider):
+    def start_each() -> None:
+        Run.objects.update(tenant_hash=Run.UNKNOWN_TENANT)
+        for tenant in tenants:
+            start(count.s(), **tenant)
+        provider.call("done")
+
+    tenants = [{}, {}]  # Their keys are made as the first release made those of any tenant.
+    provider.before("done", OSError())
+    started(task(StepTask, start_each).s())
+    tenants[:] = [ACME, BOLT]
+    advance(3600)
+
+    assert (provider.count("done"), provider.count("count")) == (1, 2)
+
+
+@on_sqlite
+def test_a_messages_id_counts_within_its_tenant(count, provider):
+    for tenant in ("acme", "bolt") * 2:
+        request = {"id": "nightly", "tenant": tenant, "delivery_info": {}}
+        build_tracer(count.name, count, app=app)("nightly", (), {}, request)
+    drain()
+
+    assert provider.count("count") == 2
+
+
+@on_sqlite
+def test_an_error_in_the_rule_of_who_sees_what_holds_the_run(refund, provider, configure, staff):
+    started(refund.s("order-1"))
+    configure(VISIBLE=lambda user: Q(labels__org=user.organisation))
+
+    run = started(refund.s("order-1"), by=staff("ada"))
+
+    assert run.reason == "held"
+    assert "VISIBLE check passes. AttributeError" in run.detail
+    configure(VISIBLE=lambda user: Q())
+    advance(60)
+    assert (fresh(run).result, provider.count("refund")) == ("refund-1", 1)
