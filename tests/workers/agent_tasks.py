@@ -1,6 +1,7 @@
 """Workflows for real workers. Some differ between two releases of the site."""
 
 import asyncio
+import sys
 
 from celery import shared_task
 from django.conf import settings
@@ -45,6 +46,22 @@ def renamed() -> None:
 async def concurrent(text: str) -> list:
     drafted, number = await asyncio.gather(draft(text), add_one(1))
     return [await send(await polish(drafted)), number]
+
+
+async def post_with_a_late_import():
+    import aiohttp
+
+    async with aiohttp.ClientSession() as session:
+        await session.post(f"http://127.0.0.1:{settings.PROVIDER_PORT}/gather", json={"value": "a"})
+
+
+@shared_task(base=WorkflowTask)
+def careless() -> None:
+    if IS_REDEPLOYED:
+        gather("a")
+    else:
+        assert "aiohttp" not in sys.modules  # The guard itself imports no client.
+        asyncio.run(post_with_a_late_import())
 
 
 @shared_task(base=StepTask, limit=Limit(concurrent=2))

@@ -2,9 +2,11 @@
 
 from itertools import accumulate
 
+from django.utils import timezone
+
 from durable_agent import approve, notify, reject, start
 from durable_agent.models import Run
-from tests.workers.agent_tasks import concurrent, redraft, renamed, scarce, swapped
+from tests.workers.agent_tasks import careless, concurrent, redraft, renamed, scarce, swapped
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
@@ -45,6 +47,21 @@ def test_a_deploy_may_swap_steps_but_a_renamed_send_blocks(site, provider):
     assert result == {"gathered": "a", "polished": "b!", "is_redeployed": True}
     assert "send" in reaches(runs[1], "blocked", "operation_skipped").detail
     assert provider.counts() == {"gather": 1, "polish": 1, "send": 1}
+
+
+def test_a_request_outside_a_step_is_held_until_a_deploy_moves_it(site, provider):
+    old = site.worker()
+    run = reaches(start(careless.s()), "waiting", "held")
+    assert "tried to send a POST request to 127.0.0.1 outside a step" in run.detail
+    assert provider.counts() == {}
+    old.kill()
+
+    site.release = 2
+    site.worker()
+    Run.objects.update(due_at=timezone.now())
+
+    reaches(run, "completed")
+    assert provider.counts() == {"gather": 1}
 
 
 def test_an_async_workflow_goes_on_after_its_worker_is_killed(site, provider):
