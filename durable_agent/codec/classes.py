@@ -19,6 +19,12 @@ def name_of(kind: type) -> str:
     return kind.__qualname__ if is_builtin else f"{module}:{kind.__qualname__}"
 
 
+def of(value: Any) -> Any:
+    """The value's class. `Page[T]` counts as `Page`, or it would hold only the default of `T`."""
+    generic = getattr(type(value), "__pydantic_generic_metadata__", None)
+    return (generic and generic["parameters"] and generic["origin"]) or type(value)
+
+
 def is_record(kind: type) -> bool:
     """Whether it is a pydantic model or a dataclass."""
     return hasattr(kind, "__dataclass_fields__") or BaseModel in kind.__mro__
@@ -77,7 +83,7 @@ def loaded(name: str) -> type | None:
 
 def field_names(kind: Any) -> Collection[str]:
     if issubclass(kind, BaseModel):
-        return kind.model_fields.keys()
+        return list(kind.model_fields)
     return [field.name for field in dataclasses.fields(kind)]
 
 

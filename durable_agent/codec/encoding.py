@@ -23,6 +23,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pydantic_core
 from django.utils import functional
+from django.utils.datastructures import MultiValueDict
 
 from durable_agent import conf
 from durable_agent.codec import classes, trees
@@ -75,7 +76,8 @@ class Encoder:
         if isinstance(value, float) and math.isfinite(value):
             return float(value)
         if isinstance(value, Mapping | list | tuple | deque | set | frozenset):
-            return noted(self.container(value, depth + 1), _container_note(value))
+            self.has_losses |= "lost" in (note := _container_note(value))
+            return noted(self.container(value, depth + 1), note)
         for tag, (leaf, write, _) in LEAVES.items():
             if isinstance(value, leaf):
                 note = _zone_note(value) if leaf in (datetime, time) else {}
@@ -129,7 +131,7 @@ class Encoder:
 
     def record(self, value: Any, data: Any, depth: int) -> Tree:
         """`data` is what pydantic has dumped it to, which a custom serializer may have shaped."""
-        kind = type(value)
+        kind = classes.of(value)
         note: dict[str, Any] = {"class": classes.name_of(kind)}
         if isinstance(value, pydantic.RootModel):
             tree = self.dumped(data, value.root, depth)
@@ -172,9 +174,13 @@ class Encoder:
         return noted(tree, _container_note(original))
 
     def state(self, value: Any, tree: Tree, note: Note, depth: int) -> dict[str, Tree]:
-        """The attributes that are not input, where the class does not make them the same again."""
+        """The attributes that the class does not make the same again.
+
+        One that was input is kept only if it comes back equal, as a time does whose serializer
+        drops its zone. Otherwise this would store what a serializer is there to hide.
+        """
         try:
-            made = _attributes(rebuild(type(value), tree, note))
+            made = _attributes(rebuild(classes.of(value), tree, note))
         except Exception:
             return {}
         if isinstance(value, pydantic.BaseModel):
@@ -183,7 +189,8 @@ class Encoder:
             given = {field.name for field in dataclasses.fields(value) if field.init}
         state = {}
         for name, item in _attributes(value).items():
-            if name not in given and _difference(item, made.get(name, _ABSENT), name):
+            again = made.get(name, _ABSENT)
+            if _difference(item, again, name) and (name not in given or _are_equal(item, again)):
                 with suppress(InvalidValue):  # It is then reported as lost.
                     state[name] = self.walk(item, depth + 1)
         return state
@@ -239,6 +246,8 @@ def _both(data: Any, original: Any, kind: Any) -> bool:
 
 def _container_note(value: Any) -> Note:
     kind = type(value)
+    if isinstance(value, MultiValueDict) and any(len(items) > 1 for _, items in value.lists()):
+        return {"lost": f"a {kind.__name__} has several values for a key. Pass dict(it.lists())"}
     if kind not in CONTAINERS and not hasattr(kind, "_fields"):
         return {}
     note: dict[str, Any] = {"class": classes.name_of(kind)}
@@ -246,6 +255,8 @@ def _container_note(value: Any) -> Note:
         note["state"] = {"maxlen": value.maxlen}
     elif kind is defaultdict and value.default_factory in FACTORIES.values():
         note["state"] = {"default_factory": classes.name_of(value.default_factory)}
+    elif kind is defaultdict and value.default_factory:
+        note["lost"] = "its default_factory cannot be stored. Use one such as list, or a plain dict"
     return note
 
 
@@ -277,7 +288,7 @@ def _with_loss(value: Any, tree: Tree) -> Tree:
 
 def _loss(value: Any, tree: Tree) -> str | None:
     try:
-        again = rebuild(type(value), *trees.split(tree))
+        again = rebuild(classes.of(value), *trees.split(tree))
     except Exception:  # It does not fit its own class, and whoever asks for that class is told why.
         return None
     return _difference(value, again, type(value).__name__)
@@ -285,10 +296,9 @@ def _loss(value: Any, tree: Tree) -> str | None:
 
 def _difference(old: Any, new: Any, path: str) -> str | None:
     """The path of the first part of `old` that `new` does not have as it was."""
-    kind = type(old)
     if old is new:
         return None
-    if kind is not type(new):
+    if (kind := classes.of(old)) is not classes.of(new):
         if kind.__module__ == "builtins" and new is not _ABSENT:
             return None  # Plain data that the field's annotation converts, as for an argument.
         if classes.is_record(kind):
@@ -299,6 +309,8 @@ def _difference(old: Any, new: Any, path: str) -> str | None:
         old, new = _attributes(old), _attributes(new)
         parts = ((old[name], new.get(name, _ABSENT), f"{path}.{name}") for name in old)
         return next(filter(None, (_difference(*part) for part in parts)), None)
+    if _both(old, new, defaultdict) and old.default_factory is not new.default_factory:
+        return f"{path}.default_factory"
     if _both(old, new, Mapping):
         old, new = list(old.items()), list(new.items())
     if _both(old, new, _SEQUENCES):
@@ -308,10 +320,13 @@ def _difference(old: Any, new: Any, path: str) -> str | None:
         old, new = (old.isoformat(), _zone_note(old)), (new.isoformat(), _zone_note(new))
     elif isinstance(old, float | Decimal) and repr(old) == repr(new):  # NaN equals nothing.
         return None
+    return None if _are_equal(old, new) else path
+
+
+def _are_equal(old: Any, new: Any) -> bool:
     with suppress(Exception):
-        if old == new:
-            return None
-    return path
+        return bool(old == new)
+    return False
 
 
 def _unset(model: pydantic.BaseModel) -> list[str]:

@@ -2,7 +2,8 @@
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from typing import Any, Self
@@ -14,7 +15,10 @@ from durable_agent.codec.annotations import adapter_for
 from durable_agent.codec.trees import Note, Tree, decode, fields_of, in_zone, split
 
 CONTAINERS = (tuple, frozenset, deque, OrderedDict, Counter, defaultdict)
-FACTORIES = {classes.name_of(one): one for one in (*CONTAINERS, list, dict, set, int, float, str)}
+FACTORIES = {
+    classes.name_of(one): one
+    for one in (*CONTAINERS, list, dict, set, bool, int, float, str, bytes, Decimal, timedelta)
+}
 
 
 class NotKept(Exception):
@@ -147,7 +151,7 @@ def _settled(value: Any, tree: Tree) -> Any:
     """Carry the notes over to models that an annotation has made from plain data."""
     inner, note = split(tree)
     fields = fields_of(inner)
-    if classes.is_record(kind := type(value)):
+    if classes.is_record(kind := classes.of(value)):
         if note.get("class") == classes.name_of(kind):
             _set_state(value, note)
         else:
@@ -197,7 +201,7 @@ def _set_state(record: Any, note: Note) -> None:
 
 def _leave_unset(record: Any, note: Note) -> None:
     if isinstance(record, BaseModel) and "unset" in note:
-        kind, unset = type(record), set(note["unset"])
+        kind, unset = classes.of(record), set(note["unset"])
         if note.get("class") != classes.name_of(kind):  # Another model may require some of them.
             unset -= {name for name, field in kind.model_fields.items() if field.is_required()}
         record.__pydantic_fields_set__.difference_update(unset)

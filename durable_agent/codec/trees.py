@@ -20,10 +20,12 @@ Version 0.1.0 wrote no notes. `bare` gives the tree that it wrote, for comparing
 
 import base64
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from itertools import islice
 from typing import Any, TypeAlias
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -37,6 +39,7 @@ Note: TypeAlias = Mapping[str, Any]
 MAX_DEPTH = 64
 NOTED = "$noted"
 ZONE_KEYS = ("zone", "tzname", "fold")
+_MAX_TRIED = 100  # How many old items each changed item of an edited list is compared with.
 
 LEAVES: dict[str, tuple[type, Callable[[Any], Tree], Callable[[Tree], Any]]] = {
     "$decimal": (Decimal, str, Decimal),
@@ -178,10 +181,7 @@ def with_notes_of(before: Tree, after: Tree) -> Tree:
         return _in_same_zone(after, note["zone"])
     note = {key: item for key, item in note.items() if key not in ZONE_KEYS}
     if isinstance(old, list) and isinstance(after, list):
-        if len(old) == len(after):
-            return noted(list(map(with_notes_of, old, after)), note)
-        known = {_plain_text(item): item for item in old}
-        return noted([known.get(canonical(item), item) for item in after], note)
+        return noted(list(map(with_notes_of, _forerunners(old, after), after)), note)
     if fields_of(old) is None or fields_of(after) is None:
         return after
     fields = {name: with_notes_of(old.get(name), item) for name, item in after.items()}
@@ -189,6 +189,35 @@ def with_notes_of(before: Tree, after: Tree) -> Tree:
     note["unset"] = [name for name in note.get("unset", ()) if name not in changed]
     note["state"] = {k: v for k, v in note.get("state", {}).items() if k not in changed}
     return noted(fields, {key: item for key, item in note.items() if item})
+
+
+def _forerunners(old: list[Tree], new: list[Tree]) -> list[Tree]:
+    """For each item of an edited list, the old one that it stems from, or None.
+
+    Position does not tell, since an edit may reorder, add and remove. With the notes of its
+    neighbour, a partial refund would become a full one.
+    """
+    unchanged = defaultdict(list)
+    for index, item in reversed(list(enumerate(old))):
+        unchanged[_plain_text(item)].append(index)
+    found = [same.pop() if (same := unchanged[canonical(item)]) else None for item in new]
+    plain, taken = keeping(old, ZONE_KEYS), set(found)
+    left = dict.fromkeys(index for index in range(len(old)) if index not in taken)
+    for place, item in enumerate(new):
+        if found[place] is None and old:
+            tried = [*islice(left, _MAX_TRIED), *range(min(len(old), _MAX_TRIED))]
+            likeness = {index: _likeness(plain[index], item, index in left) for index in tried}
+            if any(likeness[best := max(likeness, key=likeness.__getitem__)][:2]):
+                found[place] = best
+                left.pop(best, None)
+    return [None if index is None else old[index] for index in found]
+
+
+def _likeness(old: Tree, new: Tree, is_unclaimed: bool) -> tuple[bool, bool, int]:
+    """Having the same fields counts most, so an added item takes the class of one like it."""
+    was, now = fields_of(old) or {}, fields_of(new) or {}
+    same_values = sum(name in now and now[name] == item for name, item in was.items())
+    return was.keys() == now.keys(), is_unclaimed, same_values
 
 
 def remarks(tree: Tree, path: str = "") -> Iterator[tuple[str, str]]:

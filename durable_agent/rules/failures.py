@@ -47,6 +47,7 @@ _NEEDS_A_FIX = (
 
 
 _MAX_PART_BYTES = 10_000  # Of one argument or attribute.
+_MAX_PARAM_LENGTH = 500  # Of the text that stands for a parameter of a `ValidationError`.
 _MAX_HELD_BYTES, _MAX_HELD_DEPTH = 1_000_000, 12  # Of the errors that an error holds.
 _MAX_MEMBERS = 100  # Past these, a group keeps only the first member of each class.
 
@@ -99,6 +100,7 @@ class Failure:
     ends: str  # The state of a run that does not catch it.
     held: list[dict[str, Any]] = field(default_factory=list)  # The failures that its trees name.
     cause: codec.Tree = None
+    left_out: dict[str, str] = field(default_factory=dict)  # Attributes, with their classes' names.
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -128,6 +130,10 @@ class Failure:
             with suppress(Exception):
                 error = build()
                 error.args = args
+                for name, was in self.left_out.items():
+                    # A constructor that takes a row would have put the message in its place.
+                    if type(vars(error).get(name)).__name__ not in (was, "NoneType"):
+                        del vars(error)[name]
                 for name, tree in self.attributes.items():
                     if name in _slots(type(error)):
                         setattr(error, name, _value(tree, held, error))
@@ -181,6 +187,7 @@ class _Recorder:
             ends=_ends(error),
             held=list(held.values()),
             cause=None if cause is _TOO_MUCH else cause,
+            left_out={k: type(v).__name__ for k, v in attributes.items() if trees[k] is _TOO_MUCH},
         )
 
     def part(self, value: Any, held: dict[int, dict[str, Any]], depth: int = 0) -> codec.Tree:
@@ -216,8 +223,8 @@ class _Recorder:
 
 
 def _contents(error: Any) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments to build the error with, and its public attributes."""
-    attributes = {k: v for k, v in vars(error).items() if k[0] != "_" or k == "__notes__"}
+    """The arguments to build the error with, and its attributes."""
+    attributes = {k: v for k, v in vars(error).items() if k[:2] != "__" or k == "__notes__"}
     slots = {name: getattr(error, name, None) for name in _slots(type(error))}
     attributes |= {name: value for name, value in slots.items() if value is not None}
     if isinstance(error, pydantic.ValidationError):
@@ -234,7 +241,7 @@ def _contents(error: Any) -> tuple[list[Any], dict[str, Any]]:
     if isinstance(params := error.params, dict) and params:
         # They may hold a model instance, and a lazy message picks its plural form by them.
         attributes["params"] = {
-            name: storable(str(value)) if _small(value) is _TOO_MUCH else value
+            name: storable(str(value), _MAX_PARAM_LENGTH) if _small(value) is _TOO_MUCH else value
             for name, value in params.items()
         }
         if not str(error.message):

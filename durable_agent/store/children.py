@@ -32,8 +32,8 @@ def spawn(
         children = []
         for place, draft in enumerate(drafts):
             where = {"parent_id": parent.id, "parent_position": step.position, "place": place}
-            if kept[place]:
-                Run.objects.filter(pk=kept[place]).update(**where)
+            if child_id := kept[place]:
+                Run.objects.filter(pk=child_id).update(**where)
                 continue
             children.append(child := starts.build(draft, parent))
             vars(child).update(where, purse_id=parent.purse)

@@ -18,9 +18,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from dateutil import tz
+from django.http import QueryDict
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from openai.types.chat import ChatCompletionMessage
+from openai.lib._parsing import ResponseFormatT
+from openai.types.chat import ChatCompletionMessage, ParsedChatCompletionMessage
 from pydantic import (
     Base64Str,
     BaseModel,
@@ -246,6 +248,8 @@ class Seasonal(tzinfo):
     [
         (Rounded, Rounded(price=1.239), r"Rounded\.price"),
         (Guarded, Guarded(), r"Guarded\._lock"),
+        (defaultdict[str, int], defaultdict(lambda: 5), "default_factory"),
+        (dict, QueryDict("tag=a&tag=b"), "several values"),
         (re.Pattern, re.compile("a", re.IGNORECASE), "Pattern"),
         (Any, datetime(2030, 1, 1, tzinfo=Seasonal()), "Use a ZoneInfo"),
         (
@@ -265,6 +269,14 @@ class Encoded(BaseModel):
     retries: int = None
 
 
+class Stamped(BaseModel):
+    at: datetime
+
+    @field_serializer("at")
+    def _as_text(self, at):
+        return at.isoformat()
+
+
 class Nested(BaseModel):
     refund: Refund
 
@@ -281,11 +293,23 @@ class Nested(BaseModel):
         (ChatCompletionMessage, ChatCompletionMessage.construct(role="assistant", novel=1)),
         (Nested, Nested(refund={"order": "a1"})),
         (defaultdict[str, list[int]], defaultdict(list, a=[1])),
+        (defaultdict[str, Decimal], defaultdict(Decimal, a=Decimal(1))),
+        (Stamped, Stamped(at=datetime(2027, 3, 27, 9, tzinfo=BRUSSELS))),
     ],
 )
 def test_serializers_validators_and_loose_defaults_are_no_obstacle(hint, value):
     for again in journeys(hint, value):
         assert state(again) == state(value)
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.parametrize("hint", [ChatCompletionMessage, ParsedChatCompletionMessage])
+def test_a_generic_model_whose_parameter_is_still_open_keeps_what_it_holds(hint):
+    """OpenAI's `parse()` builds such a one, and the parameter's default would allow only None."""
+    kind = ParsedChatCompletionMessage[ResponseFormatT]
+    message = kind.construct(role="assistant", parsed=Refund(order="A1"))
+    for again in journeys(hint, message):
+        assert (again, again.parsed) == (message, Refund(order="A1"))
 
 
 def test_a_zone_of_dateutil_comes_back_as_the_same_zone():

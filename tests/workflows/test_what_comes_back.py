@@ -20,6 +20,7 @@ from durable_agent import (
     NotSent,
     PaidTask,
     Rejected,
+    Review,
     SendTask,
     Stale,
     StepTask,
@@ -116,6 +117,32 @@ def test_a_start_key_tells_apart_what_plain_data_does_not(task, canvas, first, s
         durable_agent.start(canvas(step.s(second)), key="change")
 
 
+UNSET = {"city": None, "phone": None, "at": None}
+GHENT, MOVE = UNSET | {"city": "Ghent"}, UNSET | {"phone": "1", "street": "Lane"}
+
+
+@pytest.mark.parametrize(
+    ("edited", "sent"),
+    [
+        ([MOVE, GHENT], [{"phone": "1", "street": "Lane"}, {"city": "Ghent"}]),
+        ([MOVE | {"phone": "2"}], [{"phone": "2", "street": "Lane"}]),
+        ([MOVE, MOVE], [{"phone": "1", "street": "Lane"}] * 2),
+        (
+            [MOVE | {"street": "Row"}, GHENT | {"city": "Spa"}, {"phone": "3"}],
+            [{"phone": "1", "street": "Row"}, {"city": "Spa"}, {"phone": "3"}],
+        ),
+    ],
+)
+def test_an_item_of_an_edited_list_keeps_its_class_and_set_fields(task, reviewer, edited, sent):
+    def patch_all(changes: list[Change]):
+        provider.call("patch", [change.model_dump(exclude_unset=True) for change in changes])
+
+    send = task(SendTask, patch_all, review=Review(editable=["changes"]))
+    run = started(send.s([Change(city="Ghent"), Move(phone="1", street="Lane")]))
+    approved(run, reviewer, edits={"changes": edited})
+    assert provider.received["patch"] == [sent]
+
+
 def test_a_deploy_may_turn_a_tuple_into_a_list(task):
     def count(items):
         return len(items)
@@ -172,6 +199,22 @@ class Batch(ExceptionGroup):
         return super().__new__(cls, "A batch failed.", errors)
 
 
+class Declined(Exception):
+    def __init__(self, order, customer=None):
+        super().__init__(f"Order {order} was declined.")
+        self._order, self.customer = order, customer
+
+    @property
+    def order(self):
+        return self._order
+
+
+class Banned(Exception):
+    def __init__(self, user):
+        super().__init__(f"{user} is banned.")
+        self.user = user
+
+
 def by_field(error):
     return error.message_dict, [one.code for ones in error.error_dict.values() for one in ones]
 
@@ -190,6 +233,15 @@ ERRORS = {
     "large_group": (
         lambda: throw(ExceptionGroup("All", [*map(KeyError, range(5000)), OSError()])),
         lambda error: error.subgroup(OSError) is not None,
+    ),
+    "private": (lambda: throw(Declined(5)), lambda error: (error.order, str(error))),
+    "row": (
+        lambda: throw(Banned(User(username="kim"))),
+        lambda error: (isinstance(getattr(error, "user", None), str), str(error)),
+    ),
+    "long_value": (
+        lambda: throw(ValidationError("Not %(value).3s.", "bad", {"value": "a" * 20_000})),
+        lambda error: (error.messages, error.code),
     ),
     "cause": (lambda: throw(ValueError("No."), KeyError("a")), lambda error: repr(error.__cause__)),
 }
