@@ -9,7 +9,7 @@ from uuid import UUID
 
 from celery.app.task import Context
 
-from durable_agent import codec, registry
+from durable_agent import codec, registry, tenants
 from durable_agent.engine import (
     context,
     headers,
@@ -109,7 +109,11 @@ def _stopped_at(run: Run, plan: Plan) -> int:
 def _call_errback(run: Run, link: Link, errback: Plan, key: str) -> None:
     """As in Celery: one that takes several arguments is called here, and others get the id."""
     if not registry.is_called_inline(errback):
-        starting.follow_up(run.id, errback.given([link.id]), key)
+        starting.follow_up(run, errback.given([link.id]), key)
+        return
+    if problem := tenants.why_not_entered(headers.of_run(run)):
+        finding = f"The errback {errback.links[0].task} was not called. {problem.rstrip('.')}"
+        option_errors.report_finding(run.id, finding)
         return
     [own], (_, error, trace) = errback.links, results.outcome(run)
     args, kwargs = codec.decode(link.args), codec.decode(link.kwargs)

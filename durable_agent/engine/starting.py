@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
-from uuid import UUID
 
 from celery import current_app
 
@@ -144,11 +143,11 @@ def _work_for(asker: Asker, plan: Plan, origin: Run | None) -> str:
     return work if asker.tenant == Tenant.of(origin.labels) else f"{work}:{asker.tenant_hash}"
 
 
-def follow_up(run_id: UUID, plan: Plan, which: str) -> None:
+def follow_up(ended: Run, plan: Plan, which: str) -> None:
     """Start a run's errback, once. What is wrong with it fails its own run."""
     here = current_app.conf.task_always_eager
-    wanted = replace(draft(plan, here=here, has_starter=False), key=f"after:{run_id}:{which}")
-    run, needs_wake_up = starts.create(wanted, starts.heritage(run_id))
+    wanted = draft(plan, here=here, inherited=headers.of_run(ended), has_starter=False)
+    run, needs_wake_up = starts.create(replace(wanted, key=f"after:{ended.id}:{which}"), ended)
     if needs_wake_up:
         wakeups.announce(run)
 

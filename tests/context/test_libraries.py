@@ -94,11 +94,16 @@ def test_a_workflow_can_call_a_step_or_a_child_in_another_schema(notes):
     assert notes["bill_everyone"] == [["north", "north", "south", "south"]]
 
 
-def test_a_run_whose_tenant_is_gone_does_not_run_in_the_public_schema(notes):
-    [run] = notes["gone"]
+@pytest.mark.parametrize("which", ["gone", "its errback"])
+def test_a_run_whose_tenant_is_gone_does_not_run_in_the_public_schema(notes, which):
+    [run] = notes[which]
 
     assert run["state"] == "waiting"
     assert "could not switch to the schema 'gone'" in run["detail"]
+
+
+def test_nor_is_an_errback_called_there(notes):
+    assert "on_error was not called. The worker could not switch" in notes["log"]
 
 
 def test_a_tenants_user_sees_only_that_tenants_runs(notes):

@@ -21,7 +21,7 @@ from django_tenants.utils import schema_context  # noqa: E402
 from opentelemetry import trace  # noqa: E402
 from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
 
-from durable_agent import Conflict, notify, start  # noqa: E402
+from durable_agent import Conflict, cancel, notify, start  # noqa: E402
 from durable_agent.models import Run  # noqa: E402
 from tests.context.site import tasks  # noqa: E402
 from tests.context.site.celery import app, note  # noqa: E402
@@ -63,6 +63,7 @@ def settle(count):
     """Wait until there are so many runs, and none of them will go on soon."""
     give_up_at = time.monotonic() + 120
     moving = Run.objects.filter(finished_at=None).exclude(reason="held")
+    moving |= Run.objects.exclude(finished_at=None).exclude(due_at=None)  # Not reported yet.
     while Run.objects.count() < count or moving.exists():
         assert time.monotonic() < give_up_at, list(Run.objects.values_list("title", "detail"))
         time.sleep(0.05)
@@ -98,9 +99,13 @@ def use_keys():
 
 
 def lose_a_tenant():
-    run = start(tasks.step.s("gone").set(headers={"_schema_name": "gone"}))
+    errbacks = [tasks.step.si("its errback"), tasks.on_error.s()]
+    run = start(tasks.step.s("gone").set(headers={"_schema_name": "gone"}, link_error=errbacks))
     settle(30)
     note("gone", Run.objects.values("state", "detail").get(pk=run.pk))
+    cancel(run)
+    settle(31)
+    note("its errback", Run.objects.values("state", "detail").latest("created_at"))
 
 
 def look_across_tenants():
