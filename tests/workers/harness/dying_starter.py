@@ -7,7 +7,7 @@ import django
 from celery import signals
 
 
-@signals.before_task_publish.connect
+@signals.before_task_publish.connect(sender="durable_agent.wake")
 def _die(**_):
     os.kill(os.getpid(), signal.SIGKILL)
 
