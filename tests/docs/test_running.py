@@ -60,7 +60,7 @@ def test_runs(page, durable, drained):
     assert drained(first).result == Reply(body="Re: Ticket 42")
     assert (first.labels, first.started_by) == ({"tenant": "acme"}, page.user)
     with pytest.raises(Conflict):
-        start(page.gather.s(43) | page.draft.s(), key="ticket:42")
+        start(page.gather.s(43) | page.draft.s(), key="ticket:42", labels=first.labels)
 
     page.given(Job=Job)
     page.run("Limit(")
