@@ -9,14 +9,12 @@ import inspect
 import logging
 import re
 import site
-import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
-from importlib import import_module
 from pathlib import Path
 from traceback import walk_stack, walk_tb
 from types import FrameType, ModuleType
@@ -28,6 +26,7 @@ from django.db.backends.signals import connection_created
 
 from durable_agent.engine.call import Suspend
 from durable_agent.engine.execution import Execution
+from durable_agent.engine.imports import when_imported
 from durable_agent.rules.states import RECHECK_SECONDS, Hold, Reason
 from durable_agent.store.postgres import statements
 
@@ -268,7 +267,6 @@ _GUARDED: list[tuple[str, str, str, Describe]] = [
     ("httpx2", "AsyncHTTPTransport", "handle_async_request", _httpx),
     ("aiohttp", "ClientSession", "_request", _aiohttp),
 ]
-_GUARDED_MODULES = {module for module, *_ in _GUARDED}
 
 
 def _carrying_the_watch(submit: Callable[..., Any]) -> Callable[..., Any]:
@@ -291,42 +289,9 @@ def _guard(module: ModuleType) -> None:
                 setattr(owner, method, guarded(getattr(owner, method), describe))
 
 
-class _GuardOnImport:
-    """Guards a library that is imported later, perhaps by the workflow's own function.
-
-    Importing them all beforehand would cost each worker process about 20 MB.
-    """
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name not in _GUARDED_MODULES:
-            return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
-        if spec and spec.loader:
-            spec.loader = _GuardingLoader(spec.loader)
-        return spec
-
-
-class _GuardingLoader:
-    """Stands in for the real loader, which another import hook may share or wrap."""
-
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._loader.exec_module(module)
-        _guard(module)
-
-
 @cache
 def install() -> None:
     connection_created.connect(_watch_queries)
     pool: Any = ThreadPoolExecutor
     pool.submit = _carrying_the_watch(pool.submit)
-    sys.meta_path.insert(0, _GuardOnImport())
-    for name in _GUARDED_MODULES & sys.modules.keys():
-        with suppress(ImportError):
-            _guard(import_module(name))  # This waits if another thread is still importing it.
+    when_imported({module for module, *_ in _GUARDED}, _guard)

@@ -1,5 +1,7 @@
 """A reply costs the same whichever way it was asked for. The sums are from the price lists."""
 
+import subprocess
+import sys
 from decimal import Decimal
 
 import agents
@@ -132,45 +134,119 @@ def test_a_cost_that_a_gateway_states_is_taken(play, server):
     assert dollars(Charge.objects.get().nano_usd) == Decimal("0.5")
 
 
-def delegating_in_pydantic_ai(is_streamed):
-    async def research() -> str:
-        expert = pydantic_ai.Agent("openai-chat:gpt-4o")
-        if not is_streamed:
-            return (await expert.run("Look.")).output
-        async with expert.run_stream("Look.") as stream:
-            return await stream.get_output()
-
-    lead = pydantic_ai.Agent("openai-chat:gpt-4o", tools=[research])
-    return for_pydantic_ai.durable(lead, tools={"research": PaidTask}).run("Go.")
+async def a_pydantic_agent() -> str:
+    return (await pydantic_ai.Agent("openai-chat:gpt-4o").run("Look.")).output
 
 
-def delegating_in_the_agents_sdk(is_streamed):
-    @agents.function_tool
-    async def research() -> str:
-        expert = agents.Agent("expert", model=agents.OpenAIResponsesModel("gpt-4o", AsyncOpenAI()))
-        desk = agents.Agent("desk", model="gpt-4o", handoffs=[expert])
-        if not is_streamed:
-            return (await agents.Runner.run(desk, "Look.")).final_output
-        result = agents.Runner.run_streamed(desk, "Look.")
-        async for _ in result.stream_events():
-            pass
-        return result.final_output
-
-    lead = agents.Agent("lead", model="gpt-4o", tools=[research])
-    return agents.Runner.run(openai_agents.durable(lead, tools={"research": PaidTask}), "Go.")
+async def a_streamed_pydantic_agent() -> str:
+    async with pydantic_ai.Agent("openai-chat:gpt-4o").run_stream("Look.") as stream:
+        return await stream.get_output()
 
 
-@pytest.mark.parametrize("is_streamed", [False, True])
-@pytest.mark.parametrize("team", [delegating_in_pydantic_ai, delegating_in_the_agents_sdk])
-def test_an_agent_inside_a_tool_counts_against_the_budget(play, server, team, is_streamed):
+def desk():
+    expert = agents.Agent("expert", model=agents.OpenAIResponsesModel("gpt-4o", AsyncOpenAI()))
+    return agents.Agent("desk", model="gpt-4o", handoffs=[expert])
+
+
+async def an_sdk_agent() -> str:
+    return (await agents.Runner.run(desk(), "Look.")).final_output
+
+
+async def a_streamed_sdk_agent() -> str:
+    result = agents.Runner.run_streamed(desk(), "Look.")
+    async for _ in result.stream_events():
+        pass
+    return result.final_output
+
+
+def a_sync_sdk_agent() -> str:
+    return agents.Runner.run_sync(desk(), "Look.").final_output
+
+
+def in_pydantic_ai(tool):
+    is_task = isinstance(tool, PaidTask)
+    tools = [for_pydantic_ai.as_tool(tool) if is_task else tool]
+    lead = pydantic_ai.Agent("openai-chat:gpt-4o", tools=tools)
+    kinds = {} if is_task else {tool.__name__: PaidTask}
+    return for_pydantic_ai.durable(lead, tools=kinds).run("Go.")
+
+
+def in_the_agents_sdk(tool):
+    is_task = isinstance(tool, PaidTask)
+    tools = [openai_agents.as_tool(tool) if is_task else agents.function_tool(tool)]
+    lead = agents.Agent("lead", model="gpt-4o", tools=tools)
+    kinds = {} if is_task else {tool.__name__: PaidTask}
+    return agents.Runner.run(openai_agents.durable(lead, tools=kinds), "Go.")
+
+
+@pytest.mark.parametrize("lead", [in_pydantic_ai, in_the_agents_sdk])
+@pytest.mark.parametrize(
+    ("tool", "is_task"),
+    [
+        (a_pydantic_agent, False),
+        (a_pydantic_agent, True),
+        (a_streamed_pydantic_agent, False),
+        (an_sdk_agent, False),
+        (an_sdk_agent, True),
+        (a_streamed_sdk_agent, False),
+        (a_sync_sdk_agent, False),
+    ],
+)
+def test_an_agent_inside_a_tool_counts_against_the_budget(play, server, task, lead, tool, is_task):
     server.script = lambda request: (
         Reply(calls=[(request.tools[0], {})])
         if request.tools
         else Reply("Facts.", input_tokens=10**6)
     )
+    tool = task(PaidTask, tool) if is_task else tool
 
-    run = play(lambda: team(is_streamed), budget=Budget(usd=1))
+    run = play(lambda: lead(tool), budget=Budget(usd=1))
 
     assert run.reason == "budget"
     small = len(server.requests) - 1
     assert sum(charge.tokens for charge in Charge.objects.all()) == 1_000_020 + 120 * small
+
+
+@pytest.mark.parametrize(
+    ("lead", "tool"), [(in_pydantic_ai, an_sdk_agent), (in_the_agents_sdk, a_pydantic_agent)]
+)
+def test_the_other_frameworks_client_does_not_retry(play, server, lead, tool):
+    server.fail_next(calls=[(tool.__name__, {})])
+    server.fail_next(status=500)
+
+    assert (play(lambda: lead(tool)).reason, len(server.requests)) == ("unknown_outcome", 2)
+
+
+IMPORTING_IN_A_TOOL = """
+import sys
+import pydantic_ai
+import pytest
+from durable_agent import WorkflowTask, start
+from durable_agent.integrations.pydantic_ai import durable as wrap
+from durable_agent.models import Charge
+from tests.conftest import task
+from tests.integrations.conftest import server
+
+@pytest.mark.django_db
+def test(server, durable, task):
+    async def research() -> None:
+        assert "agents" not in sys.modules
+        import agents
+        agents.set_tracing_disabled(True)
+        await agents.Runner.run(agents.Agent("expert", model="gpt-4o"), "Look.")
+
+    async def conversation():
+        await wrap(pydantic_ai.Agent("openai-chat:gpt-4o", tools=[research])).run("Go.")
+
+    server.fail_next(calls=[("research", {})])
+    start(task(WorkflowTask, conversation).s())
+    durable.drain()
+    assert sum(charge.tokens for charge in Charge.objects.all()) == 3 * 120
+"""
+
+
+def test_the_other_framework_is_left_for_the_tool_to_import(database, tmp_path):
+    (file := tmp_path / "test_importing.py").write_text(IMPORTING_IN_A_TOOL)
+    command = [sys.executable, "-m", "pytest", "-c", "pyproject.toml", file]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout

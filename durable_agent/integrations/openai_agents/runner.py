@@ -16,6 +16,7 @@ from agents import (
 from agents.run import AgentRunner
 
 from durable_agent.errors import Unsupported
+from durable_agent.integrations.agents import delegates
 from durable_agent.integrations.agents.steps import in_turn, in_workflow
 from durable_agent.integrations.agents.tools import review
 from durable_agent.integrations.openai_agents import copies, models
@@ -34,6 +35,7 @@ class DurableRunner(AgentRunner):
         if not in_workflow():
             starting_agent = _if_in_a_tool(starting_agent, options)
             return await self.earlier.run(starting_agent, input, **options)
+        delegates.install()
         config = options["run_config"] = _in_order(_with_our_models(options.get("run_config")))
         _refuse_outside_state(input, options.get("session"), config)
         inherited = outer.options if outer else Options()
@@ -51,7 +53,7 @@ class DurableRunner(AgentRunner):
                 scope.reset(token)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        if scope.get(None) is None and not in_workflow():
+        if not (in_workflow() or _is_in_a_tool()):
             return self.earlier.run_sync(starting_agent, input, **options)
         return super().run_sync(starting_agent, input, **options)
 
@@ -67,13 +69,19 @@ class DurableRunner(AgentRunner):
         return self.earlier.run_streamed(starting_agent, input, **options)
 
 
+def _is_in_a_tool() -> bool:
+    """Outside a workflow's own function. A step that a guardrail or a hook takes counts too."""
+    return delegates.in_a_tools_step() or scope.get(None) is not None
+
+
 def _if_in_a_tool(agent: Agent[Any], options: dict[str, Any]) -> Any:
     """In a tool's step, each request is made once and charged to it. This changes `options` too."""
-    if (outer := scope.get(None)) is None:
+    if not _is_in_a_tool():
         return agent
-    copies.refuse_sends(agent, outer.options)
+    inherited = outer.options if (outer := scope.get(None)) else Options()
+    copies.refuse_sends(agent, inherited)
     options["run_config"] = _with_our_models(options.get("run_config"))
-    return copies.InATool().of(agent, outer.options)
+    return copies.InATool().of(agent, inherited)
 
 
 async def _reviewed(result: RunResult) -> RunState[Any]:

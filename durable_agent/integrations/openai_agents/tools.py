@@ -21,7 +21,7 @@ from asgiref.sync import sync_to_async
 
 from durable_agent.engine import context
 from durable_agent.errors import DurableError, InvalidValue, Unsupported
-from durable_agent.integrations.agents import state, steps
+from durable_agent.integrations.agents import delegates, state, steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.agents.tools import REFUSALS, function_of, with_defaults, words_for
 from durable_agent.integrations.openai_agents import results
@@ -79,12 +79,18 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
     twin.timeout_seconds = None  # It would cancel the step from outside.
     if is_task:
         set_function_tool_failure_error_function(twin, _only_bad_arguments)
+        twin.on_invoke_tool = partial(_call_task, copy.copy(twin))
     elif tool._is_agent_tool:
         twin.on_invoke_tool = partial(_call_agent, tool)
     else:
         twin.on_invoke_tool = partial(_take_step, tool, f"{agent}:{tool.qualified_name}", kind)
         twin.needs_approval = kind is not SendTask and tool.needs_approval  # One review is enough.
     return twin
+
+
+async def _call_task(tool: FunctionTool, call: ToolContext[Any], arguments: str) -> Any:
+    with delegates.calling_a_tool():
+        return await tool.on_invoke_tool(call, arguments)
 
 
 async def _call_agent(tool: FunctionTool, call: ToolContext[Any], arguments: str) -> Any:
@@ -101,7 +107,8 @@ async def _take_step(
     tool: FunctionTool, name: str, kind: ToolKind | None, call: ToolContext[Any], arguments: str
 ) -> Any:
     async def body() -> Any:
-        return results.stored(tool, call, await _invoke(tool, kind, call, arguments))
+        with delegates.calling_a_tool():
+            return results.stored(tool, call, await _invoke(tool, kind, call, arguments))
 
     try:
         checked = _checked(tool, arguments)

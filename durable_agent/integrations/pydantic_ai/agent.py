@@ -66,7 +66,7 @@ class _Durable(WrapperAgent[Deps, Output]):
     @asynccontextmanager
     async def iter(self, *args: Any, **given: Any) -> AsyncIterator[Any]:
         # It needs Django's apps, which an agent's module may be imported before.
-        from durable_agent.integrations.pydantic_ai import delegates
+        from durable_agent.integrations.agents import delegates
         from durable_agent.integrations.pydantic_ai.capability import Durability
 
         if not steps.in_workflow():

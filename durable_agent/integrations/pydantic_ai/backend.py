@@ -15,7 +15,7 @@ from pydantic_ai import Agent, RunUsage, ToolCallPart
 from pydantic_ai import durable_exec as theirs
 
 from durable_agent.errors import Unsupported
-from durable_agent.integrations.agents import state, steps, tools
+from durable_agent.integrations.agents import delegates, state, steps, tools
 from durable_agent.integrations.agents.conversation import Answer
 from durable_agent.integrations.agents.steps import Body, ToolKind
 from durable_agent.integrations.pydantic_ai import messages, models, outcomes
@@ -38,13 +38,10 @@ def making(call: ToolCallPart) -> Iterator[None]:
     """A toolset knows neither the name that the model used, nor the arguments as it gave them."""
     token = _call.set(call)
     try:
-        yield
+        with delegates.calling_a_tool():
+            yield
     finally:
         _call.reset(token)
-
-
-def in_a_tools_step() -> bool:
-    return _call.get() is not None and not steps.in_workflow()
 
 
 class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
