@@ -130,12 +130,18 @@ def _usage_of(reply: Any, names: list[str], url: object) -> dict[str, Any]:
     }
     flavor = "chat" if is_chat else "default" if is_messages else "responses"
     counts |= _extracted(reply, flavor, names, url)
-    # Some providers leave reasoning out of the output, and a gateway may put it back. Whichever
-    # was done, it is in the total once.
-    rest = _count(usage, "total_tokens") - counts["input_tokens"]
-    if rest >= _count(usage, f"{written}_tokens") > 0:
-        counts["output_tokens"] = rest
-    return _beyond_extractors(reply, details) | counts
+    return _beyond_extractors(reply, details) | with_all_reasoning(counts, usage)
+
+
+def with_all_reasoning(counts: dict[str, Any], usage: Any) -> dict[str, Any]:
+    """`counts`, corrected by the total in `usage`, which is as the provider sent it.
+
+    Some providers leave reasoning out of the output, and a gateway may put it back. Whichever was
+    done, it is in the total once.
+    """
+    rest = _count(usage, "total_tokens") - counts.get("input_tokens", 0)
+    written = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
+    return counts | {"output_tokens": rest} if rest >= written > 0 else counts
 
 
 def _extracted(reply: Any, flavor: str, names: list[str], url: object) -> dict[str, Any]:

@@ -28,6 +28,7 @@ HELLO = [{"role": "user", "content": "Hello."}]
 PLAIN = {"input_tokens": 1_000, "output_tokens": 200}
 CHAT = {"prompt_tokens": 1_000, "completion_tokens": 200, "total_tokens": 1_200}
 REASONING = {"completion_tokens_details": {"reasoning_tokens": 8_000}, "total_tokens": 9_200}
+BRIEF = {"completion_tokens_details": {"reasoning_tokens": 100}, "total_tokens": 1_300}
 HOUR = {
     "cache_creation_input_tokens": 10_000,
     "cache_creation": {"ephemeral_1h_input_tokens": 10_000},
@@ -50,6 +51,14 @@ REPLIES = {
         {"usage": CHAT | REASONING | {"completion_tokens": 8_200}},
         "0.126",
         9_200,
+    ),
+    "brief reasoning": ("chat", "grok-4", {"usage": CHAT | BRIEF}, "0.0075", 1_300),
+    "brief reasoning within": (
+        "chat",
+        "grok-4",
+        {"usage": CHAT | BRIEF | {"completion_tokens": 300}},
+        "0.0075",
+        1_300,
     ),
     # 2.50 and 20, which is twice the usual.
     "priority": ("responses", "gpt-5", {"service_tier": "priority"}, "0.00065", 120),
@@ -126,6 +135,19 @@ def test_all_that_is_billed_is_counted(play, server, ask, name):
 
     charge = Charge.objects.get()
     assert (dollars(charge.nano_usd), charge.tokens) == (Decimal(usd), tokens)
+
+
+def test_reasoning_beside_a_streamed_completion_is_counted(play, server):
+    async def ask():
+        agent = for_pydantic_ai.durable(pydantic_ai.Agent("openai-chat:grok-4"))
+        async with agent.run_stream("Hello.") as stream:
+            await stream.get_output()
+
+    server.script = lambda request: Reply("Hello.", fields={"usage": CHAT | BRIEF})
+    play(ask)
+
+    charge = Charge.objects.get()
+    assert (dollars(charge.nano_usd), charge.tokens) == (Decimal("0.0075"), 1_300)
 
 
 def test_a_cost_that_a_gateway_states_is_taken(play, server):

@@ -66,8 +66,10 @@ class OneRequest(WrapperModel):
     ) -> ModelResponse:
         with self._sending() as model:
             settings = self._without_retries(model_settings)
+            # The user's own model is left as it is. One with an OpenAI client is always a copy.
+            reported = _kept_usage(model) if model is not self.wrapped else []
             response = await model.request(messages, settings, model_request_parameters)
-        self._record(response, model_request_parameters)
+        self._record(response, model_request_parameters, reported)
         return response
 
     @asynccontextmanager
@@ -83,10 +85,11 @@ class OneRequest(WrapperModel):
             async with model.request_stream(
                 messages, settings, model_request_parameters, run_context
             ) as stream:
+                reported = _kept_usage(stream) if self._is_innermost else []
                 yield stream
             if self._is_innermost and _has_stopped_short(stream.get(), model):
                 raise ConnectionError(f"The stream from {self.model_name} ended before its answer.")
-        self._record(stream.get(), model_request_parameters)
+        self._record(stream.get(), model_request_parameters, reported)
 
     @property
     def _is_innermost(self) -> bool:
@@ -126,7 +129,7 @@ class OneRequest(WrapperModel):
             model = retries.model_without(model)
         return model
 
-    def _record(self, response: ModelResponse, parameters: Any) -> None:
+    def _record(self, response: ModelResponse, parameters: Any, reported: list[Any]) -> None:
         if not self._is_innermost:
             return
         # pydantic-ai has let genai-prices read the usage, and keeps it under that library's keys.
@@ -134,7 +137,7 @@ class OneRequest(WrapperModel):
         for name in ("details", "cost", "unmeasured_requests"):
             counts.pop(name, None)
         prices.record_usage(
-            counts,
+            prices.with_all_reasoning(counts, reported[-1]) if reported else counts,
             [response.model_name, self.model_name],
             url=None if response.pricing_provider else response.provider_url,
             provider=response.pricing_provider or response.provider_name,
@@ -143,6 +146,20 @@ class OneRequest(WrapperModel):
         )
         if response.usage.cost is None:
             _record_advice(response, parameters)
+
+
+def _kept_usage(reader: Any) -> list[Any]:
+    """A list that gets each usage that this model or stream reads. pydantic-ai drops the total."""
+    reported: list[Any] = []
+    if read := getattr(reader, "_map_usage", None):
+
+        def keeping(reply: Any, *args: Any, **kwargs: Any) -> Any:
+            if usage := getattr(reply, "usage", None):
+                reported.append(usage)
+            return read(reply, *args, **kwargs)
+
+        reader._map_usage = keeping
+    return reported
 
 
 def _record_advice(response: ModelResponse, parameters: Any) -> None:
