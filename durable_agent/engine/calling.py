@@ -13,6 +13,7 @@ from durable_agent.engine.replay import Request
 from durable_agent.engine.spec import StepSpec
 from durable_agent.engine.workflows import Flow
 from durable_agent.errors import InvalidValue, Unsupported
+from durable_agent.evidence.hashes import input_hashes
 from durable_agent.models import Run
 from durable_agent.rules.plan import Link, Plan
 from durable_agent.rules.policies import Duration, Review, seconds
@@ -78,6 +79,12 @@ def approval(content: Any, title: str, review: Review) -> Any:
         return content if is_unedited else spec.types.result(approved)
 
     return _flow("approval()").take(Request(link, spec, perform=waits.approval), typed)
+
+
+def has_asked_approval(content: Any) -> bool:
+    """Whether an earlier pass called `approval()` with this content at this point."""
+    hashes = input_hashes([codec.encode(content, "The content of approval()")], {})
+    return _flow("approval()").replay.journal.has_next("approval", hashes)
 
 
 def start(plan: Plan, options: Mapping[str, Any]) -> Any:

@@ -44,11 +44,19 @@ class Journal:
 
     def name_next(self, label: str) -> str:
         """`draft`, then `draft#2`: never an attempt number or a time."""
+        name = self._next_name(label)
         self._occurrences[label] += 1
-        occurrence = self._occurrences[label]
-        name = label if occurrence == 1 else f"{label}#{occurrence}"
         self._unpassed.pop(name, None)
         return name
+
+    def has_next(self, label: str, hashes: str) -> bool:
+        """Whether the next step with this label is stored already, and with this input."""
+        entry = self._live.get(self._next_name(label))
+        return entry is not None and is_same_input(entry.input_hashes, hashes)
+
+    def _next_name(self, label: str) -> str:
+        earlier = self._occurrences[label]
+        return f"{label}#{earlier + 1}" if earlier else label
 
     def result(self, name: str, hashes: str, task: str) -> str | None:
         """The quick way: the stored result of a step about which there is nothing else to say."""

@@ -1,19 +1,29 @@
 """Tools: the kinds that users state, tasks as tools, and what the model hears of a refusal."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
 from durable_agent.codec.annotations import resolve
+from durable_agent.engine import calling
+from durable_agent.engine.spec import StepSpec
 from durable_agent.errors import InvalidValue, Refused, Rejected, Stale
 from durable_agent.flow import approval
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
+from durable_agent.rules.policies import Review
+from durable_agent.rules.states import Kind
 
 # Each is final and stored. A wait or an unknown outcome is no `Exception`, and never gets here.
 REFUSALS = (Rejected, Stale, Refused)
+
+_needs_approval: ContextVar[bool] = ContextVar("durable_agent.agents.needs_approval", default=False)
 
 
 def words_for(refusal: Exception) -> str:
@@ -34,6 +44,35 @@ async def review(tool: str, arguments: Any, **more: Any) -> str | None:
     except Rejected as refusal:
         return words_for(refusal)
     return None
+
+
+def was_put_to_review(tool: str, arguments: Any) -> bool:
+    """Whether an earlier pass called `review` with these at this point."""
+    return calling.has_asked_approval({"tool": tool, "arguments": arguments})
+
+
+@contextmanager
+def approving_by_the_send(needs_approval: bool) -> Iterator[None]:
+    """Around a tool's call. If the framework wants it approved, the send's review is that approval.
+
+    So a task that would waive its review gets the default one, or nobody would be asked.
+    """
+    token = _needs_approval.set(needs_approval)
+    try:
+        yield
+    finally:
+        _needs_approval.reset(token)
+
+
+def _never_waived(spec: StepSpec) -> StepSpec:
+    if not callable(choose := spec.review):
+        return replace(spec, review=choose or Review())
+
+    @wraps(choose)
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        return Review() if (given := choose(*args, **kwargs)) is None else given
+
+    return replace(spec, review=chosen)
 
 
 def check_kinds(tools: Mapping[str, ToolKind] | None) -> dict[str, ToolKind]:
@@ -71,7 +110,11 @@ def function_of(task: Any) -> Callable[..., Awaitable[Any]]:
             result = await sync_to_async(lambda: task(*args, **kwargs))()
             return await result if inspect.iscoroutine(result) else result
         try:
-            return await steps.to_the_end(task(*args, **kwargs))
+            if _needs_approval.get() and task.step_spec.kind == Kind.SEND:
+                step = calling.step(_never_waived(task.step_spec), args, kwargs, None)
+            else:
+                step = task(*args, **kwargs)
+            return await steps.to_the_end(step)
         except REFUSALS as refusal:
             return words_for(refusal)
 

@@ -38,6 +38,7 @@ class _Durable:
         run.agent, run.options = self.name, self.durability
         run.computes_instructions = callable(self.instructions)
         found = await self.original_class.get_all_tools(self, run_context)
+        run.send_tasks = tools.send_tasks_among(found)
         return [tools.taking_steps(tool, self.name, self.durability.kinds) for tool in found]
 
 

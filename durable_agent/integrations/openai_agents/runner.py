@@ -18,7 +18,7 @@ from agents.run import AgentRunner
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import delegates
 from durable_agent.integrations.agents.steps import in_turn, in_workflow
-from durable_agent.integrations.agents.tools import review
+from durable_agent.integrations.agents.tools import review, was_put_to_review
 from durable_agent.integrations.openai_agents import copies, models
 from durable_agent.integrations.openai_agents.messages import parsed
 from durable_agent.integrations.openai_agents.scope import Options, Scope, scope
@@ -86,9 +86,15 @@ def _if_in_a_tool(agent: Agent[Any], options: dict[str, Any]) -> Any:
 
 async def _reviewed(result: RunResult) -> RunState[Any]:
     """Put the calls of tools with `needs_approval` to a person in the admin."""
-    state = result.to_state()
+    state, run = result.to_state(), scope.get()
+    run.left_to_sends.clear()
     for call in result.interruptions:
-        if rejection := await review(call.name or "", parsed(call.arguments or "")):
+        shown = call.name or "", parsed(call.arguments or "")
+        # Version 0.1.0 asked here for a send task too, and a replay must follow that answer.
+        if call.call_id and call.qualified_name in run.send_tasks and not was_put_to_review(*shown):
+            run.left_to_sends.add(call.call_id)
+            state.approve(call)
+        elif rejection := await review(*shown):
             state.reject(call, rejection_message=rejection)
         else:
             state.approve(call)

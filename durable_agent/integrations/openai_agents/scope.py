@@ -23,6 +23,8 @@ class Scope:
     agent: str
     options: Options
     computes_instructions: bool = False
+    send_tasks: set[str] = field(default_factory=set)  # Names of tools of this turn.
+    left_to_sends: set[str] = field(default_factory=set)  # Ids of calls that still need approval.
 
 
 scope: ContextVar[Scope] = ContextVar("durable_agent.openai_agents.scope")

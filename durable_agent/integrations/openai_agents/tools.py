@@ -23,9 +23,17 @@ from durable_agent.engine import context
 from durable_agent.errors import DurableError, InvalidValue, Unsupported
 from durable_agent.integrations.agents import delegates, state, steps
 from durable_agent.integrations.agents.steps import ToolKind
-from durable_agent.integrations.agents.tools import REFUSALS, function_of, with_defaults, words_for
+from durable_agent.integrations.agents.tools import (
+    REFUSALS,
+    approving_by_the_send,
+    function_of,
+    with_defaults,
+    words_for,
+)
 from durable_agent.integrations.openai_agents import results
 from durable_agent.integrations.openai_agents.messages import parsed
+from durable_agent.integrations.openai_agents.scope import scope
+from durable_agent.rules.states import Kind
 from durable_agent.tasks import SendTask, StepTask
 
 # These run at the provider, within the paid request, and change nothing outside it.
@@ -49,7 +57,7 @@ def as_tool(task: Any, **options: Any) -> FunctionTool:
             f"as_tool() was given {refused[0]}=, which could make the model repeat {task.name}. "
             "Give the task timeout=, and raise Refused in it to answer the model."
         )
-    function.is_task = True
+    function.task_kind = task.step_spec.kind
     return function_tool(function, failure_error_function=_only_bad_arguments, **options)
 
 
@@ -59,6 +67,17 @@ def _only_bad_arguments(call: RunContextWrapper[Any], error: Exception) -> str:
     return default_tool_error_function(call, error)
 
 
+def _task_kind(tool: Tool) -> Kind | None:
+    return getattr(getattr(tool, "__wrapped__", None), "task_kind", None)
+
+
+def send_tasks_among(tools: list[Tool]) -> set[str]:
+    """Their names. One that another tool shares is left out, as a call may reach either."""
+    functions = [one for one in tools if isinstance(one, FunctionTool)]
+    others = {one.qualified_name for one in functions if _task_kind(one) != Kind.SEND}
+    return {one.qualified_name for one in functions} - others
+
+
 def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
     kind = kinds.get(tool.name)
     if not isinstance(tool, (FunctionTool, *_HOSTED)):
@@ -66,7 +85,7 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
             f"{agent!r} has a {type(tool).__name__}, whose effects would go around the ledger. "
             "Use a function tool, as_tool(task), or a server in mcp_servers= instead."
         )
-    is_task = hasattr(getattr(tool, "__wrapped__", None), "is_task")
+    is_task = _task_kind(tool) is not None
     if not isinstance(tool, FunctionTool) or is_task or tool._is_agent_tool:
         if kind:
             raise InvalidValue(
@@ -89,7 +108,8 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
 
 
 async def _call_task(tool: FunctionTool, call: ToolContext[Any], arguments: str) -> Any:
-    with delegates.calling_a_tool():
+    needs_approval = call.tool_call_id in scope.get().left_to_sends
+    with delegates.calling_a_tool(), approving_by_the_send(needs_approval):
         return await tool.on_invoke_tool(call, arguments)
 
 

@@ -14,6 +14,7 @@ from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.agents.tools import check_kinds, function_of
+from durable_agent.integrations.pydantic_ai import marks
 from durable_agent.rules.policies import Backoff, Duration, Limit
 from durable_agent.tasks import PaidTask
 
@@ -46,7 +47,12 @@ def as_tool(task: Any, *, name: str | None = None, description: str | None = Non
     """A task as a tool, with its own name, docstring, parameters and options."""
     # The task is the step, and has its own timeout. The agent's would hide how the call ended.
     return Tool(
-        function_of(task), name=name, description=description, durable=False, timeout=math.inf
+        function_of(task),
+        name=name,
+        description=description,
+        durable=False,
+        timeout=math.inf,
+        metadata={marks.TASK_KIND: task.step_spec.kind.value},
     )
 
 

@@ -31,10 +31,9 @@ from durable_agent.engine.call import Suspend
 from durable_agent.errors import InvalidValue, LeaseLost, Unsupported
 from durable_agent.integrations.agents import steps, tools
 from durable_agent.integrations.agents.steps import ToolKind
-from durable_agent.integrations.pydantic_ai import messages
+from durable_agent.integrations.pydantic_ai import marks, messages
 from durable_agent.integrations.pydantic_ai.backend import Backend, making
 from durable_agent.integrations.pydantic_ai.models import OneRequest
-from durable_agent.tasks import SendTask
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -138,7 +137,7 @@ class Durability(BaseDurabilityCapability[Any]):
             DynamicToolset(lambda _: leaf, per_run_step=False, id=leaf.id or f"own:{id(leaf)}")
         )
         assert wrapped is not None
-        return wrapped
+        return wrapped.prepared(marks.with_own_names) if self._kinds else wrapped
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
@@ -146,9 +145,9 @@ class Durability(BaseDurabilityCapability[Any]):
         """A kind that applied to nothing would let a send leave with no review."""
         for tool in tool_defs:
             self._unseen.discard(tool.name)
-            if tool.durable is False and tool.name in self._kinds:
+            if tool.durable is False and (name := marks.stated_name(tool, self._kinds)):
                 raise InvalidValue(
-                    f"tools= names {tool.name!r}, which is a task already or has durable=False. "
+                    f"tools= names {name!r}, which is a task already or has durable=False. "
                     "Leave it out."
                 )
         if self._unseen:
@@ -169,20 +168,21 @@ class Durability(BaseDurabilityCapability[Any]):
         if self._returns_deferred or not requests.approvals:
             return None
         for call in requests.approvals:
-            if self._kinds.get(call.tool_name) is not SendTask:  # One review is enough.
-                self._to_review[call.tool_call_id] = requests.metadata.get(call.tool_call_id)
+            self._to_review[call.tool_call_id] = requests.metadata.get(call.tool_call_id)
         return requests.build_results(approve_all=True)
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, **rest: Any
     ) -> Any:
-        if call.tool_call_id in self._to_review:
-            metadata = self._to_review.pop(call.tool_call_id)
+        needs_approval = call.tool_call_id in self._to_review
+        metadata = self._to_review.pop(call.tool_call_id, None)
+        is_left_to_send = needs_approval and marks.is_a_send(rest["tool_def"], self._kinds)
+        if needs_approval and not is_left_to_send:
             why = {"metadata": messages.plain(metadata)} if metadata else {}
             shown = tools.with_defaults(rest["args"], rest["tool_def"].parameters_json_schema)
             if rejection := await tools.review(call.tool_name, shown, **why):
                 return rejection
-        with making(call):
+        with making(call), tools.approving_by_the_send(is_left_to_send):
             return await super().wrap_tool_execute(ctx, call=call, **rest)
 
 

@@ -20,7 +20,7 @@ from mcp.types import CallToolResult, TextContent, Tool
 from openai import AsyncOpenAI
 from pydantic import BaseModel
 
-from durable_agent import PaidTask, Refused, SendTask, StepTask, resume, sleep, start
+from durable_agent import PaidTask, Refused, Review, SendTask, StepTask, resume, sleep, start
 from durable_agent.integrations.openai_agents import as_tool
 from durable_agent.integrations.openai_agents import durable as wrap
 from durable_agent.models import Charge, Operation
@@ -72,6 +72,47 @@ def test_a_rejection_is_the_tools_answer(play, server, reviewed, durable, admin_
     assert "rejected" in run.result
     assert "Too old." in run.result
     assert provider.received["refund"] == []
+
+
+@pytest.mark.parametrize("review", [Review(), None, lambda order: None])
+def test_a_send_task_that_needs_approval_is_reviewed_once(
+    play, server, task, durable, admin_user, review
+):
+    send = task(SendTask, pay_back, name="test.refund", review=staticmethod(review))
+    server.script = calling(REFUND)
+
+    run = play(clerk(as_tool(send, needs_approval=True)))
+    assert (run.reason, provider.received["refund"]) == ("approval", [])
+
+    assert durable.approve(run, admin_user).result == "refund-1"
+    assert run.approvals.count() == 1
+
+
+def test_a_call_that_needs_no_approval_keeps_its_waiver(play, server, task):
+    async def is_large(context, arguments, call_id):
+        return arguments["order"] == "large"
+
+    send = task(SendTask, pay_back, name="test.refund", review=None)
+    server.script = calling(REFUND, ("refund", {"order": "large"}))
+
+    run = play(clerk(as_tool(send, needs_approval=is_large)))
+
+    assert (run.reason, provider.received["refund"]) == ("approval", ["A1"])
+
+
+@pytest.mark.parametrize(("decision", "sent"), [("approve", ["A1"]), ("reject", [])])
+def test_an_approval_that_was_opened_before_the_send_still_counts(
+    play, server, task, durable, admin_user, decision, sent
+):
+    """Version 0.1.0 stored the same steps for a send task as this first agent does."""
+    server.script = calling(REFUND)
+    run = play(clerk(function_tool(pay_back, name_override="refund", needs_approval=True)))
+    send = task(SendTask, pay_back, name="test.refund", review=None)
+    play(clerk(as_tool(send, needs_approval=True)), run)
+
+    getattr(durable, decision)(run, admin_user)
+
+    assert (run.state, run.approvals.count(), provider.received["refund"]) == ("completed", 1, sent)
 
 
 @pytest.mark.parametrize("arguments", [{"order": [1]}, "{not json"])

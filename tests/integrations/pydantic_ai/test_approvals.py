@@ -15,7 +15,8 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks
 from pydantic_ai.exceptions import ToolFailed
 
-from durable_agent import PaidTask, SendTask, StepTask
+from durable_agent import PaidTask, Review, SendTask, StepTask
+from durable_agent.integrations.pydantic_ai import as_tool
 from durable_agent.integrations.pydantic_ai import durable as wrap
 from durable_agent.models import Approval, Operation, Run
 from tests.conftest import on_sqlite
@@ -65,6 +66,52 @@ def test_each_call_waits_for_one_review(server, converse, durable, reviewer, way
     assert (done, rejected.endswith("Too old.")) == ("refunded 1", True)
     assert (provider.received["refund"], len(server.requests)) == ([1], 2)
     assert Operation.objects.filter(state="done", task__endswith="_tool").count() == bool(kind)
+
+
+NAMINGS = {
+    "refund": lambda toolset: toolset,
+    "shop_refund": lambda toolset: toolset.prefixed("shop"),
+    "our_repay": lambda toolset: toolset.renamed({"repay": "refund"}).prefixed("our"),
+}
+
+
+@on_sqlite
+@pytest.mark.parametrize("name", NAMINGS)
+@pytest.mark.parametrize("review", ["stated", Review(), None, lambda order: None])
+def test_a_send_is_reviewed_once(server, converse, durable, reviewer, task, name, review):
+    is_stated = review == "stated"
+    tool = refund if is_stated else as_tool(task(SendTask, refund, review=staticmethod(review)))
+    agent = Agent(MODEL, toolsets=[NAMINGS[name](FunctionToolset([tool]).approval_required())])
+    server.script = calling((name, {"order": 1}))
+
+    run = converse(wrap(agent, tools={"refund": SendTask} if is_stated else {}))
+    assert (run.reason, provider.received["refund"]) == ("approval", [])
+
+    assert durable.approve(run, reviewer).result == "refunded 1"
+    assert (Approval.objects.count(), provider.received["refund"]) == (1, [1])
+
+
+@on_sqlite
+def test_a_tool_that_only_shares_a_sends_own_name_still_waits(server, converse):
+    toolset = FunctionToolset([refund]).approval_required()
+    agent = Agent(MODEL, toolsets=[toolset.prefixed("shop"), toolset.prefixed("test")])
+    server.script = calling(("test_refund", {"order": 1}))
+
+    run = converse(wrap(agent, tools={"refund": SendTask, "test_refund": StepTask}))
+
+    assert (run.reason, provider.received["refund"]) == ("approval", [])
+
+
+@on_sqlite
+def test_a_prefix_does_not_hide_a_send_that_would_be_no_step(server, converse):
+    async def refund(order: int) -> None:
+        provider.call("refund", order)
+
+    agent = Agent(MODEL, toolsets=[FunctionToolset([refund], durable=False).prefixed("shop")])
+    server.script = calling(("shop_refund", {"order": 1}))
+
+    assert "has durable=False" in converse(wrap(agent, tools={"refund": SendTask})).detail
+    assert provider.received["refund"] == []
 
 
 @on_sqlite
