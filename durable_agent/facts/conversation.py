@@ -54,7 +54,7 @@ def exists(run: Run, bill: Bill, viewer: Viewer) -> bool:
     first = run.steps.filter(kind=Kind.PAID, operation__run=run).order_by("position")
     payload = Payload.objects.filter(pk=Subquery(first.values("operation")[:1])).first()
     try:
-        return payload is not None and bool(messages.asked(payload.arguments))
+        return payload is not None and bool(_asked(payload))
     except Unreadable:
         return False
 
@@ -81,9 +81,9 @@ def _add_messages(paid: list[Turn]) -> None:
         if (payload := payloads.get(turn.step.operation_id)) is None:  # Pruned meanwhile.
             continue
         try:
-            asked = messages.asked(payload.arguments)
+            asked = _asked(payload)
             result = asked and turn.step.state == StepState.COMPLETED and payload.result_json
-            answered = messages.answered(codec.loads(result)) if result else []
+            answered = messages.answered(codec.keeping(codec.loads(result))) if result else []
         except Unreadable as error:
             turn.unreadable = str(error)
             continue
@@ -92,6 +92,10 @@ def _add_messages(paid: list[Turn]) -> None:
         turn.is_model_call = bool(asked)
         turn.asked, turn.answered = new[-MAX_MESSAGES:], answered[:MAX_MESSAGES]
         turn.left_out = len(new) + len(answered) - len(turn.asked) - len(turn.answered)
+
+
+def _asked(payload: Payload) -> list[Message]:
+    return messages.asked(codec.keeping(payload.arguments))
 
 
 def _unsaid(asked: list[Message], said: Counter[Message]) -> list[Message]:

@@ -110,7 +110,7 @@ def test_the_inbox_uses_its_indexes(visitor):
 @pytest.mark.usefixtures("history")
 def test_lists_searches_and_a_tenants_rule_use_their_indexes(root, configure):
     for query, index in [
-        ({"q": "ticket:1"}, "durable_run_one_for_each_key"),
+        ({"q": "ticket:1"}, "durable_run_one_for_a_tenants_key"),
         ({"q": "tenant=a"}, "durable_run_labels"),
         ({"state__exact": "failed"}, "durable_run_state"),
         ({"reason__exact": "paused"}, "durable_run_(due|reason)"),

@@ -9,8 +9,9 @@ from html import unescape
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from durable_agent import SendTask, api
+from durable_agent import SendTask, api, codec
 from durable_agent.admin.inbox.excerpts import excerpt
 from durable_agent.codec import MAX_DEPTH
 from durable_agent.models import Approval, Run
@@ -128,6 +129,16 @@ def test_values_that_differ_look_different():
 @given(st.dictionaries(ANY_TEXT, ANY_TEXT), st.integers(0, 200))
 def test_an_excerpt_survives_a_cut_anywhere(content, cut):
     assert len(excerpt(json.dumps(content, separators=",:")[:cut])) <= 200
+
+
+def test_an_excerpt_leaves_out_what_is_noted_about_a_value():
+    class Line(BaseModel):
+        sku: str
+        count: int = 1
+
+    content = {"lines": (Line(sku="A-1"), Line(sku="B-2", count=3)), "note": "Thanks"}
+
+    assert excerpt(codec.dumps(codec.encode(content))) == "A-1 · 1 · B-2 · 3 · Thanks"
 
 
 def test_an_excerpt_holds_values_and_shows_that_it_is_cut():

@@ -3,6 +3,7 @@
 from functools import partial
 from io import StringIO
 from unittest.mock import Mock
+from uuid import uuid4
 
 import pytest
 from celery import signals
@@ -102,7 +103,8 @@ def test_children_and_started_runs_are_of_their_origins_tenant(task, refund, pro
 
 @pytest.mark.parametrize(("second", "runs"), [(ACME, 1), (BOLT, 2)], ids=["same", "other"])
 def test_two_starts_at_once(count, database, second, runs):
-    first, other = (partial(start, count.s(), key="k", **one) for one in (ACME, second))
+    key = str(uuid4())  # MariaDB would lock the remains of an earlier test's row with this key.
+    first, other = (partial(start, count.s(), key=key, **one) for one in (ACME, second))
 
     sides = races.race(first, other, after="INSERT durable_agent_run", loser_waits=runs == 1)
 

@@ -139,7 +139,8 @@ class TestADisclosure:
     def test_it_shows_what_was_approved_after_an_edit(self, reviewer, disclose, check):
         run = approved(started(main_job()), reviewer, edits={"reply.body": "Edited."})
         disclosed = disclose(run)
-        assert disclosed.json["arguments"]["reply"]["body"] == "Edited."
+        reply, _note = disclosed.json["arguments"]["reply"]["$noted"]
+        assert reply["body"] == "Edited."
         ran = check(disclosed.out)
         assert ran.code == 0
         assert "This is what was approved and sent." in ran.out

@@ -41,7 +41,7 @@ def test_a_dead_worker_tidies_nothing_up(durable, task, workflow):
         try:
             paid()
         finally:
-            Note.objects.create()
+            heard.append(Note.objects.count())
 
     durable.crash(paid)
     start(tidy.s())

@@ -2,6 +2,7 @@
 
 import pytest
 from django.db import OperationalError, connections
+from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
@@ -97,11 +98,12 @@ def test_a_database_that_is_down_is_a_503_under_atomic_requests(client, monkeypa
 
 def test_a_missing_migration_is_named(client, database):
     recorder = MigrationRecorder(connections[database])
-    recorder.record_unapplied("durable_agent", "0001_initial")
+    [latest] = MigrationLoader(None).graph.leaf_nodes("durable_agent")
+    recorder.record_unapplied(*latest)
     try:
         found = unwell(client, check=["database", "migrations"])
     finally:
-        recorder.record_applied("durable_agent", "0001_initial")
+        recorder.record_applied(*latest)
     assert list(found) == ["migrations"]
     assert f"manage.py migrate --database {database}" in found["migrations"]
 

@@ -136,7 +136,7 @@ def test_no_figure_reads_the_runs_that_ended_long_ago(database):
     run = started(gather.s("a"))
     Run.objects.bulk_create(copies(run, 3000, finished_at=db.after(-3600)))
     with connections[database].cursor() as cursor:
-        cursor.execute("ANALYZE durable_agent_run")
+        cursor.execute("ANALYZE")  # Every table, or earlier tests would have a say in the plans.
         with CaptureQueriesContext(connections[database]) as queries:
             assert list(figures.gauges())
             vitals()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from django.db.models import Case, F, When
 from django.db.models.functions import Left, Length
@@ -10,11 +11,12 @@ from django.utils.text import Truncator
 
 from durable_agent import codec
 from durable_agent.codec import storage
+from durable_agent.codec.trees import NOTED
 from durable_agent.models.fields import PrivateJSON
 
 _EXCERPT_SOURCE, _EXCERPT_LENGTH = 1_000, 140
 _WHOLE_UP_TO = 50_000
-_TEXT_OR_NUMBER = re.compile(r'"((?:[^"\\]|\\u[0-9a-f]{4}|\\[^u])*)"?(:)?|(-?\d[\d.e+-]*)')
+_TOKEN = re.compile(r'"((?:[^"\\]|\\u[0-9a-f]{4}|\\[^u])*)"?(:)?|(-?\d[\d.e+-]*)|([][{},])')
 
 
 def start_of_content() -> Case:
@@ -36,11 +38,24 @@ def excerpt_of(start: str | None) -> str:
 
 def excerpt(start_of_json: str) -> str:
     """The first values in JSON that may be cut off anywhere, to tell the queue's rows apart."""
-    values = [
-        number or json.loads(f'"{text}"')
-        for text, is_key, number in _TEXT_OR_NUMBER.findall(start_of_json)
-        if not is_key and (text or number)
-    ]
-    line = re.sub(r"[ \t\r\n]+", " ", " · ".join(values))
+    line = re.sub(r"[ \t\r\n]+", " ", " · ".join(_values(start_of_json)))
     is_cut = len(start_of_json) >= _EXCERPT_SOURCE
     return Truncator(line + "…" * is_cut).chars(_EXCERPT_LENGTH)
+
+
+def _values(start_of_json: str) -> Iterator[str]:
+    """Its texts and numbers, but for those in the note of a `{"$noted": [value, note]}`."""
+    depth, is_in_a_note = 0, False
+    pairs: list[int] = []  # The depth of each such pair that is open.
+    for text, is_key, number, mark in _TOKEN.findall(start_of_json):
+        if mark in (",", "]") and pairs[-1:] == [depth]:
+            is_in_a_note = mark == ","
+            if mark == "]":
+                pairs.pop()
+        depth += (mark in ("[", "{")) - (mark in ("]", "}"))
+        if is_in_a_note:
+            continue
+        if is_key and text == NOTED:
+            pairs.append(depth + 1)
+        elif not is_key and (text or number):
+            yield number or json.loads(f'"{text}"')
