@@ -105,14 +105,26 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> Request | None:
         return None
     try:
         with context.inside(_current(approval)):
+            _check_same_work(spec, before, after)
             return review.request(spec, after, review.policy(spec, after))
     except InvalidValue:
         raise
     except Exception as error:  # Such as a preview that finds no row with the edited id.
         raise InvalidEdit(
-            f"With these edits, review= or preview= of {spec.types.task} raised "
+            f"With these edits, key=, review= or preview= of {spec.types.task} raised "
             f"{type(error).__name__}. Nothing changed. Check the edits."
         ) from error
+
+
+def _check_same_work(
+    spec: StepSpec, before: Mapping[str, codec.Tree], after: Mapping[str, codec.Tree]
+) -> None:
+    """The operation holds the first business key, so another run could send the edited work too."""
+    if spec.key and spec.ask(spec.key, before) != spec.ask(spec.key, after):
+        raise InvalidEdit(
+            f"These edits change the business key of {spec.types.task}, which makes it other work. "
+            "Nothing changed. Reject this send, and start that work as a run of its own."
+        )
 
 
 def _validated(

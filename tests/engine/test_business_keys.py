@@ -71,6 +71,18 @@ def test_the_second_run_waits_through_review_and_an_edit(define, reviewer):
     assert (fresh(second).result, provider.received["refund"]) == ("refund-1", [(1, 8)])
 
 
+def test_an_edit_cannot_turn_a_send_into_the_work_of_another_key(define, reviewer):
+    send = define(review=Review(editable=["order"]))
+    approved(started(send.s(2, 10)), reviewer)
+    run = started(send.s(1, 10))
+
+    with pytest.raises(durable_agent.InvalidValue, match="change the business key"):
+        approved(run, reviewer, edits={"order": 2})
+
+    drain()
+    assert (states(run), provider.received["refund"]) == (["approval"], [(2, 10)])
+
+
 @pytest.mark.parametrize("amount", [10, 99])
 @pytest.mark.parametrize("ending", ["reject", "cancel", "stale", "refused", "not_sent"])
 def test_a_key_with_no_effect_and_no_doubt_is_released(define, reviewer, ending, amount):

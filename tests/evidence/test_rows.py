@@ -337,7 +337,7 @@ class TestOnOneDatabase:
         for turns in (11, 22):
             run = started(task(WorkflowTask, talk).s(turns))
             with CaptureQueriesContext(connections["default"]) as queries:
-                for row in (run, run.operations.last(), run.receipts.last()):
+                for row in (run, run.operations.latest("created_at"), run.receipts.last()):
                     assert "receipts verifies" in root.open(url(row)).text
             counts.append(len(queries))
         assert counts[1] <= counts[0]

@@ -28,11 +28,13 @@ def record(name):
         shutil.copytree(HERE, site / "tests/upgrade", dirs_exist_ok=True)
         # Errors are stored with their tracebacks, which should name no folder of the developer's.
         (site / ".venv").symlink_to(sys.prefix)
+        (home := Path(temporary, "python")).symlink_to(sys.base_prefix)
         stored.mkdir()
+        paths = {"PYTHONHOME": home, "PYTHONPATH": site, "RECORD_INTO": stored}
         subprocess.run(
             [site / ".venv/bin/python", "-m", "pytest", f"tests/upgrade/{name}/recording.py"],
             cwd=site,
-            env={**os.environ, "PYTHONPATH": str(site), "RECORD_INTO": str(stored)},
+            env={**os.environ, **{name: str(path) for name, path in paths.items()}},
             check=True,
         )
         if not any(stored.iterdir()):
