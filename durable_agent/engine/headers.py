@@ -54,13 +54,13 @@ def capture(plan: Plan, publish: Publish | None = None) -> Plan:
     `publish` is what remains of that task's `apply_async`, if the caller is inside it.
     """
     app, first = get_current_app(), plan.links[0]
-    task = registry.find_task(first.task)
-    if task is not None and hasattr(task, "step_kind"):
-        call = codec.decode(first.args), codec.decode(first.kwargs)
-    else:  # A group or a plain task, which would run if an override did publish the probe.
-        task, call = app.tasks[PASS], ((), {})
+    task, args, kwargs = registry.find_task(first.task), first.args, first.kwargs
+    if task is None or not hasattr(task, "step_kind"):
+        # A group or a plain task, which would run if an override did publish the probe.
+        task, args, kwargs = app.tasks[PASS], [], {}
     if not _may_add_headers(app, task):
         return plan
+    call = codec.decode(args), codec.decode(kwargs)
     recorder, probe_id = Recorder(), _PROBE + str(uuid4())[len(_PROBE) :]
     no_routes = Router((), app.amqp.queues, app.conf.task_create_missing_queues, app)
     options = {"task_id": probe_id, "producer": recorder, "router": no_routes}

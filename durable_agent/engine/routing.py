@@ -58,7 +58,7 @@ def default_route() -> Route:
 def unrouted_task(error: Exception) -> str | None:
     """The task that could not be routed, if this error came out of Celery's router.
 
-    The traceback tells, because a router may raise anything, and Celery's publishing asks it too.
+    The traceback tells, because a router may raise anything.
     """
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code is Router.route.__code__:
