@@ -17,7 +17,15 @@ def on(name):
     return pytest.param(alias, marks=marks, id=name)
 
 
-# For behaviour that does not depend on the database.
+# A bare machine has no PostgreSQL. Where no test may be skipped, nothing stands in for it.
+_FALLS_BACK = not services.answers("postgresql") and not os.environ.get("TEST_SKIPS_FAIL")
+POSTGRESQL_IF_ANY = [on("sqlite" if _FALLS_BACK else "postgresql")]
+
+# For the engine's rules, which must be tested on the path that production takes.
+on_postgresql = pytest.mark.parametrize("database", POSTGRESQL_IF_ANY, indirect=True)
+# For what no other database has, such as its query plans.
+only_on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
+# For pages and commands, whose behaviour does not depend on the database.
 on_sqlite = pytest.mark.parametrize("database", [on("sqlite")], indirect=True)
 
 

@@ -1,14 +1,11 @@
 """What the tests of the inbox share."""
 
-import pytest
 from django.urls import reverse
 
 from durable_agent.models import Decision
 from tests.site.tasks import Reply, deliver
 from tests.support.provider import provider
 from tests.support.world import pending, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 def asked(body="Hello", confidence=0.9, **options):

@@ -8,7 +8,8 @@ import durable_agent
 from durable_agent import Rejected, Review, SendTask, WorkflowTask
 from durable_agent.models import Approval, Decision
 from tests.admin.pages import list_url, url
-from tests.admin.reviews import asked, decided, on_sqlite, send
+from tests.admin.reviews import asked, decided, send
+from tests.conftest import on_sqlite
 from tests.site.tasks import Reply, deliver, main_job
 from tests.support.world import advance, drain, fresh, pending, started
 
@@ -57,7 +58,7 @@ def test_the_queue_holds_what_is_pending_with_careful_review_first(root):
 
 
 @on_sqlite
-def test_rejecting_needs_a_note_and_ends_at_the_empty_queue(root, provider):
+def test_rejecting_needs_a_note_and_ends_at_the_empty_queue(database, root, provider):
     approval = asked()
 
     refused = root.do(approval, "reject", note="  ")
@@ -71,7 +72,7 @@ def test_rejecting_needs_a_note_and_ends_at_the_empty_queue(root, provider):
 
 
 @on_sqlite
-def test_careful_review_needs_a_note(root):
+def test_careful_review_needs_a_note(database, root):
     approval = asked(confidence=0.2)
     assert "Careful review. The score is only 0.20" in root.open(url(approval)).text
 
@@ -83,7 +84,7 @@ def test_careful_review_needs_a_note(root):
 
 
 @on_sqlite
-def test_a_failed_score_and_a_preview_are_shown(root, asked_with):
+def test_a_failed_score_and_a_preview_are_shown(database, root, asked_with):
     approval = asked_with(score=lambda text: 1 / 0, preview=lambda text: {"customer": "Ada"})
 
     page = root.open(url(approval))
@@ -101,7 +102,7 @@ def test_a_failed_score_and_a_preview_are_shown(root, asked_with):
         ({"note": "x" * 10_001}, 400, "limit of 10,000 characters"),
     ],
 )
-def test_a_refusal_says_why_and_keeps_the_note(root, typed, status, finding):
+def test_a_refusal_says_why_and_keeps_the_note(database, root, typed, status, finding):
     approval = asked()
 
     page = root.do(approval, "approve", **typed)
@@ -113,7 +114,7 @@ def test_a_refusal_says_why_and_keeps_the_note(root, typed, status, finding):
 
 @on_sqlite
 @pytest.mark.parametrize("action", ["approve", "reject"])
-def test_a_stale_page_decides_nothing_and_links_to_the_successor(root, reviewer, action):
+def test_a_stale_page_decides_nothing_and_links_to_the_successor(database, root, reviewer, action):
     approval = asked()
     stale = root.open(url(approval))
     edits = {"reply.body": "Other words"}
@@ -130,7 +131,7 @@ def test_a_stale_page_decides_nothing_and_links_to_the_successor(root, reviewer,
 
 
 @on_sqlite
-def test_the_page_of_a_cancelled_run_approves_nothing(root):
+def test_the_page_of_a_cancelled_run_approves_nothing(database, root):
     approval = asked()
     stale = root.open(url(approval))
     durable_agent.cancel(approval.run)
@@ -155,7 +156,7 @@ def test_a_review_is_shown_as_expired_before_any_worker_says_so(root, asked_with
 
 
 @on_sqlite
-def test_a_double_click_is_one_decision(root):
+def test_a_double_click_is_one_decision(database, root):
     approval = asked()
     page = root.open(url(approval))
 
@@ -166,7 +167,7 @@ def test_a_double_click_is_one_decision(root):
 
 @on_sqlite
 @pytest.mark.parametrize("action", ["approve", "reject"])
-def test_the_slower_of_two_reviewers_is_told_so(root, visitor, action):
+def test_the_slower_of_two_reviewers_is_told_so(database, root, visitor, action):
     approval = asked()
     page = root.open(url(approval))
     visitor("decide_approval").do(approval, action, note="First.")
@@ -180,7 +181,7 @@ def test_the_slower_of_two_reviewers_is_told_so(root, visitor, action):
 
 
 @on_sqlite
-def test_a_quorum_counts_people(visitor, asked_with):
+def test_a_quorum_counts_people(database, visitor, asked_with):
     approval = asked_with(review=Review(quorum=2))
     first, second = visitor("decide_approval"), visitor("decide_approval")
 
@@ -196,7 +197,7 @@ def test_a_quorum_counts_people(visitor, asked_with):
 
 
 @on_sqlite
-def test_the_review_says_who_decides(visitor, asked_with):
+def test_the_review_says_who_decides(database, visitor, asked_with):
     named, other = visitor("view_approval"), visitor("decide_approval")
     approval = asked_with(review=Review(who=lambda user, run: user == named.user))
 
@@ -212,14 +213,14 @@ def test_the_review_says_who_decides(visitor, asked_with):
 
 
 @on_sqlite
-def test_the_starter_is_told_why_they_may_not_decide(root, asked_with):
+def test_the_starter_is_told_why_they_may_not_decide(database, root, asked_with):
     approval = asked_with(by=root.user, review=Review(exclude_starter=True))
 
     assert "whoever started the run is excluded" in root.open(url(approval)).text
 
 
 @on_sqlite
-def test_a_review_whose_code_raises_lets_nobody_decide(root, asked_with, caplog):
+def test_a_review_whose_code_raises_lets_nobody_decide(database, root, asked_with, caplog):
     approval = asked_with(review=Review(who=lambda user, run: run.labels["team"]))
 
     page = root.post(url(approval, "approve"), digest=approval.digest)
@@ -230,7 +231,7 @@ def test_a_review_whose_code_raises_lets_nobody_decide(root, asked_with, caplog)
 
 
 @on_sqlite
-def test_a_stale_page_shows_what_changed_and_keeps_the_edit(root, reviewer):
+def test_a_stale_page_shows_what_changed_and_keeps_the_edit(database, root, reviewer):
     approval = asked("Refund 10 pounds today")
     stale = root.open(url(approval))
     edits = {"body": "Refund 99 pounds today"}
@@ -246,7 +247,7 @@ def test_a_stale_page_shows_what_changed_and_keeps_the_edit(root, reviewer):
 
 
 @on_sqlite
-def test_a_changed_preview_is_compared(root, asked_with):
+def test_a_changed_preview_is_compared(database, root, asked_with):
     balance = [30]
     approval = asked_with(preview=lambda text: {"balance": balance[0]})
     balance[0] = 5
@@ -260,7 +261,7 @@ def test_a_changed_preview_is_compared(root, asked_with):
 
 
 @on_sqlite
-def test_a_revision_is_compared_with_the_rejected_draft(root):
+def test_a_revision_is_compared_with_the_rejected_draft(database, root):
     first = pending(started(main_job("my card")))
     root.do(first, "reject", note="It is about a loan.")
     drain()
@@ -275,7 +276,7 @@ def test_a_revision_is_compared_with_the_rejected_draft(root):
 
 
 @on_sqlite
-def test_a_workflow_s_redraft_is_compared_with_the_rejected_draft(root, task):
+def test_a_workflow_s_redraft_is_compared_with_the_rejected_draft(database, root, task):
     def agent():
         for body in ("Go away", "Go well"):
             with suppress(Rejected):
@@ -297,7 +298,7 @@ def test_a_workflow_s_redraft_is_compared_with_the_rejected_draft(root, task):
         (["view_approval", "view_payload"], True, True),
     ],
 )
-def test_who_sees_the_content(visitor, reviewer, codenames, sees_content, sees_results):
+def test_who_sees_the_content(database, visitor, reviewer, codenames, sees_content, sees_results):
     first = pending(started(main_job("Private")))
     options = {"edits": {"body": "Edited words"}, "note": "Quoted words"}
     second = durable_agent.approve(first, user=reviewer, digest=first.digest, **options)
@@ -313,7 +314,7 @@ def test_who_sees_the_content(visitor, reviewer, codenames, sees_content, sees_r
 
 
 @on_sqlite
-def test_those_whom_the_review_refuses_see_no_content(visitor, asked_with):
+def test_those_whom_the_review_refuses_see_no_content(database, visitor, asked_with):
     user = visitor("decide_approval")
     reviews = [Review(exclude_starter=True), Review("auth.add_user"), Review(lambda *_: False)]
 
@@ -324,7 +325,7 @@ def test_those_whom_the_review_refuses_see_no_content(visitor, asked_with):
 
 
 @on_sqlite
-def test_no_comparison_shows_a_version_that_is_for_other_reviewers(visitor, asked_with):
+def test_no_comparison_shows_a_version_that_is_for_other_reviewers(database, visitor, asked_with):
     user = visitor("decide_approval")
     approval = asked_with(
         review=lambda text: (
@@ -339,7 +340,7 @@ def test_no_comparison_shows_a_version_that_is_for_other_reviewers(visitor, aske
 
 
 @on_sqlite
-def test_an_erased_run_breaks_no_page(root, reviewer):
+def test_an_erased_run_breaks_no_page(database, root, reviewer):
     first = asked("Private")
     second = durable_agent.approve(first, user=reviewer, digest=first.digest, edits={"body": "x"})
     stale = root.open(url(last := asked("Private")))

@@ -6,10 +6,9 @@ import durable_agent
 from durable_agent import SendTask
 from durable_agent.models import Approval, Operation, Run
 from tests.admin.pages import MODELS, app_index, list_url, url
+from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
 from tests.support.world import advance, approved, drain, fresh, pending, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 @on_sqlite
@@ -23,7 +22,7 @@ on_sqlite = pytest.mark.django_db(transaction=True)
     ],
 )
 def test_scenario_17_approved_sends_wait_and_the_admin_says_why(
-    root, settings, provider, flag, found
+    database, root, settings, provider, flag, found
 ):
     settings.DURABLE_AGENT = flag
     run = started(main_job())
@@ -78,7 +77,7 @@ def test_each_paused_channel_has_its_own_count(root, reviewer):
 
 
 @on_sqlite
-def test_there_is_no_banner_when_nothing_is_closed(root):
+def test_there_is_no_banner_when_nothing_is_closed(database, root):
     durable_agent.api.pause("mail")
     assert "da-banner" in root.open(app_index()).html
 
@@ -88,7 +87,7 @@ def test_there_is_no_banner_when_nothing_is_closed(root):
 
 
 @on_sqlite
-def test_the_banner_stays_short_however_much_is_stopped(root, configure):
+def test_the_banner_stays_short_however_much_is_stopped(database, root, configure):
     configure(SEND_ENABLED=False)
     send = started(main_job()).operations.values().get(kind="send")
     del send["id"]

@@ -2,15 +2,18 @@
 
 import re
 
+import pytest
+
 import durable_agent
 from durable_agent import Review, SendTask
 from durable_agent.admin.inbox import bulk
 from durable_agent.models import Approval
 from tests.admin.pages import list_url, url
-from tests.admin.reviews import asked, decided, inbox_url, on_sqlite, send
+from tests.admin.reviews import asked, decided, inbox_url, send
+from tests.conftest import on_sqlite
 from tests.support.world import drain, fresh, pending, started
 
-pytestmark = on_sqlite
+pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
 
 
 def confirmation(user, approvals, **fields):

@@ -10,7 +10,8 @@ from durable_agent.errors import Conflict
 from durable_agent.models import Approval
 from durable_agent.store import claims
 from tests.admin.pages import everything_stored, list_url, url
-from tests.admin.reviews import asked, decided, inbox_url, on_sqlite, send
+from tests.admin.reviews import asked, decided, inbox_url, send
+from tests.conftest import on_sqlite
 from tests.support.races import race
 from tests.support.world import advance, fresh, pending, started
 
@@ -74,7 +75,7 @@ def test_a_claim_expires(three):
 
 
 @on_sqlite
-def test_a_claim_is_shown_and_blocks_no_decision(three):
+def test_a_claim_is_shown_and_blocks_no_decision(database, three):
     approval = asked()
     handed(three[0])
 
@@ -86,7 +87,7 @@ def test_a_claim_is_shown_and_blocks_no_decision(three):
 
 
 @on_sqlite
-def test_what_is_skipped_goes_to_others_and_comes_back_on_a_new_start(three):
+def test_what_is_skipped_goes_to_others_and_comes_back_on_a_new_start(database, three):
     first, second, third = asked(), asked(), asked()
     user, other, _ = three
     handed(user)
@@ -100,7 +101,7 @@ def test_what_is_skipped_goes_to_others_and_comes_back_on_a_new_start(three):
 
 
 @on_sqlite
-def test_a_quorum_reaches_the_second_reviewer_at_once(three, task):
+def test_a_quorum_reaches_the_second_reviewer_at_once(database, three, task):
     approval = pending(started(task(SendTask, send, review=Review(quorum=2)).s("Hi")))
     handed(three[0])
     three[0].do(approval, "approve")
@@ -110,7 +111,7 @@ def test_a_quorum_reaches_the_second_reviewer_at_once(three, task):
 
 @on_sqlite
 @pytest.mark.parametrize("others", [{"permission": "auth.add_user"}, {"exclude_starter": True}])
-def test_a_backlog_for_other_reviewers_hides_nothing(visitor, others):
+def test_a_backlog_for_other_reviewers_hides_nothing(database, visitor, others):
     user = visitor("decide_approval")
     theirs = asked(by=user.user)
     Approval.objects.update(**others)
@@ -123,7 +124,7 @@ def test_a_backlog_for_other_reviewers_hides_nothing(visitor, others):
 
 
 @on_sqlite
-def test_get_hands_out_nothing_and_post_needs_a_permission(root, visitor):
+def test_get_hands_out_nothing_and_post_needs_a_permission(database, root, visitor):
     approval, nobody = asked(), visitor()
     before = everything_stored()
 
@@ -135,7 +136,7 @@ def test_get_hands_out_nothing_and_post_needs_a_permission(root, visitor):
 
 
 @on_sqlite
-def test_another_tenant_is_handed_nothing_and_decides_nothing(visitor, configure):
+def test_another_tenant_is_handed_nothing_and_decides_nothing(database, visitor, configure):
     approval, user = asked(labels={"tenant": "a"}), visitor("decide_approval")
     configure(VISIBLE=lambda user: Q(labels__tenant="b"))
     refusal = rf"^No approval has the id {approval.pk}\.$"

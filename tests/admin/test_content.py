@@ -13,7 +13,7 @@ from durable_agent.admin.inbox.content import parts
 from durable_agent.admin.inbox.html_mail import outline
 from durable_agent.senders import send_email, send_webhook
 from tests.admin.pages import url
-from tests.admin.reviews import on_sqlite
+from tests.conftest import on_sqlite
 from tests.support.world import pending, started
 
 NAMES = "to recipient email from cc subject body text html url method headers payload json other"
@@ -23,7 +23,7 @@ THINGS = st.dictionaries(st.sampled_from(NAMES.split()), VALUES, min_size=6)
 
 
 @on_sqlite
-def test_an_email_reads_as_one(root):
+def test_an_email_reads_as_one(database, root):
     email = {"to": "a@example.com", "bcc": "b@example.com", "subject": "Hi", "body": "Plain"}
     run = started(send_email.s({**email, "from_email": "me@example.com", "html": "<b>Rich</b>"}))
 
@@ -35,7 +35,7 @@ def test_an_email_reads_as_one(root):
 
 
 @on_sqlite
-def test_a_webhook_reads_as_a_request(root):
+def test_a_webhook_reads_as_a_request(database, root):
     hook = {"url": "https://example.com/in", "payload": {"n": 1}, "headers": {"X-Kind": "paid"}}
 
     page = root.open(url(pending(started(send_webhook.s({**hook, "secret": "shop"})))))

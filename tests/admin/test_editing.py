@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field, model_validator
 import durable_agent
 from durable_agent import Review, SendTask, WorkflowTask
 from tests.admin.pages import url
-from tests.admin.reviews import asked, decided, on_sqlite, send
+from tests.admin.reviews import asked, decided, send
+from tests.conftest import on_sqlite
 from tests.support.world import drain, fresh, pending, started
 
-pytestmark = on_sqlite
+pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
 
 
 class Refund(BaseModel):

@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 from durable_agent import Review, SendTask
 from durable_agent.senders import send_email
 from tests.admin.pages import url
-from tests.admin.reviews import decided, on_sqlite
+from tests.admin.reviews import decided
+from tests.conftest import on_sqlite
 from tests.support.world import drain, pending, started
 
 EMAIL = {"to": "ada@example.com", "subject": "Refund", "body": "You get 500."}
@@ -31,7 +32,7 @@ def test_the_page_says_so_before_and_after(browse, reviewer, field, lost, parts)
 
 
 @on_sqlite
-def test_a_mail_with_one_part_needs_no_warning(root):
+def test_a_mail_with_one_part_needs_no_warning(database, root):
     approval = pending(started(send_email.s(EMAIL)))
 
     assert "Readers see either" not in root.open(url(approval)).text
@@ -39,7 +40,7 @@ def test_a_mail_with_one_part_needs_no_warning(root):
 
 
 @on_sqlite
-def test_where_no_part_can_be_dropped_the_edit_is_refused_and_kept(root, task):
+def test_where_no_part_can_be_dropped_the_edit_is_refused_and_kept(database, root, task):
     def notify(to: str, body: str, html: str) -> None:
         """Never called."""
 

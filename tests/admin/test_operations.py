@@ -6,10 +6,9 @@ import durable_agent
 from durable_agent import PaidTask
 from durable_agent.models import Decision, Operation
 from tests.admin.pages import everything_stored, list_url, url
+from tests.conftest import on_sqlite
 from tests.site.tasks import draft, main_job
 from tests.support.world import advance, drain, fresh, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
@@ -82,7 +81,7 @@ def test_a_resend_waits_until_the_attempt_has_settled(operator, in_doubt, provid
 
 
 @on_sqlite
-def test_abandoning_fails_the_run(operator, in_doubt):
+def test_abandoning_fails_the_run(database, operator, in_doubt):
     operation = in_doubt()
 
     operator.do(operation, "abandon", note="The customer rang.")
@@ -106,7 +105,7 @@ def test_abandoning_fails_the_run(operator, in_doubt):
     ],
     ids=range(7),
 )
-def test_bad_input_is_explained_and_kept(operator, in_doubt, action, typed, finding):
+def test_bad_input_is_explained_and_kept(database, operator, in_doubt, action, typed, finding):
     operation = in_doubt()
     advance(200)
     before = everything_stored()
@@ -119,14 +118,16 @@ def test_bad_input_is_explained_and_kept(operator, in_doubt, action, typed, find
 
 
 @on_sqlite
-def test_a_form_must_quote_an_attempt(operator, in_doubt):
+def test_a_form_must_quote_an_attempt(database, operator, in_doubt):
     page = operator.do(in_doubt(), "abandon", attempt="", note="Seen.")
 
     assert (page.status, "does not say which attempt" in page.text) == (400, True)
 
 
 @on_sqlite
-def test_a_page_that_showed_an_earlier_attempt_resolves_nothing(operator, in_doubt, provider):
+def test_a_page_that_showed_an_earlier_attempt_resolves_nothing(
+    database, operator, in_doubt, provider
+):
     operation = in_doubt()
     advance(200)
     stale = operator.open(url(operation))
@@ -143,7 +144,7 @@ def test_a_page_that_showed_an_earlier_attempt_resolves_nothing(operator, in_dou
 
 
 @on_sqlite
-def test_a_note_survives_somebody_elses_resolution(operator, root, in_doubt):
+def test_a_note_survives_somebody_elses_resolution(database, operator, root, in_doubt):
     operation = in_doubt()
     stale = operator.open(url(operation))
     root.do(operation, "abandon", note="Mine.")
@@ -154,7 +155,7 @@ def test_a_note_survives_somebody_elses_resolution(operator, root, in_doubt):
 
 
 @on_sqlite
-def test_a_cancelled_run_offers_no_resend(operator, in_doubt):
+def test_a_cancelled_run_offers_no_resend(database, operator, in_doubt):
     operation = in_doubt()
     durable_agent.cancel(operation.run)
 
@@ -186,7 +187,7 @@ def test_an_unusable_result_is_replaced_by_a_person(root, task, provider):
 
 
 @on_sqlite
-def test_a_send_in_review_has_no_attempt_and_nothing_to_resolve(operator):
+def test_a_send_in_review_has_no_attempt_and_nothing_to_resolve(database, operator):
     operation = started(main_job()).operations.get(kind="send")
 
     page = operator.open(url(operation))

@@ -14,11 +14,11 @@ import durable_agent
 from durable_agent.models import Approval, Run
 from durable_agent.store import claims, leases, sweep
 from tests.admin.pages import app_index, list_url
-from tests.conftest import on
+from tests.conftest import only_on_postgresql
 from tests.site.tasks import gather, main_job
 from tests.support.world import approved, started
 
-pytestmark = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
+pytestmark = only_on_postgresql
 
 COPIES = 4_000
 

@@ -24,13 +24,12 @@ from tests.admin.pages import Page, app_index, everything_stored, list_url, logg
 from tests.admin.test_bulk import choose, confirm, upload
 from tests.admin.test_overview import switch
 from tests.commands import flows
-from tests.conftest import on, on_sqlite
+from tests.conftest import on_sqlite, only_on_postgresql
 from tests.site.tasks import gather, main_job
 from tests.support.races import race
 from tests.support.world import advance, approved, drain, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
-on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
 
 DAYS = 3 * 86_400
 
@@ -312,7 +311,7 @@ def sending(visitor, page, address, **typed):
 @pytest.mark.parametrize(
     "actions", [("resume", "resume"), ("resume", "cancel"), ("cancel", "resume")]
 )
-@on_postgresql
+@only_on_postgresql
 def test_of_two_posts_at_once_only_the_first_acts(visitor, reminder, actions):
     first, second = (
         sending(visitor(f"{one}_run"), url(reminder), url(reminder, one)) for one in actions
@@ -324,7 +323,7 @@ def test_of_two_posts_at_once_only_the_first_acts(visitor, reminder, actions):
     assert logged() == [("user1", actions[0], str(reminder.pk))]
 
 
-@on_postgresql
+@only_on_postgresql
 def test_of_two_budgets_at_once_only_the_first_is_set(visitor, paying):
     posts = [
         sending(visitor("set_budget"), url(paying), url(paying, "budget"), calls=n) for n in (3, 9)
@@ -333,7 +332,7 @@ def test_of_two_budgets_at_once_only_the_first_is_set(visitor, paying):
     assert (won.result(), lost.result(), Purse.objects.get().max_calls) == (302, 409, 3)
 
 
-@on_postgresql
+@only_on_postgresql
 def test_an_unpause_waits_for_a_pause_that_is_being_made(root):
     durable_agent.pause()
     unpause = sending(root, app_index(), switch("unpause"))

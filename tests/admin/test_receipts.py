@@ -8,10 +8,9 @@ import pytest
 from durable_agent.models import Receipt
 from durable_agent.templatetags import durable_receipts
 from tests.admin.pages import list_url, url
+from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
 from tests.support.world import approved, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def test_a_receipt_shows_its_statement_and_that_the_chain_verifies(database, vis
 
 
 @on_sqlite
-def test_a_changed_receipt_is_shown_as_not_to_be_relied_on(root, receipt):
+def test_a_changed_receipt_is_shown_as_not_to_be_relied_on(database, root, receipt):
     envelope = json.loads(receipt.envelope)
     changed = b64decode(envelope["payload"]).replace(b"reviewer", b"mallory")
     store(receipt, json.dumps({**envelope, "payload": b64encode(changed).decode()}))
@@ -54,7 +53,7 @@ def test_a_changed_receipt_is_shown_as_not_to_be_relied_on(root, receipt):
 
 
 @on_sqlite
-def test_a_good_envelope_in_another_place_does_not_verify(root, receipt):
+def test_a_good_envelope_in_another_place_does_not_verify(database, root, receipt):
     store(receipt, receipt.run.receipts.first().envelope)
 
     assert "It was signed for another run, or another place" in root.open(url(receipt.run)).text
@@ -62,14 +61,14 @@ def test_a_good_envelope_in_another_place_does_not_verify(root, receipt):
 
 @on_sqlite
 @pytest.mark.parametrize("envelope", ["", "[]", '{"payload": 1}', '{"payload": "////"}'])
-def test_an_envelope_that_cannot_be_read_still_has_a_page(root, receipt, envelope):
+def test_an_envelope_that_cannot_be_read_still_has_a_page(database, root, receipt, envelope):
     store(receipt, envelope)
 
     assert "it is not a DSSE envelope" in root.open(url(receipt)).text
 
 
 @on_sqlite
-def test_a_long_chain_is_left_to_the_command(root, receipt, monkeypatch):
+def test_a_long_chain_is_left_to_the_command(database, root, receipt, monkeypatch):
     monkeypatch.setattr(durable_receipts, "MAX_CHAIN", 5)
     for row in (receipt, receipt.run):
         text = root.open(url(row)).text

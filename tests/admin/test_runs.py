@@ -10,10 +10,9 @@ from durable_agent.models import Activity, Run, Step
 from durable_agent.rules.states import NEEDS_A_PERSON, Reason
 from tests.admin.pages import list_url, url
 from tests.commands import flows
+from tests.conftest import on_sqlite
 from tests.site.tasks import gather, main_job
 from tests.support.world import drain, fresh, pending, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 def logged():
@@ -68,7 +67,7 @@ def test_a_run_is_cancelled_in_the_name_of_the_user(visitor):
 
 
 @on_sqlite
-def test_an_unknown_outcome_leads_to_its_operation_and_cannot_be_resumed(root, in_doubt):
+def test_an_unknown_outcome_leads_to_its_operation_and_cannot_be_resumed(database, root, in_doubt):
     operation = in_doubt()
 
     page = root.open(url(operation.run))
@@ -83,7 +82,7 @@ def test_an_unknown_outcome_leads_to_its_operation_and_cannot_be_resumed(root, i
 
 
 @on_sqlite
-def test_cancelling_a_run_that_has_just_completed_says_so(root):
+def test_cancelling_a_run_that_has_just_completed_says_so(database, root):
     run = durable_agent.start(gather.s("Hi"))
     stale = root.open(url(run))
     drain()
@@ -95,7 +94,7 @@ def test_cancelling_a_run_that_has_just_completed_says_so(root):
 
 
 @on_sqlite
-def test_an_error_that_no_step_holds_is_shown(root):
+def test_an_error_that_no_step_holds_is_shown(database, root):
     plan = canvas.from_signature(gather.s("Hi"))
     starting.adopt(plan, "message-1", ValueError("The message cannot be run."))
 
@@ -103,7 +102,7 @@ def test_an_error_that_no_step_holds_is_shown(root):
 
 
 @on_sqlite
-def test_arguments_of_later_steps_are_named(root, task):
+def test_arguments_of_later_steps_are_named(database, root, task):
     def sign(context: dict, name: str, *, formal: bool) -> str:
         return name
 
@@ -140,7 +139,7 @@ def test_an_event_is_sent_once_from_the_page_of_the_run_that_waits(visitor):
 
 
 @on_sqlite
-def test_an_event_for_a_run_that_has_ended_is_refused(root):
+def test_an_event_for_a_run_that_has_ended_is_refused(database, root):
     run = started(flows.listen.s())
     stale = root.open(url(run))
     durable_agent.cancel(run)
@@ -151,7 +150,9 @@ def test_an_event_for_a_run_that_has_ended_is_refused(root):
 
 
 @on_sqlite
-def test_a_reader_is_told_which_permission_would_move_the_run(visitor, provider, in_doubt):
+def test_a_reader_is_told_which_permission_would_move_the_run(
+    database, visitor, provider, in_doubt
+):
     reader = visitor("view_run")
     needed = {
         "resolve_operation": in_doubt().run,
@@ -168,7 +169,7 @@ def test_a_reader_is_told_which_permission_would_move_the_run(visitor, provider,
 
 
 @on_sqlite
-def test_every_reason_has_a_button_or_says_what_ends_it(root):
+def test_every_reason_has_a_button_or_says_what_ends_it(database, root):
     ways = {
         **moves.RESUMING,
         Reason.SENDING_CLOSED: "It goes on by itself once the workers have",

@@ -14,7 +14,7 @@ from durable_agent.testing import clock
 from tests.admin.pages import app_index, logged, url
 from tests.admin.test_plans import multiply, scans
 from tests.admin.test_queries import queries_of
-from tests.conftest import on, on_sqlite
+from tests.conftest import on_sqlite, only_on_postgresql
 from tests.support.provider import Crash
 from tests.support.world import advance, drain, fresh, started
 
@@ -174,7 +174,7 @@ def test_recent_spend_is_bounded(database, root, agent, monkeypatch):
     assert "past 1 h $0.20, 200 tokens" in root.open(app_index()).text
 
 
-@pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
+@only_on_postgresql
 def test_recent_spend_reads_no_old_charge(database, root, agent):
     charge = started(agent.s(1)).charges.get()
     multiply(charge, position="n", created_at="created_at - interval '2 days'")

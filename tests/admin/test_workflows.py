@@ -11,10 +11,9 @@ from durable_agent.facts import timeline
 from durable_agent.models import Operation, Run
 from tests.admin.pages import MODELS, list_url, url
 from tests.commands import flows
+from tests.conftest import on_sqlite
 from tests.site.tasks import gather, main_job
 from tests.support.world import drain, fresh, pending, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 @pytest.mark.usefixtures("database")
@@ -43,7 +42,7 @@ def test_a_reviewer_sees_how_a_long_loop_began_and_ended(root):
 
 
 @on_sqlite
-def test_waits_are_steps_and_only_a_timer_can_be_ended(root, task):
+def test_waits_are_steps_and_only_a_timer_can_be_ended(database, root, task):
     listening, asleep = started(flows.listen.s(), deadline=600), started(flows.doze.s([600]))
     durable_agent.notify(listening, "<b>news</b>", {"text": "Hi"})
     drain()
@@ -62,7 +61,7 @@ def test_waits_are_steps_and_only_a_timer_can_be_ended(root, task):
 
 
 @on_sqlite
-def test_a_plan_shows_its_groups_and_what_is_to_come(root):
+def test_a_plan_shows_its_groups_and_what_is_to_come(database, root):
     run = started(flows.listen.s() | group(flows.think.si(n) for n in range(12)) | gather.si("Hi"))
     text = root.open(url(run)).text
     assert "For think in branch 2 of 12 turn 1" in text
@@ -71,7 +70,7 @@ def test_a_plan_shows_its_groups_and_what_is_to_come(root):
 
 
 @on_sqlite
-def test_a_workflow_shows_its_own_result_and_error(root, task, provider):
+def test_a_workflow_shows_its_own_result_and_error(database, root, task, provider):
     def job(fails: bool):
         try:
             gather("Hi")
@@ -87,7 +86,7 @@ def test_a_workflow_shows_its_own_result_and_error(root, task, provider):
 
 
 @on_sqlite
-def test_the_approval_of_a_workflow_is_no_send(root, visitor):
+def test_the_approval_of_a_workflow_is_no_send(database, root, visitor):
     durable_agent.api.pause()
     approval = pending(started(flows.ask.s(30)))
 
@@ -103,7 +102,7 @@ def test_the_approval_of_a_workflow_is_no_send(root, visitor):
 
 @on_sqlite
 def test_lists_leave_storage_alone_and_pages_hide_the_reference(
-    root, settings, tmp_path, monkeypatch
+    database, root, settings, tmp_path, monkeypatch
 ):
     flows.keep_values_in(tmp_path, settings)
     run = started(main_job(flows.LARGE))
@@ -118,7 +117,9 @@ def test_lists_leave_storage_alone_and_pages_hide_the_reference(
 
 
 @on_sqlite
-def test_an_unreadable_value_is_a_message_and_cannot_be_approved(root, settings, tmp_path):
+def test_an_unreadable_value_is_a_message_and_cannot_be_approved(
+    database, root, settings, tmp_path
+):
     flows.keep_values_in(tmp_path, settings)
     run = started(main_job(flows.LARGE))
     approval = pending(run)

@@ -13,11 +13,11 @@ from durable_agent import SendTask, Unsupported, start
 from durable_agent.models import Run
 from durable_agent.rules.plan import Route
 from tests.canvas.rows import CALLING, refused, works
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.support.provider import provider
 from tests.support.world import advance, drain, fresh, started
 
-pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 OF_A_MESSAGE = {
     "serializer": "pickle",

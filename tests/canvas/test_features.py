@@ -8,13 +8,13 @@ from celery.exceptions import TaskRevokedError
 from durable_agent import PaidTask, SendTask, StepTask, Unsupported, cancel, start
 from durable_agent.models import Operation, Run
 from tests.canvas.rows import CALLING, CANVAS, refused, works
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.site.tasks import Reply, draft
 from tests.support.provider import provider
 from tests.support.world import drain, started
 
-pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 @pytest.fixture

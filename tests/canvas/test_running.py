@@ -11,12 +11,12 @@ from durable_agent import PaidTask, SendTask, StepTask, Unsupported, start
 from durable_agent.models import Run
 from durable_agent.rules.plan import Route
 from tests.canvas.rows import RUNNING, refused, works
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.support.provider import provider
 from tests.support.world import advance, drain, fresh, started
 
-pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 HANDLERS = ["before_start", "on_retry", "on_failure", "on_success", "after_return"]
 

@@ -11,12 +11,12 @@ from pydantic import BaseModel
 from durable_agent import Backoff, InvalidValue, StepTask, Unsupported, WorkflowTask, start
 from durable_agent.rules.plan import Route
 from tests.canvas.rows import TASK, refused, works
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
 
-pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 OF_A_MESSAGE = {
     "acks_late": False,

@@ -7,10 +7,9 @@ import pytest
 import durable_agent
 from durable_agent.models import Run
 from tests.commands.tasks import fetch, fetch_order, parrot
+from tests.conftest import on_sqlite
 from tests.site.tasks import deliver, main_job
 from tests.support.world import pending, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 def test_each_filter_chooses_its_runs(database, manage):
@@ -50,12 +49,12 @@ def test_each_filter_chooses_its_runs(database, manage):
 @pytest.mark.parametrize(
     "option", ["--since=yesterday", "--until=99999999999d", "--label=team", "--limit=0"]
 )
-def test_a_bad_filter_says_what_to_write(manage, option):
+def test_a_bad_filter_says_what_to_write(database, manage, option):
     assert " is not a " in manage("list", option).err
 
 
 @on_sqlite
-def test_a_list_says_when_it_was_cut(manage):
+def test_a_list_says_when_it_was_cut(database, manage):
     runs = [started(parrot.s()) for _ in range(3)]
     ran = manage("list", "--limit", 2)
     assert [str(run.id) in ran.out for run in runs] == [False, True, True]
@@ -65,7 +64,7 @@ def test_a_list_says_when_it_was_cut(manage):
 
 
 @on_sqlite
-def test_show_has_all_that_approving_needs(manage, task):
+def test_show_has_all_that_approving_needs(database, manage, task):
     def send(order_id: int):
         return order_id
 
@@ -79,7 +78,7 @@ def test_show_has_all_that_approving_needs(manage, task):
 
 
 @on_sqlite
-def test_show_has_all_that_resolving_needs_within_80_columns(manage, in_doubt):
+def test_show_has_all_that_resolving_needs_within_80_columns(database, manage, in_doubt):
     run = in_doubt()
     operation = run.operations.get(kind="send")
     ran = manage("show", run.id)
@@ -93,7 +92,7 @@ def test_show_has_all_that_resolving_needs_within_80_columns(manage, in_doubt):
 
 
 @on_sqlite
-def test_show_has_stored_errors_and_their_tracebacks_on_request(manage, provider):
+def test_show_has_stored_errors_and_their_tracebacks_on_request(database, manage, provider):
     provider.before("gather", KeyError("account"))
     run = started(main_job())
     ran = manage("show", run.id)
@@ -104,7 +103,7 @@ def test_show_has_stored_errors_and_their_tracebacks_on_request(manage, provider
 
 
 @on_sqlite
-def test_status_is_calm_while_runs_only_wait(manage, configure):
+def test_status_is_calm_while_runs_only_wait(database, manage, configure):
     started(main_job())
     careful = pending(started(deliver.s({"to": "a", "body": "b", "confidence": 0.01})))
     started(parrot.s())

@@ -16,10 +16,8 @@ CHECKOUT = Path(__file__).parents[2]
 BANKING = CHECKOUT.parent / "shared/data/banking77/test.csv"
 KEYED = ("--key", "ticket:{id}")
 
-on_sqlite = pytest.mark.django_db
 
-
-@on_sqlite
+@pytest.mark.django_db
 def test_it_starts_a_chain_of_short_names_with_one_input(manage):
     ran = manage("start", "triage", "gather", "--input", '{"text": "Hi"}', "--label", "team=cards")
     drain()
@@ -29,14 +27,14 @@ def test_it_starts_a_chain_of_short_names_with_one_input(manage):
     assert run.labels == {"team": "cards"}
 
 
-@on_sqlite
+@pytest.mark.django_db
 def test_no_input_is_no_argument_and_null_is_one(manage):
     manage("start", "parrot")
     manage("start", "parrot", "--input", "null")
     assert [run.plan.links[0].args for run in Run.objects.order_by("pk")] == [[], [None]]
 
 
-@on_sqlite
+@pytest.mark.django_db
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -74,7 +72,7 @@ def test_a_second_import_starts_only_what_is_new(database, manage, file):
     assert third.out == "Started 0 new runs; 4 existed already.\n"
 
 
-@on_sqlite
+@pytest.mark.django_db
 def test_a_key_can_be_made_of_a_lone_value(manage):
     arguments = ("start", "inbox.tasks.fetch", "--input", "7", "--key", "{{t}}:{ticket_id}")
     manage(*arguments)
@@ -89,7 +87,7 @@ def test_other_content_under_a_stored_key_starts_nothing(database, manage, file)
     assert f"line 3: The key 'ticket:2' already started the run {Run.objects.get().id}" in ran.err
 
 
-@on_sqlite
+@pytest.mark.django_db
 def test_every_bad_record_is_named_by_its_physical_line(manage, file):
     records = file('id,text\n1,"a\n\nb"\n\n,c\n1,d\n4,\n ,e\n')
     ran = manage("start", "triage", "--each", records, *KEYED)
@@ -99,7 +97,7 @@ def test_every_bad_record_is_named_by_its_physical_line(manage, file):
     assert "line 8: The argument 'ticket'" in ran.err
 
 
-@on_sqlite
+@pytest.mark.django_db
 def test_the_list_of_bad_records_is_bounded(manage, file):
     records = file("id,text\n" + "".join(f"{n},a\n{n},b\n" for n in range(100)))
     ran = manage("start", "triage", "--each", records, *KEYED)
@@ -107,7 +105,7 @@ def test_the_list_of_bad_records_is_bounded(manage, file):
     assert ran.err.endswith("and 85 more: bad too.")
 
 
-@on_sqlite
+@pytest.mark.django_db
 def test_a_validator_that_raises_is_a_finding(manage, file, task):
     def divide(number: Annotated[int, AfterValidator(lambda number: 1 // number)]):
         return number
@@ -130,7 +128,7 @@ def test_an_interrupt_half_way_leaves_nothing(database, manage, file, monkeypatc
     assert (ran.code, Run.objects.count()) == (130, 0)
 
 
-@on_sqlite
+@pytest.mark.django_db
 @pytest.mark.parametrize("content", ["text\nHi\n", '{"text": "Hi"}\n'])
 def test_standard_input_is_read_in_either_format(manage, file, monkeypatch, content):
     with file(content).open() as stdin:
@@ -139,7 +137,7 @@ def test_standard_input_is_read_in_either_format(manage, file, monkeypatch, cont
     assert Run.objects.get().plan.links[0].args == [{"text": "Hi"}]
 
 
-@on_sqlite
+@pytest.mark.django_db
 @pytest.mark.skipif(not BANKING.exists(), reason="the public data set BANKING77 is absent")
 def test_real_messages_are_imported_whole(manage):
     with BANKING.open(newline="", encoding="utf-8") as source:

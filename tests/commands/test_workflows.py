@@ -1,6 +1,5 @@
 """What `list`, `show` and `status` say about workflows, families and values in storage."""
 
-import pytest
 from celery import group
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -8,11 +7,10 @@ from django.test.utils import CaptureQueriesContext
 import durable_agent
 from durable_agent import StepTask, WorkflowTask
 from tests.commands import flows
+from tests.conftest import on_sqlite
 from tests.site import app
 from tests.site.tasks import gather, main_job
 from tests.support.world import drain, fresh, pending, started
-
-on_sqlite = pytest.mark.django_db(transaction=True)
 
 
 def keys(ran):
@@ -58,7 +56,7 @@ def test_revision_deadline_and_untaken_events_are_shown(database, manage):
 
 
 @on_sqlite
-def test_show_costs_and_prints_the_same_however_long_the_loop(manage):
+def test_show_costs_and_prints_the_same_however_long_the_loop(database, manage):
     costs = set()
     for turns in (30, 90):
         run = started(flows.agent.s(turns))
@@ -71,7 +69,7 @@ def test_show_costs_and_prints_the_same_however_long_the_loop(manage):
 
 
 @on_sqlite
-def test_a_long_result_is_cut_with_a_notice_but_not_in_json(manage, task):
+def test_a_long_result_is_cut_with_a_notice_but_not_in_json(database, manage, task):
     def numbers():
         return list(range(500))
 
@@ -81,7 +79,7 @@ def test_a_long_result_is_cut_with_a_notice_but_not_in_json(manage, task):
 
 
 @on_sqlite
-def test_the_approval_of_a_workflow_is_no_operation(manage, reviewer, configure):
+def test_the_approval_of_a_workflow_is_no_operation(database, manage, reviewer, configure):
     configure(SEND_ENABLED=False)
     approval = pending(started(flows.ask.s(30)))
     shown = manage("show", approval.run_id, "--json").json
@@ -115,7 +113,9 @@ def test_status_names_the_versions_and_tasks_that_runs_need(database, manage, ta
 
 
 @on_sqlite
-def test_a_value_in_storage_is_read_or_said_to_be_unreadable(manage, reviewer, settings, tmp_path):
+def test_a_value_in_storage_is_read_or_said_to_be_unreadable(
+    database, manage, reviewer, settings, tmp_path
+):
     flows.keep_values_in(tmp_path, settings)
     run = started(main_job(flows.LARGE), key="large")
     approval = pending(run)

@@ -19,7 +19,7 @@ from durable_agent import (
     start,
 )
 from durable_agent.models import Run
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site import app
 
 REQUEST_ID = ContextVar("request_id", default=None)
@@ -199,7 +199,7 @@ def test_asking_for_the_headers_never_runs_a_task(durable, task, library, provid
     assert (result_of(durable, run), provider.count("work")) == ("r-1", 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_wake_up_does_not_bring_its_senders_context_to_other_runs(database, task, library):
     seen, name = [], f"queue-{uuid4()}"
     send = task(SendTask, ambient, review=None, precondition=lambda: not seen.append(ambient()))

@@ -29,7 +29,7 @@ from durable_agent import (
 )
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Operation, Run
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.support import races
 from tests.support.world import advance, drain, fresh, started
@@ -82,7 +82,7 @@ def test_a_start_key_counts_within_its_tenant(count, provider):
     assert provider.count("count") == 3
 
 
-@on_sqlite
+@on_postgresql
 def test_a_tenant_is_the_same_as_a_number_as_text_and_in_a_header(refund, provider):
     started(refund.s("order-1"), labels={"tenant": 7})
     started(refund.s("order-1"), labels={"tenant": "7", "source": "command"})
@@ -111,7 +111,7 @@ def test_two_starts_at_once(count, database, second, runs):
     assert len({side.result().pk for side in sides}) == Run.objects.count() == runs
 
 
-@on_sqlite
+@on_postgresql
 def test_the_label_can_be_named_later_without_freeing_keys(refund, count, provider, configure):
     acme, bolt = ({"labels": {"org": name}} for name in ("acme", "bolt"))
     started(refund.s("order-1"), **acme)
@@ -211,7 +211,7 @@ def test_an_old_call_that_took_effect_after_all_is_asked_about(task, provider, r
     assert provider.count("refund") == 1
 
 
-@on_sqlite
+@on_postgresql
 def test_notifying_by_a_key_that_several_tenants_have(task):
     def waiting() -> str:
         return wait_for("paid")
@@ -234,7 +234,7 @@ def test_notifying_by_a_key_that_several_tenants_have(task):
     assert notify("own", "paid")
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("name", ["tenant", "x-customer"])
 def test_a_tick_starts_one_run_for_each_tenant_however_many_beats_send_it(count, provider, name):
     for beat in range(2):
@@ -249,7 +249,7 @@ def test_a_tick_starts_one_run_for_each_tenant_however_many_beats_send_it(count,
     assert provider.count("count") == 2
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("option", ["labels", "headers"])
 def test_a_step_that_is_retried_starts_one_run_for_each_tenant(task, provider, option):
     def report() -> None:
@@ -270,7 +270,7 @@ def test_a_step_that_is_retried_starts_one_run_for_each_tenant(task, provider, o
     assert sorted(provider.received["report"]) == ["acme", "bolt", "cork"]
 
 
-@on_sqlite
+@on_postgresql
 def test_a_step_from_before_the_upgrade_finds_the_runs_that_it_started(task, count, provider):
     def start_each() -> None:
         Run.objects.update(tenant_hash=Run.UNKNOWN_TENANT)
@@ -287,7 +287,7 @@ def test_a_step_from_before_the_upgrade_finds_the_runs_that_it_started(task, cou
     assert (provider.count("done"), provider.count("count")) == (1, 2)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_messages_id_counts_within_its_tenant(count, provider):
     for tenant in ("acme", "bolt") * 2:
         request = {"id": "nightly", "tenant": tenant, "delivery_info": {}}
@@ -297,7 +297,7 @@ def test_a_messages_id_counts_within_its_tenant(count, provider):
     assert provider.count("count") == 2
 
 
-@on_sqlite
+@on_postgresql
 def test_an_error_in_the_rule_of_who_sees_what_holds_the_run(refund, provider, configure, staff):
     started(refund.s("order-1"))
     configure(VISIBLE=lambda user: Q(labels__org=user.organisation))

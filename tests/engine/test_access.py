@@ -10,7 +10,7 @@ from durable_agent import Conflict, Refused, SendTask
 from durable_agent.models import Activity, Decision, Run
 from durable_agent.store import activity
 from tests.admin.pages import everything_stored
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site.tasks import gather, main_job
 from tests.support import tenants
 from tests.support.outage import Outage
@@ -75,7 +75,7 @@ ACTIONS = {
 }
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("name", ACTIONS)
 def test_an_action_needs_an_active_user_of_the_tenant_with_its_permission(name, task, staff):
     permission, make, arguments = ACTIONS[name]
@@ -115,7 +115,7 @@ def test_an_action_and_its_entry_commit_together(task, staff):
     assert list(entries) == [("cancel", run.pk, str(ada.pk))]
 
 
-@on_sqlite
+@on_postgresql
 def test_only_a_user_who_sees_every_run_pauses(staff):
     for user in (staff("acme-ada", "pause_channel"), staff("una")):
         for act in (api.pause, api.unpause):
@@ -127,7 +127,7 @@ def test_only_a_user_who_sees_every_run_pauses(staff):
     assert list(entries) == [("pause", "mail", "root"), ("unpause", "*", "")]
 
 
-@on_sqlite
+@on_postgresql
 def test_another_tenants_key_notifies_nothing(staff):
     started(main_job(), key="ticket:1", **ACME)
     olga = staff("other-olga", "notify_run")
@@ -136,7 +136,7 @@ def test_another_tenants_key_notifies_nothing(staff):
             api.notify(key, "reply", user=olga)
 
 
-@on_sqlite
+@on_postgresql
 def test_another_tenants_key_gives_neither_its_run_nor_a_test_of_its_input(staff):
     ada, olga = staff("acme-ada"), staff("other-olga")
     run = api.start(gather.s("secret"), key="k", by=ada, **ACME)

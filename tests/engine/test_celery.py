@@ -14,13 +14,13 @@ import durable_agent
 from durable_agent import NotSent, SendTask, StepTask, Unsupported
 from durable_agent.engine import results
 from durable_agent.models import Run
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.site.tasks import draft, gather, main_job
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, pending, started
 
-pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def work(*args):
@@ -212,8 +212,8 @@ class TestEagerMode:
         durable_agent.approve(approval, user=reviewer, digest=approval.digest)
         assert result.get(timeout=1) == {"text": "message-1"}
 
-    def test_it_starts_on_commit(self):
-        with transaction.atomic():
+    def test_it_starts_on_commit(self, database):
+        with transaction.atomic(database):
             result = (gather.s("a") | draft.s()).delay()
             with pytest.raises(Unsupported, match="open transaction"):
                 result.get()

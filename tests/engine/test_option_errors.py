@@ -10,14 +10,14 @@ from django.core.management import call_command
 import durable_agent
 from durable_agent import Limit, Review, SendTask, StepTask, WorkflowTask, parallel
 from durable_agent.models import Run
-from tests.conftest import on
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.support.provider import provider
 from tests.support.world import advance, approved, fresh, started
 
 pytestmark = [
     pytest.mark.usefixtures("database"),
-    pytest.mark.parametrize("database", [on("postgresql")], indirect=True),
+    on_postgresql,
 ]
 
 PERSONAL = "ada@example.org"

@@ -20,13 +20,12 @@ from durable_agent import (
     current,
 )
 from durable_agent.models import Payload
-from tests.conftest import on
+from tests.conftest import on_postgresql
 from tests.support.backups import backup
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
-on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
 
 KEY = ProviderKey("account", retention=1000)
 DAY = 86_400

@@ -20,13 +20,12 @@ from durable_agent import (
     start,
 )
 from durable_agent.models import Operation, Run
-from tests.conftest import on
+from tests.conftest import only_on_postgresql
 from tests.support.backups import backup
 from tests.support.provider import provider
 from tests.support.world import advance, drain, fresh
 
 pytestmark = pytest.mark.usefixtures("database")
-on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
 
 
 def mail(to: str) -> None:
@@ -120,7 +119,7 @@ def shapes(task, send):
     }
 
 
-@on_postgresql
+@only_on_postgresql
 @pytest.mark.parametrize(
     "shape",
     [
@@ -150,7 +149,7 @@ def test_a_person_lets_a_child_send_that_never_did(shapes, resend):
     assert (fresh(run).state, mailed()) == ("completed", ["ada"])
 
 
-@on_postgresql
+@only_on_postgresql
 def test_a_second_restore_does_not_let_a_lookup_clear_a_child(task, send):
     def starts_later():
         start(send.si("ada").set(countdown=100))
@@ -168,7 +167,7 @@ def test_a_second_restore_does_not_let_a_lookup_clear_a_child(task, send):
     assert mailed() == ["ada"]
 
 
-@on_postgresql
+@only_on_postgresql
 def test_a_failed_run_that_was_resumed_after_the_backup_passes_its_doubt_on(task, send, shapes):
     def flaky() -> None:
         provider.call("flaky")
@@ -188,7 +187,7 @@ def test_a_failed_run_that_was_resumed_after_the_backup_passes_its_doubt_on(task
     assert (mailed(), Operation.objects.get().state) == (["ada"], "unknown")
 
 
-@on_postgresql
+@only_on_postgresql
 def test_a_run_that_had_ended_but_not_called_its_errback_passes_its_doubt_on(task, send):
     run = start(task(StepTask, nothing).si().on_error(send.si("ada")))
     durable_agent.cancel(run)
@@ -203,7 +202,7 @@ def test_a_run_that_had_ended_but_not_called_its_errback_passes_its_doubt_on(tas
     assert (mailed(), Operation.objects.get().state) == (["ada"], "unknown")
 
 
-@on_postgresql
+@only_on_postgresql
 def test_a_send_that_did_not_happen_does_not_clear_its_errback(send):
     provider.before("mail", Refused(), None, Refused())
     run = start(send.si("ada").on_error(send.si("support")))
@@ -214,7 +213,7 @@ def test_a_send_that_did_not_happen_does_not_clear_its_errback(send):
     assert (fresh(run).state, mailed()) == ("failed", ["support"])
 
 
-@on_postgresql
+@only_on_postgresql
 def test_a_send_that_did_not_happen_does_not_clear_the_rest_of_a_workflow(task, send):
     def mails_all():
         for to in ("ada", "bob"):
@@ -230,7 +229,7 @@ def test_a_send_that_did_not_happen_does_not_clear_the_rest_of_a_workflow(task, 
     assert (fresh(run).state, mailed()) == ("completed", ["bob", "ada"])
 
 
-@on_postgresql
+@only_on_postgresql
 def test_a_chain_that_has_caught_up_starts_its_children_with_no_doubt(send, shapes):
     run = start(send.si("bob") | shapes["parallel"])
     adopt_all()

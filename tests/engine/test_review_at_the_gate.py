@@ -3,14 +3,10 @@
 import pytest
 
 from durable_agent import Review, SendTask
-from tests.conftest import on
 from tests.support.provider import provider
 from tests.support.world import approved, pending, started
 
-pytestmark = [
-    pytest.mark.usefixtures("database"),
-    pytest.mark.parametrize("database", [on("postgresql")], indirect=True),
-]
+pytestmark = pytest.mark.usefixtures("database")
 
 
 def pay() -> None:

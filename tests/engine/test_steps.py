@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 import durable_agent
 from durable_agent import Backoff, Conflict, NotSent, PaidTask, Refused, StepTask, current
 from durable_agent.models import Step
-from tests.conftest import on
+from tests.conftest import only_on_postgresql
 from tests.site.models import Note
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
@@ -200,7 +200,7 @@ def test_a_cancelled_run_stores_no_further_step(task):
         durable_agent.resume(run)
 
 
-@pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
+@only_on_postgresql
 def test_each_checkpoint_is_one_statement(task, database):
     step = task(StepTask, add)
 

@@ -4,7 +4,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import sampling
 
 from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, parallel, sleep, start
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.support.traces import traced
 from tests.support.world import advance, approved, drain, fresh, started
 
@@ -52,7 +52,7 @@ def test_a_run_continues_its_callers_trace_after_an_approval(database, task, mon
     assert not any(SECRET in span.to_json() for span in spans())
 
 
-@on_sqlite
+@on_postgresql
 def test_children_share_the_trace_and_a_replayed_step_has_no_span(database, task, monkeypatch):
     spans, step = traced(monkeypatch), task(StepTask, echo)
 
@@ -69,7 +69,7 @@ def test_children_share_the_trace_and_a_replayed_step_has_no_span(database, task
     assert [span.name for span in spans()].count("step test.echo") == 3
 
 
-@on_sqlite
+@on_postgresql
 def test_an_error_shows_by_its_type_alone_and_its_errback_follows(database, task, monkeypatch):
     spans = traced(monkeypatch)
 
@@ -92,7 +92,7 @@ def test_an_error_shows_by_its_type_alone_and_its_errback_follows(database, task
     assert not any(SECRET in span.to_json() for span in spans())
 
 
-@on_sqlite
+@on_postgresql
 def test_a_run_that_was_not_sampled_at_its_start_never_is(database, task, monkeypatch):
     traced(monkeypatch, sampler=sampling.ALWAYS_OFF)
     run = start(task(StepTask, echo).s(1))
@@ -102,6 +102,6 @@ def test_a_run_that_was_not_sampled_at_its_start_never_is(database, task, monkey
     assert (fresh(run).result, spans()) == (1, [])
 
 
-@on_sqlite
+@on_postgresql
 def test_with_no_provider_a_run_stores_no_trace(database, task):
     assert started(task(StepTask, echo).s(1)).trace == ""

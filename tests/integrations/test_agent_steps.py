@@ -9,7 +9,7 @@ from django.db import connections
 from durable_agent import InvalidValue, PaidTask, SendTask, StepTask, WorkflowTask, reject, start
 from durable_agent.integrations.agents import steps, tools
 from durable_agent.models import Approval, Run
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 
 
 @pytest.mark.parametrize("kind", [None, StepTask, PaidTask])
@@ -36,7 +36,7 @@ def test_a_closure_runs_on_its_own_loop_with_the_workers_connection(
     assert Run.objects.get(pk=run.pk).result == [True, True]
 
 
-@on_sqlite
+@on_postgresql
 def test_a_task_as_a_function_answers_a_rejection_in_words(database, durable, task, reviewer):
     def refund(order: int) -> str: ...
 

@@ -16,10 +16,11 @@ from requests.adapters import HTTPAdapter, Retry
 import durable_agent
 from durable_agent.senders import Email, EmailTask, Sent, deliver_email, send_email
 from durable_agent.store import receipts
+from tests.conftest import on_postgresql
 from tests.senders.web import DROP, Web, answer
 from tests.support.world import advance, approved, drain, fresh, started
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.urls(__name__)]
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database"), pytest.mark.urls(__name__)]
 
 urlpatterns = [path("tracking/", PostmarkTrackingWebhookView.as_view())]
 

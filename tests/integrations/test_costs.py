@@ -18,10 +18,10 @@ from durable_agent.integrations.anthropic import message
 from durable_agent.integrations.openai import chat, respond
 from durable_agent.models import Charge
 from durable_agent.rules.budgets import dollars
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.support.model_server import Reply
 
-pytestmark = on_sqlite
+pytestmark = on_postgresql
 agents.set_tracing_disabled(True)
 
 HELLO = [{"role": "user", "content": "Hello."}]

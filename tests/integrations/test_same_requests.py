@@ -16,10 +16,10 @@ from pydantic_ai.exceptions import ToolFailed, UsageLimitExceeded
 from durable_agent import PaidTask, Refused, SendTask, StepTask, WorkflowTask, sleep, start
 from durable_agent.integrations import openai_agents
 from durable_agent.integrations import pydantic_ai as for_pydantic_ai
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.support.model_server import Reply
 
-pytestmark = on_sqlite
+pytestmark = on_postgresql
 agents.set_tracing_disabled(True)
 
 MODEL = "openai-chat:gpt-4o"

@@ -18,7 +18,7 @@ from durable_agent.monitoring import figures
 from durable_agent.monitoring.prometheus import Collector
 from durable_agent.store import db
 from durable_agent.testing import clock
-from tests.conftest import on, on_sqlite
+from tests.conftest import on_sqlite, only_on_postgresql
 from tests.monitoring.conftest import BEARER, SECRET, a_worker
 from tests.site.tasks import gather, main_job
 from tests.support.world import drain, started
@@ -131,7 +131,7 @@ def test_rare_tasks_share_one_label(database, client):
     assert (len(counts), counts["(other)"], sum(counts.values())) == (51, 31, 81)
 
 
-@pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
+@only_on_postgresql
 def test_no_figure_reads_the_runs_that_ended_long_ago(database):
     run = started(gather.s("a"))
     Run.objects.bulk_create(copies(run, 3000, finished_at=db.after(-3600)))

@@ -16,7 +16,7 @@ from durable_agent.models import Notice, Run
 from durable_agent.rules import holds
 from durable_agent.store import db, leases, notices, runs
 from durable_agent.testing import clock
-from tests.conftest import on, on_sqlite
+from tests.conftest import on_sqlite, only_on_postgresql
 from tests.site import app
 from tests.site.tasks import gather, main_job
 from tests.support.provider import Crash
@@ -263,7 +263,7 @@ def test_a_mail_that_fails_is_sent_with_the_next(mailed, monkeypatch, caplog):
     assert [one.subject for one in mailed] == ["[Django] 2 more waiting for a person"]
 
 
-@pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
+@only_on_postgresql
 def test_an_idle_look_is_two_reads_of_an_index(database):
     run = started(gather.s("a"))
     Notice.objects.bulk_create(

@@ -13,7 +13,7 @@ from durable_agent.models import Decision, Payload, Run, Step
 from durable_agent.models.fields import PrivateText
 from durable_agent.store import leases, rekeying
 from tests.admin.pages import Visitor, list_url, url
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.retention.conftest import LARGE, NEW_KEY, OLD_KEY, SECRET, traces
 from tests.site.tasks import main_job
 from tests.support.provider import provider
@@ -64,7 +64,7 @@ def test_it_is_turned_on_and_rotated_while_a_run_waits(
     assert (approved(waiting, reviewer).state, provider.count("draft")) == ("completed", 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_the_files_of_a_running_run_wait_for_the_next_time(keys, echo, files, manage):
     durable_agent.start(echo.s(LARGE))
     lease, before = leases.claim(), files()
@@ -92,7 +92,7 @@ def test_a_missing_key_holds_a_run_and_loses_nothing(keys, files, manage, review
     assert [reply.body for reply in provider.received["deliver"]] == [f"Re: {text}"]
 
 
-@on_sqlite
+@on_postgresql
 def test_a_step_under_a_missing_key_is_not_run_again(keys, task, echo):
     def agent():
         return [durable_agent.wait_for("one"), echo(1), durable_agent.wait_for("two")]
@@ -108,7 +108,7 @@ def test_a_step_under_a_missing_key_is_not_run_again(keys, task, echo):
     assert (fresh(run).reason, provider.count("echo")) == ("held", 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_pages_show_plain_text_or_name_the_missing_key(keys, busy_run, echo, manage, admin_user):
     keys(OLD_KEY)
     run, root = busy_run(SECRET), Visitor(Client(), admin_user)
@@ -125,7 +125,7 @@ def test_pages_show_plain_text_or_name_the_missing_key(keys, busy_run, echo, man
         keys(NEW_KEY)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_changed_value_is_refused(keys, echo):
     keys(NEW_KEY)
     step, sealed = started(echo.s(1)).steps.get(), cipher.seal("2")
@@ -134,7 +134,7 @@ def test_a_changed_value_is_refused(keys, echo):
         _ = fresh(step).result
 
 
-@on_sqlite
+@on_postgresql
 def test_a_note_that_looks_sealed_stays_text(keys, reviewer):
     keys(NEW_KEY)
     note = cipher.seal(SECRET)
@@ -146,7 +146,7 @@ def test_a_note_that_looks_sealed_stays_text(keys, reviewer):
     assert (Decision.objects.get().note, rekeying.left()) == (note, {})
 
 
-@on_sqlite
+@on_postgresql
 def test_rotation_knows_every_table_with_a_private_column():
     models = apps.get_app_config("durable_agent").get_models()
     private = {m for m in models if any(isinstance(one, PrivateText) for one in m._meta.fields)}

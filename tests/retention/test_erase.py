@@ -11,7 +11,7 @@ from durable_agent.engine.results import RunBackend
 from durable_agent.errors import Conflict, DurableError, Unreadable
 from durable_agent.models import Activity, Payload, Run
 from tests.admin.pages import Visitor, list_url, url
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.retention.conftest import LARGE, SECRET, traces
 from tests.site import app
 from tests.support.provider import provider
@@ -40,7 +40,7 @@ def test_no_table_or_file_keeps_a_value_and_the_receipts_verify(
     )
 
 
-@on_sqlite
+@on_postgresql
 def test_an_error_that_ended_a_run_goes_too(echo):
     provider.before("echo", KeyError(SECRET))
     run = started(echo.s(1))
@@ -49,14 +49,14 @@ def test_an_error_that_ended_a_run_goes_too(echo):
     assert traces() == set()
 
 
-@on_sqlite
+@on_postgresql
 def test_another_run_with_the_same_large_value_keeps_it(echo, files):
     erased, other = started(echo.s(LARGE)), started(echo.s(LARGE))
     durable_agent.erase(erased)
     assert fresh(other).result == LARGE
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("removal", [["erase", "ticket"], ["prune", "--older-than", "0s"]])
 def test_pages_and_commands_say_what_is_gone(busy_run, manage, admin_user, removal):
     run, root = busy_run(SECRET, key="ticket"), Visitor(Client(), admin_user)
@@ -77,14 +77,14 @@ def test_pages_and_commands_say_what_is_gone(busy_run, manage, admin_user, remov
     assert RunBackend(app).get_state(run.result_id) == "FAILURE"
 
 
-@on_sqlite
+@on_postgresql
 def test_a_disclosure_needs_the_permission_to_see_payloads(refund, manage, staff):
     command = ["export", "disclosure", str(started(refund.s(1)).operations.get().pk), "--user"]
     staff("clerk", "view_operation"), staff("auditor", "view_operation", "view_payload")
     assert (manage(*command, "clerk").code, manage(*command, "auditor").code) == (2, 0)
 
 
-@on_sqlite
+@on_postgresql
 def test_its_keys_still_hold(refund):
     run = started(refund.s(1), key="import:1")
     durable_agent.erase(run)
@@ -96,7 +96,7 @@ def test_its_keys_still_hold(refund):
     assert (fresh(later).reason, provider.count("refund")) == ("key_conflict", 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_it_is_refused_while_something_needs_the_values(fan_out, echo, refund):
     def refused(run, because):
         with pytest.raises(Conflict, match=because):
@@ -117,7 +117,7 @@ def test_it_is_refused_while_something_needs_the_values(fan_out, echo, refund):
     refused(holder, f"the run {sharer.id} shares")
 
 
-@on_sqlite
+@on_postgresql
 def test_an_erased_run_cannot_go_on(echo, files):
     provider.before("echo", KeyError())
     durable_agent.erase(run := started(echo.s(1)))
@@ -128,7 +128,7 @@ def test_an_erased_run_cannot_go_on(echo, files):
     assert (fresh(run).state, files()) == ("failed", [])
 
 
-@on_sqlite
+@on_postgresql
 def test_late_evidence_counts_and_brings_no_value_back(refund, files, manage):
     durable_agent.erase(run := started(refund.s(1)))
     operation = durable_agent.observe(run.operations.get().pk, Found("refund-2", LARGE))
@@ -136,14 +136,14 @@ def test_late_evidence_counts_and_brings_no_value_back(refund, files, manage):
     assert manage("verify").code == 0
 
 
-@on_sqlite
+@on_postgresql
 def test_the_key_of_a_run_that_a_step_started_confirms_no_guess(starter):
     origin = started(starter.s(SECRET))
     made = Run.objects.get(origin_id=origin.id)
     assert made.input_hash[:64] not in made.key
 
 
-@on_sqlite
+@on_postgresql
 def test_an_outage_says_what_is_left_and_a_second_try_finishes(echo, files, monkeypatch, manage):
     def away(*_):
         raise ConnectionError
@@ -161,7 +161,7 @@ def test_an_outage_says_what_is_left_and_a_second_try_finishes(echo, files, monk
     assert (manage("erase", str(run.id)).code, traces(), files()) == (0, set(), [])
 
 
-@on_sqlite
+@on_postgresql
 def test_the_verb_erases_by_label_for_a_user_who_may(echo, manage, staff):
     ada, bob = (started(echo.s(name), labels={"customer": name}) for name in ("ada", "bob"))
     staff("clerk", "view_run"), staff("officer", "view_run", "erase_run")
@@ -174,7 +174,7 @@ def test_the_verb_erases_by_label_for_a_user_who_may(echo, manage, staff):
     assert Activity.objects.values_list("action", "username").get() == ("erase", "officer")
 
 
-@on_sqlite
+@on_postgresql
 def test_a_dry_run_foresees_what_the_verb_refuses(echo, manage):
     started(echo.s("a"), labels={"customer": "ada"})
     queued = durable_agent.start(echo.s("b"), labels={"customer": "ada"})

@@ -9,7 +9,7 @@ from durable_agent.errors import Conflict
 from durable_agent.models import Run, Step
 from durable_agent.store import pruning
 from durable_agent.testing import clock
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.retention.conftest import LARGE, traces
 from tests.support.provider import provider
 from tests.support.world import drain, fresh, started
@@ -83,7 +83,7 @@ def test_it_keeps_what_is_still_needed_and_says_why(task, echo, starter, refund,
     assert (prune("--failed")["pruned"], Run.objects.filter(pk=failed.pk).count()) == (1, 0)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_family_goes_only_when_its_last_child_is_old(fan_out, prune):
     child = started(fan_out.s()).children.get()
     clock.shift(2 * DAY)
@@ -94,7 +94,7 @@ def test_a_family_goes_only_when_its_last_child_is_old(fan_out, prune):
     assert (prune()["pruned"], Run.objects.count()) == (2, 0)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_run_that_a_revision_replaced_stays_disowned(starter, prune):
     provider.before("echo", KeyError())
     origin = started(starter.s(1))
@@ -106,7 +106,7 @@ def test_a_run_that_a_revision_replaced_stays_disowned(starter, prune):
         durable_agent.resume(replaced)
 
 
-@on_sqlite
+@on_postgresql
 def test_one_that_was_cut_short_is_finished_by_the_next(echo, files, prune, monkeypatch):
     started(echo.s(LARGE))
     with monkeypatch.context() as patch:
@@ -116,7 +116,7 @@ def test_one_that_was_cut_short_is_finished_by_the_next(echo, files, prune, monk
     assert (prune()["pruned"], Run.objects.count(), files()) == (1, 0, [])
 
 
-@on_sqlite
+@on_postgresql
 def test_it_takes_filters_and_needs_an_age(echo, manage):
     for team in ("cards", "loans"):
         started(echo.s(1), labels={"team": team})

@@ -8,6 +8,7 @@ import trustme
 import durable_agent
 from durable_agent.models import Operation
 from durable_agent.senders import send_email
+from tests.conftest import POSTGRESQL_IF_ANY
 from tests.senders.server import Server
 from tests.support.world import advance, approved, drain, started
 
@@ -27,6 +28,13 @@ def freeze_until_resent(user):
 
     if durable_agent.current().attempt == 1:
         Context().run(meanwhile)
+
+
+@pytest.fixture(params=POSTGRESQL_IF_ANY)
+def database(request, configure):
+    """In this folder every test that has runs is `on_postgresql`."""
+    configure(DATABASE=request.param)
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +96,6 @@ def server(serve, tls):
 
 
 @pytest.fixture
-def send(transactional_db, reviewer):
+def send(database, reviewer):
     """Starts a send and approves it. Returns the run, once it has gone as far as it can."""
     return lambda task=send_email, **fields: approved(started(task.s(EMAIL | fields)), reviewer)

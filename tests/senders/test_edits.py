@@ -12,7 +12,7 @@ from durable_agent.senders import Email, EmailTask, Sent, deliver_email, send_em
 from tests.senders.conftest import EMAIL
 from tests.support.world import approved, pending, started
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.usefixtures("database")
 
 BOTH = EMAIL | {"body": "You get 500.", "html": "<p>You get 500.</p>"}
 TEXT, HTML = "You get 50.", "<p>You get 50.</p>"

@@ -19,7 +19,7 @@ from tests.senders.conftest import EMAIL
 from tests.site.tasks import gather
 from tests.support.world import approved, drain, pending, started
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.usefixtures("database")
 
 BAD_ADDRESSES = [
     "ada",

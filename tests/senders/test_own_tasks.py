@@ -72,7 +72,7 @@ def test_a_failure_to_connect_to_something_else_is_unknown():
     assert smtp_errors(ConnectionRefusedError()) is None
 
 
-def test_a_mail_task_is_tried_again_and_sends_once(transactional_db, task, server):
+def test_a_mail_task_is_tried_again_and_sends_once(database, task, server):
     def notify() -> int:
         return mail.send_mail(*MESSAGE)
 
@@ -88,7 +88,7 @@ def test_a_mail_task_is_tried_again_and_sends_once(transactional_db, task, serve
     [(PaidTask, {}, "completed", 2), (SendTask, {"review": None}, "blocked", 1)],
 )
 def test_after_a_bare_503_only_a_paid_call_is_tried_again(
-    transactional_db, task, base, options, state, count
+    database, task, base, options, state, count
 ):
     def post(url: str) -> None:
         requests.post(url).raise_for_status()

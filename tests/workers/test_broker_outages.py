@@ -5,13 +5,13 @@ import shutil
 import pytest
 
 from durable_agent import start
+from tests.conftest import only_on_postgresql
 from tests.workers.harness import brokers
 from tests.workers.harness.redis_server import RedisServer
-from tests.workers.harness.stacks import ON_POSTGRESQL
 from tests.workers.harness.waiting import eventually, reaches, start_in_time
 from tests.workers.tasks import add_one, gather, polish, send
 
-pytestmark = ON_POSTGRESQL
+pytestmark = only_on_postgresql
 
 
 @pytest.fixture

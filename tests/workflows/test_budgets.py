@@ -26,7 +26,6 @@ from durable_agent.engine import runner
 from durable_agent.models import Activity, Purse, Run
 from durable_agent.rules.budgets import money
 from durable_agent.store import leases
-from tests.conftest import on_sqlite
 from tests.support.provider import Crash
 from tests.support.races import race
 from tests.support.world import advance, drain, fresh, started
@@ -82,7 +81,6 @@ def test_it_blocks_before_the_call_and_a_person_raises_it(
     assert (logged.username, logged.subject) == ("cfo", "$1.00, 1,000 tokens, 10 paid calls")
 
 
-@on_sqlite
 def test_with_no_budget_a_runaway_loop_stops_at_the_sites_cap(database, agent, calls, configure):
     configure(MAX_PAID_CALLS=4)
     run = started(agent.s(10**9))
@@ -109,7 +107,6 @@ def test_children_and_their_children_share_it(database, task, agent, calls):
     assert (fresh(run).result, len(calls)) == ([1, 1, 1], 6)
 
 
-@on_sqlite
 @pytest.mark.parametrize(
     ("outer", "inner", "made"),
     [(Budget(calls=3), None, 3), (None, None, 6), (Budget(calls=1), Budget(calls=2), 6)],
@@ -140,7 +137,6 @@ def test_an_unknown_attempt_counts_as_the_dearest_call(database, task, think, ca
     assert "$0.30 of $0.25 is used, counting 2 call(s) of unknown cost" in fresh(run).detail
 
 
-@on_sqlite
 def test_a_call_that_was_turned_away_is_given_back(database, task, calls):
     def busy() -> str:
         calls.append("try")
@@ -169,7 +165,6 @@ def test_a_call_in_flight_counts_until_it_reports(database, task, think, calls):
     assert (calls, fresh(run).state) == ([1, ["budget"], 2], "completed")
 
 
-@on_sqlite
 def test_tokens_with_no_price_do_not_slip_past_a_budget_in_dollars(database, task, think, calls):
     def local() -> int:
         current().spend(tokens=10)
@@ -184,7 +179,6 @@ def test_tokens_with_no_price_do_not_slip_past_a_budget_in_dollars(database, tas
     assert (fresh(run).state, Purse.objects.get().ceiling.nano_usd) == ("completed", 5 * 10**9)
 
 
-@on_sqlite
 @pytest.mark.parametrize(
     ("budget", "thinks", "searches"),
     [
@@ -277,7 +271,6 @@ def test_a_raise_just_before_the_run_blocks_is_not_missed(database, agent, calls
     assert (fresh(run).state, calls) == ("completed", [0, 1])
 
 
-@on_sqlite
 def test_a_workflows_own_function_cannot_spend(database, task):
     def careless():
         current().spend(usd=1)
@@ -286,7 +279,6 @@ def test_a_workflows_own_function_cannot_spend(database, task):
     assert (run.state, run.error.name) == ("failed", "Unsupported")
 
 
-@on_sqlite
 def test_who_may_raise_it_and_when(database, agent, staff):
     run = started(agent.s(1), budget=Budget(calls=0))
     with pytest.raises(PermissionDenied, match="may not set a budget"):

@@ -16,7 +16,7 @@ from durable_agent.models import Payload, Step
 from durable_agent.store import db, history, leases, operations, rekeying
 from tests.admin.pages import Visitor, url
 from tests.commands.conftest import manage  # noqa: F401
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.retention.conftest import NEW_KEY, OLD_KEY, SECRET, dump, files, traces  # noqa: F401
 from tests.support.conversations import PROMPT, SHAPES, said
 from tests.support.provider import provider
@@ -66,7 +66,7 @@ def given():
     return [payload.arguments["given"] for payload in payloads()]
 
 
-@on_sqlite
+@on_postgresql
 def test_ten_times_the_turns_take_at_most_twelve_times_the_room(converse):
     converse("one_string", 20)
     short = len("".join(dump(ours_only=True)))
@@ -84,7 +84,7 @@ def test_a_run_that_waits_between_turns_still_stores_each_once(converse, manage)
     assert (len(queries), manage("verify").code) == (1, 0)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_call_that_is_tried_again_in_another_pass_gets_the_same_arguments(task, think):
     def agent():
         think(PROMPT)
@@ -99,7 +99,7 @@ def test_a_call_that_is_tried_again_in_another_pass_gets_the_same_arguments(task
     assert (fresh(run).state, provider.received["think"][-1]) == ("completed", [PROMPT, "more"])
 
 
-@on_sqlite
+@on_postgresql
 def test_the_page_and_the_disclosure_hold_the_whole_payload(converse, manage, admin_user):  # noqa: F811
     converse("openai", 3)
     last = payloads()[-1]
@@ -113,7 +113,7 @@ def test_the_page_and_the_disclosure_hold_the_whole_payload(converse, manage, ad
     assert "missing or was changed" in visitor.open(url(last.operation)).text
 
 
-@on_sqlite
+@on_postgresql
 def test_files_keys_and_erasure(converse, files, configure, manage, monkeypatch):  # noqa: F811
     monkeypatch.setattr(storage, "ABOVE_BYTES", 200)
     run = converse("openai", 4, waits=True)
@@ -133,7 +133,7 @@ def test_files_keys_and_erasure(converse, files, configure, manage, monkeypatch)
     assert files() == []
 
 
-@on_sqlite
+@on_postgresql
 def test_nothing_is_copied_from_a_send_which_may_be_edited(task, think, reviewer):
     def post(text: str):
         return None
@@ -148,7 +148,7 @@ def test_nothing_is_copied_from_a_send_which_may_be_edited(task, think, reviewer
     assert [one.arguments for one in payloads()] == [{"text": "Shorter."}, {"given": [PROMPT]}]
 
 
-@on_sqlite
+@on_postgresql
 def test_building_makes_no_query_and_copies_only_from_what_was_committed(think):
     lease = leases.unclaimed(durable_agent.start(think.s()))
 
@@ -168,7 +168,7 @@ def test_building_makes_no_query_and_copies_only_from_what_was_committed(think):
     assert not queries
 
 
-@on_sqlite
+@on_postgresql
 def test_a_business_key_shares_a_call_whose_payload_is_copies(task, think):
     def decide(text):
         return provider.call("decide")

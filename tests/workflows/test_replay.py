@@ -14,7 +14,7 @@ from durable_agent import Backoff, Rejected, StepTask, current, sleep, wait_for
 from durable_agent.engine import rehearsal, runner
 from durable_agent.models import Run
 from durable_agent.store import leases, receipts
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.site.models import Note
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -69,7 +69,7 @@ def http_error():
     return httpx.HTTPStatusError("bad", request=request, response=httpx.Response(500))
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize(
     "error", [Declined(code=51), http_error(), KeyError("k"), OSError(2, "no")]
 )
@@ -112,7 +112,7 @@ def test_resume_goes_on_at_the_error_that_ended_the_run_and_keeps_those_caught(w
     assert (fresh(run).result, provider.received["double"]) == (4, [2])
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("caught", [Exception, BaseException])
 def test_no_except_clause_swallows_a_wait(workflow, double, post, caught):
     @workflow
@@ -126,7 +126,7 @@ def test_no_except_clause_swallows_a_wait(workflow, double, post, caught):
     assert (started(greedy.s()).reason, provider.count("double")) == ("approval", 0)
 
 
-@on_sqlite
+@on_postgresql
 def test_an_error_of_the_engine_is_not_the_workflows_to_catch(workflow, double, monkeypatch):
     @workflow
     def greedy():
@@ -139,11 +139,11 @@ def test_an_error_of_the_engine_is_not_the_workflows_to_catch(workflow, double, 
     assert Run.objects.get().state == "running"
 
 
-@on_sqlite
-def test_misuse_fails_the_run_and_names_the_fix(workflow, double, task):
+@on_postgresql
+def test_misuse_fails_the_run_and_names_the_fix(database, workflow, double, task):
     @workflow
     def in_a_transaction():
-        with transaction.atomic():
+        with transaction.atomic(database):
             double(1)
 
     def sleepy():
@@ -153,7 +153,7 @@ def test_misuse_fails_the_run_and_names_the_fix(workflow, double, task):
     assert "outside a workflow" in started(task(StepTask, sleepy).s()).detail
 
 
-@on_sqlite
+@on_postgresql
 def test_pydantics_error_and_one_of_a_class_that_is_not_loaded_can_be_caught(workflow, task):
     def parse():
         TypeAdapter(int).validate_python("x")
@@ -180,7 +180,7 @@ def test_pydantics_error_and_one_of_a_class_that_is_not_loaded_can_be_caught(wor
     assert fresh(run).result == "int_parsing"
 
 
-@on_sqlite
+@on_postgresql
 def test_async_steps_run_in_the_order_of_their_calls_whoever_awaits_them(workflow, double):
     @workflow
     async def hurried():
@@ -197,7 +197,7 @@ def test_async_steps_run_in_the_order_of_their_calls_whoever_awaits_them(workflo
     assert (fresh(run).state, provider.received["double"]) == ("completed", [*range(6), 7, 8, 9])
 
 
-@on_sqlite
+@on_postgresql
 def test_a_worker_that_knows_the_step_but_not_the_workflow_does_not_pass_the_run_back(
     workflow, task, double, monkeypatch
 ):
@@ -213,7 +213,7 @@ def test_a_worker_that_knows_the_step_but_not_the_workflow_does_not_pass_the_run
     assert fresh(run).reason == "unknown_task"
 
 
-@on_sqlite
+@on_postgresql
 def test_one_name_for_two_kinds_of_task_does_not_pass_for_a_send(workflow, write, post_at_once):
     @workflow
     def job(for_real: bool):
@@ -247,7 +247,7 @@ def test_async_workflows_and_steps_replay_in_the_same_order(workflow, task, doub
     assert (provider.count("double"), Note.objects.count()) == (4, 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_workflow_signals_its_start_and_its_end_once(workflow):
     @workflow
     def naps():
@@ -265,7 +265,7 @@ def test_a_workflow_signals_its_start_and_its_end_once(workflow):
     assert (provider.count("task_prerun"), provider.count("task_success")) == (1, 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_run_keeps_the_version_that_it_started_under(workflow):
     def versioned():
         wait_for("go")

@@ -23,7 +23,7 @@ from django.db import connection, connections
 from openai import AsyncOpenAI, OpenAI
 
 from durable_agent import Conflict, StepTask, approval, approve, notify, sleep, wait_for
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.integrations.conftest import server
 from tests.senders.server import Server
 from tests.site.models import Note
@@ -80,7 +80,7 @@ def test_no_write_of_the_orm_is_made_and_every_read_is(workflow):
     assert (texts(), provider.count("read")) == (["old"], len(writes))
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize(
     ("sql", "is_write"),
     [
@@ -98,7 +98,7 @@ def test_raw_sql_is_told_apart(workflow, sql, is_write):
     assert started(raw.s()).state == ("waiting" if is_write else "completed")
 
 
-@on_sqlite
+@on_postgresql
 def test_the_function_is_watched_while_one_of_its_steps_runs(workflow, task):
     begun, tried = asyncio.Event(), asyncio.Event()
 
@@ -123,7 +123,7 @@ def test_the_function_is_watched_while_one_of_its_steps_runs(workflow, task):
     assert not mail.outbox
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("carries_context", [True, False])
 def test_a_pools_thread_is_watched(workflow, carries_context):
     def tool():
@@ -141,7 +141,7 @@ def test_a_pools_thread_is_watched(workflow, carries_context):
     assert not texts()
 
 
-@on_sqlite
+@on_postgresql
 def test_a_refusal_cannot_be_swallowed(workflow, post_at_once):
     @workflow
     def stubborn():
@@ -162,7 +162,7 @@ def test_a_refusal_cannot_be_swallowed(workflow, post_at_once):
     assert (provider.count("try"), provider.count("post")) == (1, 0)
 
 
-@on_sqlite
+@on_postgresql
 def test_nothing_is_enqueued(workflow, task):
     plain = task(Task, texts)
 
@@ -184,7 +184,7 @@ def test_nothing_is_enqueued(workflow, task):
     assert provider.count("index") == 0
 
 
-@on_sqlite
+@on_postgresql
 def test_no_mail_is_sent(workflow):
     @workflow
     def through_django():
@@ -205,7 +205,7 @@ def test_no_mail_is_sent(workflow):
     assert (mail.outbox, inbox.stored) == ([], [])
 
 
-@on_sqlite
+@on_postgresql
 def test_no_client_posts(workflow, server):
     url = f"{server.openai_url}/chat/completions"
 
@@ -239,7 +239,7 @@ def test_no_client_posts(workflow, server):
     assert not server.requests
 
 
-@on_sqlite
+@on_postgresql
 def test_a_request_that_only_reads_is_made(workflow, server):
     @workflow
     def reads():
@@ -251,7 +251,7 @@ def test_a_request_that_only_reads_is_made(workflow, server):
     assert started(reads.s()).result == 501
 
 
-@on_sqlite
+@on_postgresql
 def test_progress_may_go_to_a_table(workflow):
     @workflow(bind=True)
     def long(self):
@@ -262,7 +262,7 @@ def test_progress_may_go_to_a_table(workflow):
     assert (run.reason, AsyncResult(run.result_id).state) == ("timer", "PROGRESS")
 
 
-@on_sqlite
+@on_postgresql
 def test_a_run_in_flight_is_listed_and_held_and_goes_on_after_a_deploy(
     workflow, task, write, reviewer, caplog, capsys
 ):
@@ -303,7 +303,7 @@ def test_a_run_in_flight_is_listed_and_held_and_goes_on_after_a_deploy(
         approve(pending(run), user=reviewer, digest=pending(run).digest, edits={"content": "Other"})
 
 
-@on_sqlite
+@on_postgresql
 def test_a_write_in_a_finally_block_does_not_shorten_a_wait(workflow):
     @workflow
     def tidy():

@@ -24,6 +24,7 @@ from durable_agent import PaidTask, Refused, Review, SendTask, StepTask, resume,
 from durable_agent.integrations.openai_agents import as_tool
 from durable_agent.integrations.openai_agents import durable as wrap
 from durable_agent.models import Charge, Operation
+from tests.conftest import on_postgresql
 from tests.integrations.openai_agents.desk import (
     LOOK_UP,
     REFUND,
@@ -35,6 +36,8 @@ from tests.integrations.openai_agents.desk import (
 )
 from tests.support.model_server import Reply
 from tests.support.provider import provider
+
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def pay_back(order: str) -> str:

@@ -19,7 +19,7 @@ from durable_agent import PaidTask, Review, SendTask, StepTask
 from durable_agent.integrations.pydantic_ai import as_tool
 from durable_agent.integrations.pydantic_ai import durable as wrap
 from durable_agent.models import Approval, Operation, Run
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.integrations.pydantic_ai.script import calling
 from tests.support.provider import provider
 
@@ -49,7 +49,7 @@ def sends():
     return list(Operation.objects.filter(kind="send").values_list("state", flat=True))
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("kind", [None, PaidTask, SendTask])
 def test_each_call_waits_for_one_review(server, converse, durable, reviewer, way, kind):
@@ -75,7 +75,7 @@ NAMINGS = {
 }
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize("name", NAMINGS)
 @pytest.mark.parametrize("review", ["stated", Review(), None, lambda order: None])
 def test_a_send_is_reviewed_once(server, converse, durable, reviewer, task, name, review):
@@ -91,7 +91,7 @@ def test_a_send_is_reviewed_once(server, converse, durable, reviewer, task, name
     assert (Approval.objects.count(), provider.received["refund"]) == (1, [1])
 
 
-@on_sqlite
+@on_postgresql
 def test_a_tool_that_only_shares_a_sends_own_name_still_waits(server, converse):
     toolset = FunctionToolset([refund]).approval_required()
     agent = Agent(MODEL, toolsets=[toolset.prefixed("shop"), toolset.prefixed("test")])
@@ -102,7 +102,7 @@ def test_a_tool_that_only_shares_a_sends_own_name_still_waits(server, converse):
     assert (run.reason, provider.received["refund"]) == ("approval", [])
 
 
-@on_sqlite
+@on_postgresql
 def test_a_prefix_does_not_hide_a_send_that_would_be_no_step(server, converse):
     async def refund(order: int) -> None:
         provider.call("refund", order)
@@ -114,7 +114,7 @@ def test_a_prefix_does_not_hide_a_send_that_would_be_no_step(server, converse):
     assert provider.received["refund"] == []
 
 
-@on_sqlite
+@on_postgresql
 def test_the_reviewer_sees_the_defaults_and_the_tools_reason(server, converse):
     server.script = calling(REFUND)
     converse(wrap(Agent(MODEL, **WAYS["raised"]())))
@@ -141,7 +141,7 @@ def test_the_agents_own_handler_may_still_say_no(server, converse, durable, revi
     assert (provider.received["refund"], sends()) == ([], ["refused"])
 
 
-@on_sqlite
+@on_postgresql
 def test_a_program_that_asks_for_deferred_requests_gets_them(server, converse):
     server.script = calling(REFUND)
     agent = Agent(MODEL, output_type=[str, DeferredToolRequests], **WAYS["declared"]())
@@ -171,7 +171,7 @@ def misread(order: int) -> int:
     return TypeAdapter(int).validate_python("What the provider replied.")
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize(
     "tool",
     [
@@ -188,7 +188,7 @@ def test_a_send_that_declines_is_not_recorded_as_done(server, converse, durable,
     assert sends() == ["refused"]
 
 
-@on_sqlite
+@on_postgresql
 @pytest.mark.parametrize(
     "tool", [raising(CallDeferred()), raising(ModelRetry("Again."), after=time_out), misread]
 )
@@ -200,7 +200,7 @@ def test_nor_is_one_that_may_have_acted(server, converse, durable, reviewer, too
     assert (run.reason, sends(), len(server.requests)) == ("unknown_outcome", ["unknown"], 1)
 
 
-@on_sqlite
+@on_postgresql
 def test_a_free_tool_may_defer_its_call(server, converse):
     def answer(ctx, requests):
         return requests.build_results(calls={requests.calls[0].tool_call_id: "Later."})

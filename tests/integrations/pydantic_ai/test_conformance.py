@@ -7,7 +7,7 @@ from pydantic_ai.durable_exec import conformance
 
 from durable_agent import WorkflowTask, notify, revise, start, wait_for
 from durable_agent.integrations.pydantic_ai.capability import Durability
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 
 
 class Engine:
@@ -54,7 +54,7 @@ class Engine:
             connections.close_all()  # This thread's.
 
 
-@on_sqlite
+@on_postgresql
 class TestDurableAgent(conformance.DurableEngineSuite):
     @pytest.fixture
     def anyio_backend(self):

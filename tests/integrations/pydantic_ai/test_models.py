@@ -26,11 +26,11 @@ from durable_agent import (
 )
 from durable_agent.integrations.pydantic_ai import durable as wrap
 from durable_agent.models import Charge, Observation, Operation
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.integrations.pydantic_ai.script import calling, fresh, names
 from tests.support.model_server import Reply
 
-pytestmark = on_sqlite
+pytestmark = on_postgresql
 
 MODELS = ["openai-chat:gpt-4o", "openai-responses:gpt-4o", "anthropic:claude-sonnet-5-5"]
 

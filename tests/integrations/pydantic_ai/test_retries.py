@@ -19,11 +19,11 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from durable_agent import PaidTask
 from durable_agent.integrations.pydantic_ai import durable as wrap
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.integrations.pydantic_ai.script import fresh
 from tests.support.model_server import Reply
 
-pytestmark = on_sqlite
+pytestmark = on_postgresql
 
 
 def at_cohere(url):

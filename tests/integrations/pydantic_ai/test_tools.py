@@ -29,12 +29,12 @@ from durable_agent import (
 from durable_agent.integrations.pydantic_ai import as_tool
 from durable_agent.integrations.pydantic_ai import durable as wrap
 from durable_agent.models import Approval, Operation, Run
-from tests.conftest import on_sqlite
+from tests.conftest import on_postgresql
 from tests.integrations.pydantic_ai.script import calling, fresh, names
 from tests.support.model_server import Reply
 from tests.support.provider import provider
 
-pytestmark = on_sqlite
+pytestmark = on_postgresql
 
 MODEL = "openai-chat:gpt-4o"
 

@@ -16,8 +16,11 @@ from durable_agent.integrations.anthropic import request_message
 from durable_agent.integrations.model_calls import Answer, ModelTask, text_streamed
 from durable_agent.integrations.openai import request_chat, request_response
 from durable_agent.models import Attempt, Charge, Observation
+from tests.conftest import on_postgresql
 from tests.integrations.sdks.apis import APIS, HELLO, asking, each_api
 from tests.support.model_server import Reply
+
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 each_way = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 

@@ -43,14 +43,14 @@ def web(listen, tls, allow):
 
 
 @pytest.fixture
-def call(transactional_db, reviewer, web):
+def call(database, reviewer, web):
     """Starts a request and approves it. Returns the run, once it has gone as far as it can."""
     usual = {"url": f"{web.url}/orders", "auth": "api"}
     return lambda task=send_http, **fields: approved(started(task.s(usual | fields)), reviewer)
 
 
 @pytest.fixture
-def post(transactional_db, reviewer, web):
+def post(database, reviewer, web):
     """The same for a webhook."""
     usual = {"url": f"{web.url}/events", "secret": "hooks", "payload": {"type": "paid"}}
     return lambda **fields: approved(started(send_webhook.s(usual | fields)), reviewer)

@@ -52,7 +52,7 @@ def test_an_approved_request_arrives_once(web, call, fields, body, media_type):
     assert receipts.problems(run) == []
 
 
-def test_a_reviewer_edits_the_body_and_nothing_else(transactional_db, web, reviewer):
+def test_a_reviewer_edits_the_body_and_nothing_else(database, web, reviewer):
     run = started(send_http.s({"url": web.url, "payload": {"amount": 9}}))
     with pytest.raises(InvalidValue, match="may not be edited"):
         approved(run, reviewer, edits={"url": f"{web.url}/other"})

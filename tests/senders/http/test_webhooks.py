@@ -80,9 +80,7 @@ def test_only_a_receiver_that_de_duplicates_gets_a_repeat(
 
 
 @pytest.mark.parametrize("options", [{}, {"ref": "id"}], ids=["no ref", "our id as the ref"])
-def test_two_deliveries_of_one_id_are_a_duplicate(
-    transactional_db, web, allow, task, reviewer, options
-):
+def test_two_deliveries_of_one_id_are_a_duplicate(database, web, allow, task, reviewer, options):
     def hook(webhook: Webhook) -> HttpReply:
         web.will(answer(200, {"id": current().idempotency_key}))
         reply = deliver_webhook(webhook)

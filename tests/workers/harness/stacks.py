@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conftest import on
+from tests.conftest import on, only_on_postgresql
 from tests.support import services
 
 USUAL = ("postgresql", "redis")
@@ -10,8 +10,11 @@ RABBITMQ = ("postgresql", "rabbitmq")
 MARIADB = ("mariadb", "redis")
 SERVERLESS = ("sqlite", "folder")
 
-ON_POSTGRESQL = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
-ON_THE_MODULE_SITE = [ON_POSTGRESQL, services.needs("redis"), pytest.mark.usefixtures("database")]
+ON_THE_MODULE_SITE = [
+    only_on_postgresql,
+    services.needs("redis"),
+    pytest.mark.usefixtures("database"),
+]
 
 
 def runs_on(*stacks):
