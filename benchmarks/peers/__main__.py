@@ -5,7 +5,9 @@ DATABASE_URL names PostgreSQL, with a superuser, and CELERY_BROKER_URL names Red
 
 import argparse
 import json
+import math
 import os
+import resource
 import signal
 import sys
 import tempfile
@@ -16,7 +18,17 @@ from pathlib import Path
 import psycopg
 import redis
 
-from benchmarks.peers import conditions, kills, memory, provider, report, scale, speed
+from benchmarks.peers import (
+    conditions,
+    flight,
+    kills,
+    memory,
+    provider,
+    report,
+    scale,
+    speed,
+    trips,
+)
 from benchmarks.peers.client import Failed
 from benchmarks.peers.conditions import CONDITIONS
 from benchmarks.peers.contender import Venue
@@ -28,25 +40,32 @@ Part = Callable[[Venue, argparse.Namespace], Iterator[Figure]]
 
 # Beside the works of `speed`: each part, and the one condition that it runs under.
 PARTS: dict[str, tuple[Part, str]] = {
-    "trips": (speed.round_trips, "distant"),
+    "trips": (trips.of_steps, "distant"),
+    "reviewed": (trips.of_a_reviewed_send, "distant"),
+    "in-flight": (flight.measure, "loopback"),
     "resume": (kills.resume, "loopback"),
     "sends": (kills.lost_replies, "loopback"),
     "memory": (memory.measure, "loopback"),
-    "scale": (scale.measure, "loopback"),
+    "queued": (scale.queued, "loopback"),
+    "stored": (scale.stored, "loopback"),
 }
-OURS_ALONE = ("trips", "memory", "scale")
+OURS_ALONE = ("trips", "reviewed", "memory", "queued", "stored")
 
 
 def main() -> None:
     options = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Frozen workers must not stay.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Workers inherit it.
+    if "in-flight" in options.only and most_files < (files := flight.open_files(options.calls)):
+        sys.exit(f"{options.calls:,} calls need {files:,} open files. Raise `ulimit -Hn`.")
     if (load := os.getloadavg()[0]) > 1:
         print(f"The machine's load is {load:.1f}. Figures are only fair on a quiet one.")
     figures: list[Figure] = []
     delays: dict[str, dict[str, float]] = {}
     try:
         for figure in measure(options, delays):
-            print(f"{figure.condition:10} {figure.measure:15} {figure.system:10} {figure}")
+            print(f"{figure.condition:10} {figure.measure:18} {figure.system:10} {figure}")
             figures.append(figure)
     except (Failed, psycopg.OperationalError, redis.ConnectionError) as error:
         sys.exit(str(error))
@@ -89,15 +108,23 @@ def parse() -> argparse.Namespace:
         shown = f"{meaning} ({default:,})" if default else meaning
         parser.add_argument(flag, type=_count, default=default, metavar="N", help=shown)
 
+    def duration(flag: str, default: float, meaning: str) -> None:
+        shown = f"{meaning} ({default})"
+        parser.add_argument(flag, type=_seconds, default=default, metavar="SECONDS", help=shown)
+
     some_of("--only", [*speed.WORKS, *PARTS])
     some_of("--systems", SYSTEMS)
     some_of("--conditions", CONDITIONS)
-    size("--rounds", None, "rounds of each measure (9 for short, latency and long, else 3)")
-    size("--runs", 200, "short runs in a round; the other works take a share of it")
+    some_of("--bodies", flight.BODIES)
+    size("--rounds", None, "rounds of each measure (3 to 15; more where a target depends on it)")
+    duration("--round-seconds", 1, "a round repeats its batch of runs until this has passed")
+    size("--runs", 300, "runs in a batch of short or pipeline; other works take a share of it")
     size("--steps", 1000, "steps in the long run")
-    size("--children", 100, "children in the fan-out")
-    size("--stored", 1_000_000, "finished runs, for scale")
-    size("--queued", 100_000, "queued runs, for scale")
+    size("--children", 100, "children in each fan-out")
+    size("--calls", 1000, "calls at once, for in-flight")
+    duration("--call-seconds", 5, "how long each of them takes")
+    size("--stored", 1_000_000, "finished runs, for stored")
+    size("--queued", 100_000, "queued runs, for queued")
     size("--memory-steps", 100_000, "steps, for memory")
     size("--patience", 8, "seconds to watch after a kill")
     parser.add_argument(
@@ -121,6 +148,11 @@ def parse() -> argparse.Namespace:
     overrides: dict[str, Settings] = {}
     for system, name, value in options.set:
         overrides.setdefault(system, {})[name] = value
+    for system, chosen in overrides.items():
+        if "pool" in DEFAULTS[system] and chosen.get("threads", 1) != 1:
+            pool = chosen.setdefault("pool", "threads")
+            if pool in ("prefork", "solo"):
+                parser.error(f"The {pool} pool has no threads. Set {system}.pool=threads.")
     options.choose = Chooser(overrides)
     return options
 
@@ -129,6 +161,13 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0.")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0.")
 
 
 def _setting(text: str) -> tuple[str, str, object]:

@@ -14,6 +14,7 @@ from benchmarks.peers import seat
 from benchmarks.peers.work import Job
 
 PATIENCE_SECONDS = 120.0
+APPLICATION_NAME = "benchmark-client"  # Tells its connections from those of the workers.
 
 
 class Failed(Exception):
@@ -22,7 +23,7 @@ class Failed(Exception):
 
 def enter(environment: dict[str, str]) -> None:
     os.environ.pop("DJANGO_SETTINGS_MODULE", None)
-    os.environ.update(environment)
+    os.environ.update(environment, PGAPPNAME=APPLICATION_NAME)
     fcntl.fcntl(seat.pipe("bell"), fcntl.F_SETPIPE_SZ, 2**20)
 
 
@@ -42,6 +43,8 @@ def measure(job: Job, numbers: range, settings: seat.Settings, callers: int = 1)
     """Seconds from the first start until another connection sees the last run finished."""
     began = time.perf_counter()
     ids = start(job, numbers, settings, callers)
+    for id in ids if job.shape == "reviewed" else ():
+        _approve(id)
     rung = hear(len(ids))
     stored = _wait_until_stored(ids)
     seconds = time.perf_counter() - began
@@ -82,6 +85,14 @@ def pace(runs: int) -> float:
     hear(runs // 10 + 1)
     began = time.perf_counter()
     return len(hear(runs)) / (time.perf_counter() - began)
+
+
+def _approve(id: str) -> None:
+    give_up_at = time.monotonic() + PATIENCE_SECONDS
+    while not seat.system().approve(id):
+        if time.monotonic() > give_up_at:
+            raise Failed(f"{seat.mine().system} never asked for an approval.")
+        time.sleep(0.02)
 
 
 def _wait_until_stored(ids: list[str]) -> dict[str, Any]:

@@ -7,10 +7,12 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import psycopg
@@ -24,6 +26,7 @@ CONDITIONS = {
 }
 ROUND_TRIP_MICROSECONDS = 1500
 COMMIT_MICROSECONDS = 1000
+CONNECTIONS = "FROM pg_stat_activity WHERE backend_type = 'client backend'"
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,19 @@ class Condition:
     @contextmanager
     def database(self, name: str) -> Iterator[tuple[str, str]]:
         """A new database's address under this condition, and its direct address."""
+        try:
+            self.recreate(name)
+            yield _naming(self.server_url, name), _naming(SERVER_URL, name)
+        finally:
+            _administer(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+    def recreate(self, name: str) -> None:
         settings = {"synchronous_commit": "on"}
         if self.name == "slow-disk":
             # Each flush of the log waits. As on a real disk, one flush may serve several commits.
             settings |= {"commit_delay": str(COMMIT_MICROSECONDS), "commit_siblings": "0"}
-        _administer(f"CREATE DATABASE {name}")
-        try:
-            _administer(*(f"ALTER DATABASE {name} SET {k} = {v}" for k, v in settings.items()))
-            yield _naming(self.server_url, name), _naming(SERVER_URL, name)
-        finally:
-            _administer(f"DROP DATABASE {name} WITH (FORCE)")
+        _administer(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", f"CREATE DATABASE {name}")
+        _administer(*(f"ALTER DATABASE {name} SET {k} = {v}" for k, v in settings.items()))
 
     def verify(self) -> dict[str, float]:
         """Measure a round trip, and what a commit adds to one."""
@@ -98,8 +104,26 @@ def _relayed(folder: Path) -> Iterator[Condition]:
             relay.kill()
 
 
+def connections() -> tuple[Counter[str], int]:
+    """The server's connections to each database, and how many more it would accept."""
+    with _connect() as server:
+        names = server.execute(f"SELECT datname {CONNECTIONS} AND pid <> pg_backend_pid()")
+        held = Counter(name for (name,) in names)
+        [(limit,)] = server.execute("SHOW max_connections")
+    return held, int(limit) - held.total()
+
+
+def _connect() -> psycopg.Connection[Any]:
+    """A full server takes a moment to notice that the workers who filled it were killed."""
+    for _ in range(20):
+        with suppress(psycopg.OperationalError):
+            return psycopg.connect(SERVER_URL, autocommit=True)
+        time.sleep(0.1)
+    return psycopg.connect(SERVER_URL, autocommit=True)
+
+
 def _administer(*statements: str) -> None:
-    with psycopg.connect(SERVER_URL, autocommit=True) as server:
+    with _connect() as server:
         for statement in statements:
             server.execute(statement)
 

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 import psycopg
 from redis import Redis
 
-from benchmarks.peers import client
+from benchmarks.peers import client, conditions
 from benchmarks.peers.conditions import Condition
 from benchmarks.peers.provider import Provider
 from benchmarks.peers.seat import WORKERS, Seat, Settings
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 redis = Redis.from_url(CELERY_BROKER_URL)
 _serials = itertools.count(1)
+# For a system's client and sweepers, and for connections that its workers open late.
+_SPARE_CONNECTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Venue:
     condition: Condition
     provider: Provider
     folder: Path
+    relays_clients: bool = True  # If not, the relay counts only what the workers ask.
 
     @contextmanager
     def seating(self, systems: Iterable[str]) -> Iterator[list["Contender"]]:
@@ -63,9 +67,19 @@ class Contender:
         self.seat, self.venue, self.system = seat, venue, seat.system
         self.workers: list[subprocess.Popen[bytes]] = []
         self.next_number = next(_serials) * 1_000_000  # The provider tells runs apart by number.
-        spawn = multiprocessing.get_context("spawn")
-        self.client = ProcessPoolExecutor(1, spawn, client.enter, (seat.environment(),))
+        self.client_seat = seat if venue.relays_clients else replace(seat, url=seat.direct_url)
+        self.most_held: dict[str, int] = {}  # The connections seen, for each of its settings.
+        self._open_client()
+
+    def _open_client(self) -> None:
+        spawn, environment = multiprocessing.get_context("spawn"), self.client_seat.environment()
+        self.client = ProcessPoolExecutor(1, spawn, client.enter, (environment,))
         self.client_pid = self.client.submit(os.getpid)
+
+    def _close_client(self) -> None:
+        with suppress(BrokenProcessPool, ProcessLookupError):  # It may be waiting for a run.
+            os.kill(self.client_pid.result(), signal.SIGKILL)
+        self.client.shutdown(cancel_futures=True)
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         return self.client.submit(function, *arguments).result()
@@ -80,9 +94,9 @@ class Contender:
 
     def measure(self, job: Job, runs: int) -> float:
         numbers, callers = self.numbers(runs), self.venue.condition.callers
+        self.numbers(job.steps)  # Its later steps and its children take the numbers that follow.
         seconds = self.ask(client.measure, job, numbers, self.seat.settings, callers)
-        for verb in ("pay", "send") if job.shape == "pipeline" else ():
-            keys = range(job.result(numbers.start), job.result(numbers.stop))
+        for verb, keys in job.requests(numbers).items():
             if sorted(one.number for one in self.venue.provider.received(verb, keys)) != [*keys]:
                 raise client.Failed(f"{self.system} did not {verb} exactly once for each run.")
         return seconds
@@ -106,9 +120,10 @@ class Contender:
         environment = os.environ | self.seat.environment()
         del environment["DJANGO_SETTINGS_MODULE"]
         is_one_family = self.seat.settings.get("pool") == "prefork"
+        workers = 1 if is_one_family else self.seat.settings.get("workers", WORKERS)
         self.workers = [
             subprocess.Popen([*command, str(place)], env=environment, process_group=0)
-            for place in range(1 if is_one_family else WORKERS)
+            for place in range(workers)
         ]
         for worker in self.workers:
             while not self.seat.path(f"ready-{worker.pid}").exists():
@@ -136,12 +151,44 @@ class Contender:
         while self.workers:
             self.workers.pop().wait()
 
+    def make_room(self, settings: Settings, seated: list["Contender"]) -> None:
+        """Vacate others, the greediest first, until the server has connections enough for it.
+
+        Frozen workers keep theirs, so otherwise the systems would have to share the server's limit.
+        Until it has run with these settings, each thread is taken to need a connection.
+        """
+        held, free = conditions.connections()
+        threads = 0 if self.system == "plain" else WORKERS * settings["threads"]
+        wanted = self.most_held.get(str(settings), threads) + _SPARE_CONNECTIONS
+        for other in sorted(seated, key=lambda one: -held[one.seat.name]):
+            if other is not self and held[other.seat.name] and free + held[self.seat.name] < wanted:
+                other.vacate()
+                free += held[other.seat.name]
+
+    def note_connections(self) -> None:
+        key, held = str(self.seat.settings), conditions.connections()[0][self.seat.name]
+        self.most_held[key] = max(self.most_held.get(key, 0), held)
+
+    def vacate(self) -> None:
+        """Give up every connection. It has a new client, and no workers until it is configured."""
+        self.kill()
+        self._close_client()
+        self._open_client()
+        self.client_pid.result()  # So that it does not load during another system's round.
+
+    def start_afresh(self) -> None:
+        """After a failure: a run that it left unfinished would ring the bell in a later round."""
+        self.vacate()
+        self._delete_messages()
+        self.venue.condition.recreate(self.seat.name)
+        self.ask(client.install)
+
     def close(self) -> None:
         self.kill()
-        if self.client_pid.done() and not self.client_pid.exception():
-            with suppress(ProcessLookupError):  # It may be waiting for a run.
-                os.kill(self.client_pid.result(), signal.SIGKILL)
-        self.client.shutdown(cancel_futures=True)
+        self._close_client()
+        self._delete_messages()
+
+    def _delete_messages(self) -> None:
         for key in redis.scan_iter(f"*{self.seat.name}*"):
             redis.delete(key)
 

@@ -15,12 +15,15 @@ class Figure:
     settings: Settings
     samples: list[float] = field(default_factory=list)
     is_floor: bool = False  # The wait was given up, so the truth is more than this.
+    failure: str = ""  # Why the system did not finish the work.
 
     @property
     def median(self) -> float:
         return statistics.median(self.samples)
 
     def __str__(self) -> str:
+        if self.failure:
+            return f"failed: {self.failure}"
         text = f"{'over ' * self.is_floor}{number(self.median)} {self.unit}"
         if len(self.samples) == 1:
             return text

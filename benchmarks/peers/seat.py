@@ -11,6 +11,8 @@ from typing import Any
 Settings = dict[str, Any]
 
 WORKERS = 2
+# For each worker process: PostgreSQL allows 100 by default, and the client needs some.
+MOST_CONNECTIONS = 44
 _VARIABLE = "BENCHMARK_SEAT"
 _MESSAGE_BYTES = 48
 

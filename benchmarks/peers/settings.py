@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peers.seat import Settings
+from benchmarks.peers.seat import MOST_CONNECTIONS, Settings
 
 SYSTEMS = {
     "durable": "durable_agent",
@@ -43,11 +43,12 @@ _ALONE: dict[str, dict[str, Settings]] = {
     "long": {"durable": {"form": "workflow"}, "dbos": {"start": "local"}},
 }
 
-_THREADS = [{"threads": threads} for threads in (1, 2, 4, 8, 12)]
+# A peer needs a connection for each thread. Celery's pools are not bound by that.
+_THREADS = [{"threads": threads} for threads in (1, 2, 4, 8, 12, 20, 32, MOST_CONNECTIONS)]
 _POOLS: list[Settings] = [
     {"pool": "prefork", "threads": 1},
     {"pool": "solo", "threads": 1},
-    *({"pool": "threads", **threads} for threads in _THREADS[1:]),
+    *({"pool": "threads", "threads": threads} for threads in (2, 4, 8, 16, 32, 64)),
 ]
 _PREFETCH = [{"prefetch": 4}, {"prefetch": 64}]
 _BATCHES = [{"batch": batch} for batch in (1, 3, 10, 30)]

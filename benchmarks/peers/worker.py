@@ -2,10 +2,14 @@
 
 import gc
 import sys
+from importlib import import_module
 
 from benchmarks.peers import seat
 
 if __name__ == "__main__":
+    if seat.mine().settings.get("pool") == "gevent":
+        # Before anything that uses sockets or threads is imported, as `celery -P gevent` does.
+        import_module("celery").maybe_patch_concurrency(["--pool=gevent"])
     system = seat.system()
     # This engine spares its collector what is loaded, so the others get that too. Memory is
     # compared with a Celery worker as it comes.

@@ -32,7 +32,7 @@ app.conf.update(
 
 def chain_of(job: Job, number: int) -> Signature:
     first, *rest = (app.tasks[name] for name in job.names())
-    return chain(first.s(number), *(task.s() for task in rest))
+    return chain(first.s(number), *(task.s() for task in rest)) if rest else first.s(number)
 
 
 def serve(place: int) -> None:

@@ -107,6 +107,8 @@ def _launch(executor: str, threads: int) -> None:
             "system_database_url": _url(),
             "db_engine_kwargs": _engine_options(),
             "max_executor_threads": threads,
+            # Its default of 20 would keep the threads beyond that waiting for a connection.
+            "sys_db_pool_size": min(max(threads + 4, 20), seat.MOST_CONNECTIONS),
             "log_level": "ERROR",
         }
     )

@@ -2,7 +2,9 @@
 
 import os
 
-from benchmarks.peers import seat
+from asgiref.sync import async_to_sync
+
+from benchmarks.peers import seat, work
 from benchmarks.peers.work import BODIES, Job
 
 if seat.mine().settings.get("django"):
@@ -14,8 +16,13 @@ FINISHED = None
 
 serve = celery_app.serve
 
-for _name, _body in BODIES.items():
+for _name, _body in (BODIES | {"pay_slowly": work.pay_slowly}).items():
     celery_app.app.task(_body, name=_name)
+
+
+@celery_app.app.task(name="pay_slowly_async")
+def pay_slowly_async(number: int) -> int:
+    return async_to_sync(work.pay_slowly_async)(number)
 
 
 def install() -> None:
