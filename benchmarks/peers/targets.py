@@ -86,7 +86,7 @@ def _targets(read: _Reading) -> list[tuple[str, str, float, Callable[[], float]]
     over_plain = partial(over, peers=("plain",))
     return [
         ("Paid call and send ÷ fastest peer", "at least", 1, lambda: over("pipeline")),
-        ("The same, with 1 ms commits", "at least", 1, lambda: over("pipeline", "slow-disk")),
+        ("Paid call and send, 1 ms commits", "at least", 1, lambda: over("pipeline", "slow-disk")),
         ("10-step runs ÷ fastest peer", "at least", 2, lambda: over("short")),
         ("Fan-out ÷ fastest peer", "at least", 1, lambda: over("fan-out")),
         ("Round trips, draft and reviewed send", "at most", 14, lambda: trips("trips-reviewed")),
