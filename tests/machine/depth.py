@@ -6,14 +6,16 @@ from itertools import pairwise
 def states_of(world):
     for run in world.runs:
         yield f"run: {run.reason or run.state}"
-        if run.state == "completed" and world.bank.refunds[0].request.run_id != run.pk:
+        if run.state == "completed" and world.refunds_for(run)[0].request.run_id != run.pk:
             yield "a run took the other's result"
-    if len(world.operations) == 2:
+    if world.shares_a_key and len(world.sends) == 2:
         yield "the key changed hands"
     for refund in world.bank.refunds:
         if refund.request.amount != world.amounts[refund.request.run_id]:
             yield "an edited amount was sent"
-    for operation in world.operations:
+    if any(world.pricing.count(run.pk) > 1 for run in world.runs):
+        yield "a paid call was bought again"
+    for operation in world.sends:
         yield from _states_of_operation(world, operation)
 
 

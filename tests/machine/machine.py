@@ -39,7 +39,7 @@ class Refunds(RuleBasedStateMachine):
     def start(self, amounts, names_effects, calm):
         """For `calm` steps nobody stops anything, or few examples would get as far as a repeat."""
         self.world.start(amounts, names_effects=names_effects)
-        self.go_on(0, Mishap())
+        self.go_on(0, Mishap() if self.world.is_reviewed else None)  # Or it would be over at once.
         self.the_promises_hold()
         self.opening(self)
         self.calm_until = self.steps + calm
@@ -106,6 +106,12 @@ class Refunds(RuleBasedStateMachine):
         self.people.resume(self.runs("failed", "blocked")[which])
         self.go_on(*then)
 
+    @when(lambda self: self.out_of_budget)
+    @rule(then=sequels)
+    def raise_a_budget(self, then):
+        self.people.allow_another_paid_call(self.out_of_budget[0])
+        self.go_on(*then)
+
     @when(lambda self: self.unfinished and self.is_restless)
     @rule(which=either, then=sequels)
     def cancel(self, which, then):
@@ -155,18 +161,24 @@ class Refunds(RuleBasedStateMachine):
             if not self.unfinished and not self.world.unresolved:
                 break
             self.do_what_is_asked()
-        assert [(run.state, run.reason) for run in self.unfinished] == []
-        assert [one for one in world.operations if one.state in ("in_flight", "unknown")] == []
+        assert not self.unfinished, [(run.reason, run.detail) for run in self.unfinished]
+        in_doubt = [one for one in world.operations if one.state in ("in_flight", "unknown")]
+        assert not in_doubt, [(one.kind, one.state) for one in in_doubt]
         promises.receipts_verify(world)
 
     def do_what_is_asked(self):
         for approval in self.pending:
             self.people.approve(approval)
         for operation in self.world.unresolved:
-            self.people.resolve(operation)
+            # With no business key to pass it on, no run would repeat a cancelled run's call.
+            is_left = operation.run_id in self.people.stopped and not operation.held_key
+            has_effect = self.world.bank.refunds_of(operation)
+            self.people.resolve(operation, give_up=is_left and not has_effect)
         for run in self.world.runs:
             if run.state == "failed" or run.reason == "crash_loop":
                 self.people.resume(run)
+            elif run.reason == "budget":
+                self.people.allow_another_paid_call(run)
             elif run.reason == "key_conflict" and not self.world.unresolved:
                 self.people.cancel(run)
 
@@ -189,6 +201,10 @@ class Refunds(RuleBasedStateMachine):
     @property
     def unfinished(self):
         return [run for run in self.world.runs if not run.has_ended]
+
+    @property
+    def out_of_budget(self):
+        return [run for run in self.world.runs if run.reason == "budget"]
 
     @property
     def pending(self):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 import durable_agent
-from durable_agent import Conflict
+from durable_agent import Budget, Conflict
 
 AMOUNTS = [10, 50, 60]
 
@@ -16,17 +16,29 @@ def quorum(amount):
 class People:
     """Any of their requests may be turned down as a `Conflict`, and then counts for nothing."""
 
-    def __init__(self, users, bank, reached):
+    def __init__(self, users, bank, reached, *, must_review):
         self.users, self.bank, self.reached = users, bank, reached
         self.votes = defaultdict(lambda: defaultdict(set))  # By run, and by the amount they saw.
+        self.must_review = must_review
+        self.paid_calls = defaultdict(lambda: 1)  # By run: its budget.
         self.stopped = {}
         self.has_paused, self.flag_is_open = False, True
 
     def objections(self, run_id, amount):
         """Why this call must not begin now, going by what people did and not by our tables."""
-        findings = {
-            "unapproved": len(self.votes[run_id][amount]) < quorum(amount),
-            "flag closed": not self.flag_is_open,
+        return self._objections(
+            run_id,
+            {
+                "unapproved": self.must_review and len(self.votes[run_id][amount]) < quorum(amount),
+                "flag closed": not self.flag_is_open,
+            },
+        )
+
+    def objections_to_paying(self, run_id, *, bought):
+        return self._objections(run_id, {"over budget": bought >= self.paid_calls[run_id]})
+
+    def _objections(self, run_id, findings):
+        findings |= {
             "paused": self.has_paused,
             self.stopped.get(run_id): run_id in self.stopped,
         }
@@ -62,6 +74,12 @@ class People:
         with suppress(Conflict):
             durable_agent.resume(run)
             self.reached.add(f"a {run.state} run was resumed")
+
+    def allow_another_paid_call(self, run):
+        with suppress(Conflict):
+            durable_agent.set_budget(run, Budget(calls=self.paid_calls[run.pk] + 1))
+            self.paid_calls[run.pk] += 1
+            self.reached.add("a budget was raised")
 
     def set_paused(self, paused):
         (durable_agent.pause if paused else durable_agent.unpause)()

@@ -4,16 +4,17 @@ from durable_agent.store import channels, receipts
 
 
 def at_most_one_effect(world):
-    assert len(world.bank.refunds) <= 1, f"A second effect: {world.bank.refunds}"
+    for run in world.runs:
+        assert len(world.refunds_for(run)) <= 1, f"A second effect: {world.bank.refunds}"
 
 
 def nothing_leaves_without_permission(world):
-    for request in world.bank.requests:
+    for request in [*world.bank.requests, *world.pricing.purchases]:
         assert not request.objections, f"A forbidden call: {', '.join(request.objections)}"
 
 
 def the_ledger_agrees_with_the_provider(world):
-    for operation in world.operations:
+    for operation in world.sends:
         made = world.bank.refunds_of(operation)
         coming = [one for one in world.bank.on_the_wire if one.operation_id == operation.id]
         allowed = {"uncertain", "healthy"} if made else {"uncertain", "no_effect"}
@@ -27,9 +28,10 @@ def the_ledger_agrees_with_the_provider(world):
 def a_completed_run_has_the_effect_it_asked_for(world):
     for run in world.runs:
         if run.state == "completed":
-            [refund] = world.bank.refunds
+            [refund] = world.refunds_for(run)
             before_any_edit = world.amounts[refund.request.run_id]
             assert run.result == refund.id
+            assert world.is_reviewed or world.pricing.count(run.pk), "A skipped paid call"
             assert world.amounts[run.pk] in (before_any_edit, refund.request.amount)
 
 
@@ -54,7 +56,11 @@ def _has_its_cause(world, run):
         case "paused":
             return bool(channels.paused())
         case "unknown_outcome":
-            return own == ["unknown"]
+            return own == ["unknown"] or (own == ["done", "unknown"] and not world.is_reviewed)
+        case "budget":
+            paid = next(one for one in world.operations if one.run_id == run.pk)
+            used = sum(attempt.result != "not_sent" for attempt in paid.attempts.all())
+            return used >= world.people.paid_calls[run.pk]
         case "same_key":
             return holder and holder.state != "done" and not world.keeps_the_key(holder)
         case "key_conflict":

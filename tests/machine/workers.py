@@ -13,6 +13,12 @@ from tests.support.provider import Crash
 
 # A number stands for the moment before the worker's n-th transaction.
 POINTS = ["after the call", "before the call", "at the gate", "after the lookup", 2, 3, 4, 5, 1]
+# A chain of two calls has more transactions. Without `verify=`, nothing can stop it at the gate.
+CHAIN_POINTS = [
+    *("before the paid call", "after the paid call"),
+    *("before the call", "after the call", "after the lookup"),
+    *range(1, 8),
+]
 
 at_work = ContextVar("at_work", default=None)
 
@@ -23,6 +29,7 @@ class Mishap:
     point: str | int | None = None
     freezes: bool = False  # Or else it dies there.
     lookup_can_tell: bool = True
+    paid_fate: str = "answered"
 
 
 class Worker:
