@@ -1,11 +1,16 @@
+import compileall
+import gc
 import os
 
 import pytest
 from django.contrib.auth.models import Permission
+from django.core.management.commands import flush
 
 from tests.site import app
 from tests.support import services
 from tests.support.provider import provider as the_provider
+
+SLOW_FOLDERS = ["machine", "example", "upgrade", "workers"]
 
 
 def on(name):
@@ -38,18 +43,58 @@ def database(request, configure):
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_flush():
-    """Between tests, delete rows: PostgreSQL's TRUNCATE takes longer than most tests do."""
+    """Between tests, delete rows: PostgreSQL's TRUNCATE takes longer than most tests do.
+
+    Permissions and content types stay, so Django need not create them again after each flush.
+    """
 
     def sql_flush(self, style, tables, **_):
         constant = ("auth_permission", "django_content_type")
-        return [f'DELETE FROM "{table}"' for table in tables if table not in constant]
+        deletes = [f"DELETE FROM {self.quote_name(one)}" for one in tables if one not in constant]
+        if self.connection.vendor == "mysql":  # It checks foreign keys at once, not at the commit.
+            return ["SET FOREIGN_KEY_CHECKS = 0", *deletes, "SET FOREIGN_KEY_CHECKS = 1"]
+        return deletes
 
     with pytest.MonkeyPatch.context() as patch:
-        for vendor in ("postgresql", "sqlite3"):
+        for vendor in ("postgresql", "sqlite3", "mysql"):
             patch.setattr(
                 f"django.db.backends.{vendor}.operations.DatabaseOperations.sql_flush", sql_flush
             )
+        patch.setattr(flush, "emit_post_migrate_signal", lambda *_: None)
         yield
+
+
+def pytest_sessionstart(session):
+    """Compile once: under PYTHONDONTWRITEBYTECODE, every process that a test starts would do it."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("durable_agent", "project", "benchmarks", "tests"):
+            compileall.compile_dir(session.config.rootpath / folder, quiet=2)
+
+
+def pytest_configure(config):
+    # xdist would start with the files that have most tests, and end on the slowest: those with few.
+    config.option.loadscopereorder = False
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Under xdist, start the slow files early, so that no process is left to finish one alone.
+
+    Most of them wait for real workers. They take turns with the rest, which keep the cores busy.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+    files = list(dict.fromkeys(item.path for item in items))
+    slow = [path for folder in SLOW_FOLDERS for path in files if path.parent.name == folder]
+    rest = [path for path in files if path not in slow]
+    turn = {path: number for group in (slow, rest) for number, path in enumerate(group)}
+    items.sort(key=lambda item: (turn[item.path], item.path))
+
+
+def pytest_collection_finish():
+    """What is imported by now stays for good, so spare each full garbage collection its walk."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
