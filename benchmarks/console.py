@@ -94,7 +94,7 @@ def databases(kept: str | None, runs: int) -> Iterator[None]:
             drops.pop_all()
         # Or the past hour of a kept database would be empty an hour later.
         filled_at = _rows("run", "large").latest("pk").created_at
-        with mock.patch("durable_agent.store.matching.now", return_value=filled_at):
+        with mock.patch("durable_agent.reports.matching.now", return_value=filled_at):
             yield
 
 
@@ -148,7 +148,8 @@ def _is_over(small: float, large: float) -> bool:
 
 def pages(alias: str, user: Any) -> dict[str, str]:
     """By name, the address of each page on this database."""
-    from durable_agent.store import labels, matching
+    from durable_agent.models import labels
+    from durable_agent.reports import matching
 
     lists = [f"{name}/?{query}" for name, own in OWN.items() for query in SHARED + own]
     lists = [re.sub(r"^(run|step)/\?task", r"\1/?first_task", one) for one in lists]

@@ -17,7 +17,8 @@ from django.test.utils import CaptureQueriesContext
 
 from benchmarks.stage import messages, scratch_space, wait_until, worker
 from benchmarks.stage.tasks import fan_out, loop
-from durable_agent import engine, notify, start
+from durable_agent import notify, start
+from durable_agent.sweeper import sweeps
 
 
 def main() -> None:
@@ -68,8 +69,8 @@ def idle_sweep() -> None:
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")  # As autovacuum would have by then.
     with CaptureQueriesContext(connection) as queries:
-        engine.sweeper.sweep()
-    took = statistics.median(timed(engine.sweeper.sweep) for _ in range(25))
+        sweeps.sweep()
+    took = statistics.median(timed(sweeps.sweep) for _ in range(25))
     print(
         f"{runs(state='waiting'):,} waiting runs: {messages()} messages, "
         f"and an idle sweep makes {len(queries)} queries in {took * 1000:.1f} ms"

@@ -2,6 +2,9 @@
 
 A function that is given a `user` acts as that person: it needs their permission, treats a run that
 `VISIBLE` hides from them as one that does not exist, and logs their name.
+
+Each imports what it needs when it is called, because these names must be importable before Django
+has loaded its models.
 """
 
 from __future__ import annotations
@@ -12,14 +15,14 @@ from uuid import UUID
 
 from celery.canvas import Signature
 
-from durable_agent import canvas, engine
-from durable_agent.engine import context
-from durable_agent.engine.context import Current
+from durable_agent.celery import canvas
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
-from durable_agent.rules.budgets import Budget, ceiling_of
+from durable_agent.rules.budgets import Budget, limits_of
 from durable_agent.rules.gate import EVERY_CHANNEL
 from durable_agent.rules.policies import Duration, Found
+from durable_agent.steps import context
+from durable_agent.steps.context import Current
 
 if TYPE_CHECKING:
     from durable_agent.models import Approval, Operation, Run
@@ -42,10 +45,10 @@ def start(
     `Conflict`, as does the key of a run that `by` neither started nor may see.
     A run that has not ended `deadline` after its start is cancelled.
     """
+    from durable_agent.runs import starting
+
     plan = canvas.from_signature(signature)
-    return engine.starting.start(
-        plan, key=key, by=by, labels=labels, budget=budget, deadline=deadline
-    )
+    return starting.start(plan, key=key, by=by, labels=labels, budget=budget, deadline=deadline)
 
 
 def current() -> Current:
@@ -70,14 +73,16 @@ def approve(
 
     `edits` maps field paths to new values. They make a new approval, which is returned.
     """
-    engine.access.require_visible(user, approval)
-    return engine.decisions.approve(approval, user, digest, edits, note)
+    from durable_agent.runs import deciding
+
+    return deciding.approve(approval, user, digest, edits, note)
 
 
 def reject(approval: Approval, *, user: Any, note: str) -> Approval:
     """The send raises `Rejected` with this note."""
-    engine.access.require_visible(user, approval)
-    return engine.decisions.reject(approval, user, note)
+    from durable_agent.runs import deciding
+
+    return deciding.reject(approval, user, note)
 
 
 def resolve(
@@ -95,7 +100,10 @@ def resolve(
 
     `happened` is the provider's id for the effect, and `result` what the call would have returned.
     """
-    engine.access.require(user, permissions.RESOLVE, operation)
+    from durable_agent import access
+    from durable_agent.runs import resolving
+
+    access.require(user, permissions.RESOLVE, operation)
     chosen = [happened is not None, bool(resend), bool(abandon)]
     if sum(chosen) != 1 or (result is not None and happened is None):
         raise InvalidValue(
@@ -103,11 +111,11 @@ def resolve(
             "one), by a resend, or by abandoning it."
         )
     if happened is not None:
-        engine.resolving.happened(operation, attempt, user, note, happened, result)
+        resolving.happened(operation, attempt, user, note, happened, result)
     elif resend:
-        engine.resolving.resend(operation, attempt, user, note)
+        resolving.resend(operation, attempt, user, note)
     else:
-        engine.resolving.abandon(operation, attempt, user, note)
+        resolving.abandon(operation, attempt, user, note)
 
 
 def observe(idempotency_key: str | UUID, found: Found) -> Operation | None:
@@ -115,13 +123,18 @@ def observe(idempotency_key: str | UUID, found: Found) -> Operation | None:
 
     Repeating it changes nothing. None if no operation has that key.
     """
-    return engine.lookups.observe(idempotency_key, found)
+    from durable_agent.sends import lookups
+
+    return lookups.observe(idempotency_key, found)
 
 
 def compensate(operation: Operation, *, effect: str, user: Any, note: str) -> Run:
     """Start the task's `compensate=` for one of its effects. It passes the gate like any send."""
-    engine.access.require(user, permissions.COMPENSATE, operation)
-    return engine.resolving.compensate(operation, effect, user, note)
+    from durable_agent import access
+    from durable_agent.runs import resolving
+
+    access.require(user, permissions.COMPENSATE, operation)
+    return resolving.compensate(operation, effect, user, note)
 
 
 def adopt(run: Run, *, restored: bool = False, user: Any = None) -> Run:
@@ -130,13 +143,19 @@ def adopt(run: Run, *, restored: bool = False, user: Any = None) -> Run:
     With `restored`, for a database restored from backup, its next call starts as unknown, and so
     do those of the runs that it starts.
     """
-    by = engine.access.require(user, permissions.ADOPT, run)
-    return engine.steering.adopt(run.pk, by, restored=restored)
+    from durable_agent import access
+    from durable_agent.runs import steering
+
+    by = access.require(user, permissions.ADOPT, run)
+    return steering.adopt(run.pk, by, restored=restored)
 
 
 def resume(run: Run, *, user: Any = None) -> Run:
     """Go on with a failed or blocked run at the step that stopped it, or end a wait for a timer."""
-    return engine.steering.resume(run.pk, engine.access.require(user, permissions.RESUME, run))
+    from durable_agent import access
+    from durable_agent.runs import steering
+
+    return steering.resume(run.pk, access.require(user, permissions.RESUME, run))
 
 
 def revise(
@@ -154,9 +173,12 @@ def revise(
     A send that is done blocks the run if its input changes. Then name it in `keep`, to keep its
     result, or in `resend`, for a new operation. `resend` needs a user and a note.
     """
-    engine.access.require(user, permissions.REVISE, run)
+    from durable_agent import access
+    from durable_agent.runs import revising
+
+    access.require(user, permissions.REVISE, run)
     names = {"redo": redo, "keep": keep, "resend": resend}
-    return engine.steering.revise(run, [] if input is _UNCHANGED else [input], names, user, note)
+    return revising.revise(run, [] if input is _UNCHANGED else [input], names, user, note)
 
 
 def set_budget(run: Run, budget: Budget, *, user: Any = None) -> None:
@@ -164,34 +186,51 @@ def set_budget(run: Run, budget: Budget, *, user: Any = None) -> None:
 
     Those that it had blocked go on by themselves.
     """
-    by = engine.access.require(user, permissions.BUDGET, run)
-    engine.access.require_own_budget(user, run)
-    engine.steering.set_budget(run.pk, ceiling_of(budget), by)
+    from durable_agent import access
+    from durable_agent.sends import budgets
+
+    by = access.require(user, permissions.BUDGET, run)
+    access.require_own_budget(user, run)
+    budgets.set_limits(run.pk, limits_of(budget), by)
 
 
 def notify(run_or_key: Run | UUID | str, name: str, data: Any = None, *, user: Any = None) -> bool:
     """Deliver an event to `wait_for`, in the caller's transaction. False if the run has ended."""
-    return cast(bool, engine.steering.notify(run_or_key, name, data, user))
+    from durable_agent.runs import events
+
+    return cast(bool, events.notify(run_or_key, name, data, user))
 
 
 def cancel(run: Run, *, user: Any = None) -> Run:
     """End the run and its children. A call in flight may still land, and is then recorded."""
-    by = engine.access.require(user, permissions.CANCEL, run)
-    return engine.steering.cancel(run.pk, f"Cancelled by {by.name}." if by else "Cancelled.", by)
+    from durable_agent import access
+    from durable_agent.runs import steering
+
+    by = access.require(user, permissions.CANCEL, run)
+    return steering.cancel(run.pk, by)
 
 
 def erase(run: Run, *, user: Any = None) -> None:
     """Remove for good the payloads of a run that has ended. Its receipts still verify."""
-    engine.retention.erase(run.pk, engine.access.require(user, permissions.ERASE, run))
+    from durable_agent import access
+    from durable_agent.retention import removal
+
+    removal.erase(run.pk, access.require(user, permissions.ERASE, run))
 
 
 def pause(channel: str | None = None, *, user: Any = None) -> None:
     """Stop the paid calls and sends of one channel, or of all. None starts once this commits."""
-    by = engine.access.require(user, permissions.PAUSE)
-    engine.steering.pause(EVERY_CHANNEL if channel is None else channel, by)
+    from durable_agent import access
+    from durable_agent.sends import channels
+
+    by = access.require(user, permissions.PAUSE)
+    channels.pause(EVERY_CHANNEL if channel is None else channel, by)
 
 
 def unpause(channel: str | None = None, *, user: Any = None) -> None:
     """Lift one channel's pause or, with no name, every pause."""
-    by = engine.access.require(user, permissions.PAUSE)
-    engine.steering.unpause(EVERY_CHANNEL if channel is None else channel, by)
+    from durable_agent import access
+    from durable_agent.sends import channels
+
+    by = access.require(user, permissions.PAUSE)
+    channels.unpause(EVERY_CHANNEL if channel is None else channel, by)

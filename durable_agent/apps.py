@@ -3,7 +3,7 @@ from importlib.util import find_spec
 
 from django.apps import AppConfig
 
-from durable_agent.engine import wire
+from durable_agent.celery import wire
 from durable_agent.tasks import eager
 
 

@@ -168,15 +168,6 @@ ALL: tuple[Setting[Any], ...] = (
 )
 
 
-def why_sending_is_closed() -> str | None:
-    """None only when the flag is `True` itself: `"false"` and `1` are truthy too."""
-    flag = SEND_ENABLED.raw()
-    if flag is True:
-        return None
-    found = repr(flag) if SEND_ENABLED.name in configured() else "not set"
-    return f"Sending is closed: DURABLE_AGENT['SEND_ENABLED'] is {found}, and only True opens it."
-
-
 def max_value_bytes() -> int:
     """With a storage, large values do not go through the database, and the default is higher."""
     values = configured()

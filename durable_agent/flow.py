@@ -5,26 +5,34 @@ from typing import Any
 
 from celery.canvas import Signature, group
 
-from durable_agent import canvas, engine
+from durable_agent.celery import canvas
 from durable_agent.rules.policies import Duration, Review
 
 
 def approval(content: Any, *, title: str, review: Review = Review()) -> Any:  # noqa: B008
     """Wait for a person. Returns the content as it was approved, or raises `Rejected`."""
-    return engine.calling.approval(content, title, review)
+    from durable_agent.runs import workflow_calls
+
+    return workflow_calls.approval(content, title, review)
 
 
 def sleep(seconds: Duration) -> Any:
     """Wait in the database, holding no worker."""
-    return engine.calling.sleep(seconds)
+    from durable_agent.runs import workflow_calls
+
+    return workflow_calls.sleep(seconds)
 
 
 def wait_for(name: str, timeout: Duration | None = None) -> Any:
     """The data of the next event of this name, which may have come already; or `TimeoutError`."""
-    return engine.calling.wait_for(name, timeout)
+    from durable_agent.runs import workflow_calls
+
+    return workflow_calls.wait_for(name, timeout)
 
 
 def parallel(signatures: Iterable[Signature]) -> Any:
     """Run each as a child run. Returns the results in order; raises only once all have ended."""
+    from durable_agent.runs import workflow_calls
+
     members = signatures.tasks if isinstance(signatures, group) else signatures
-    return engine.calling.parallel([canvas.from_signature(one) for one in members])
+    return workflow_calls.parallel([canvas.from_signature(one) for one in members])

@@ -7,7 +7,6 @@ from celery import Celery, states
 from celery.backends.base import Backend
 from celery.result import AsyncResult
 
-from durable_agent import engine
 from durable_agent.errors import Unsupported
 from durable_agent.rules.plan import Plan
 
@@ -15,7 +14,9 @@ from durable_agent.rules.plan import Plan
 class RunResult(AsyncResult):
     def revoke(self, *args: Any, **kwargs: Any) -> None:
         """Cancel the run. If there is none yet, its message may still be on the way."""
-        if not engine.steering.revoke([self.id]):
+        from durable_agent.runs import steering
+
+        if not steering.revoke([self.id]):
             super().revoke(*args, **kwargs)
 
     def iterdeps(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -29,18 +30,24 @@ class RunResult(AsyncResult):
 class LocalResult(RunResult):
     def get(self, *args: Any, **kwargs: Any) -> Any:
         """Like an eager result, it may be read inside a task."""
-        engine.results.refuse_to_wait_for_own_commit(self.id)
+        from durable_agent.celery import results
+
+        results.refuse_to_wait_for_own_commit(self.id)
         kwargs.setdefault("disable_sync_subtasks", not self.ready())
         return super().get(*args, **kwargs)
 
 
 @cache
 def backend_of_runs(app: Celery) -> Backend:
-    return engine.results.RunBackend(app, max_cached_results=-1)
+    from durable_agent.celery import results
+
+    return results.RunBackend(app, max_cached_results=-1)
 
 
 def start_here(plan: Plan, app: Celery, *, throw: bool | None) -> AsyncResult:
-    run = engine.starting.start(plan, here=True)
+    from durable_agent.runs import starting
+
+    run = starting.start(plan, here=True)
     result = LocalResult(run.result_id, backend=backend_of_runs(app), app=app)
     if (app.conf.task_eager_propagates if throw is None else throw) and (
         result.state == states.FAILURE

@@ -37,7 +37,7 @@ def types_of(name: str) -> Types:
 
 
 def typed_result(plan: Plan, result: Tree) -> Any:
-    last = plan.links[-1]
+    last = plan.nodes[-1]
     if last.task != GROUP:
         return types_of(last.task).result(result)
     return [typed_result(branch, one) for branch, one in zip(last.branches, result, strict=True)]
@@ -45,7 +45,7 @@ def typed_result(plan: Plan, result: Tree) -> Any:
 
 def is_called_inline(errback: Plan) -> bool:
     """Celery's rule: one with room for several more arguments gets the request and the error."""
-    first, *rest = errback.links
+    first, *rest = errback.nodes
     task = find_task(first.task)
     header = getattr(task, "__header__", None)  # For a bound task, a partial.
     if rest or first.task == GROUP or header is None or isinstance(header, partial):

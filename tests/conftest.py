@@ -1,11 +1,14 @@
 import compileall
 import gc
 import os
+from contextlib import contextmanager
 
 import pytest
 from django.contrib.auth.models import Permission
 from django.core.management.commands import flush
+from django.db import connections as djangos_connections
 
+from durable_agent.store import connections
 from tests.site import app
 from tests.support import services
 from tests.support.provider import provider as the_provider
@@ -156,3 +159,19 @@ def pytest_runtest_makereport():
         if "public data" not in reason:
             report.outcome, report.longrepr = "failed", f"No test may be skipped here. {reason}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _engines_connections(monkeypatch):
+    """A test's `execute_wrapper` sees their queries too, and they are closed after it."""
+    borrowed = connections.Pool.borrowed
+
+    @contextmanager
+    def watched(pool):
+        with borrowed(pool) as ours:
+            ours.execute_wrappers = djangos_connections[pool.alias].execute_wrappers
+            yield ours
+
+    monkeypatch.setattr(connections.Pool, "borrowed", watched)
+    yield
+    connections.close_idle()

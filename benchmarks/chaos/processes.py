@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from durable_agent.engine.sweeper_process import NAME
+from durable_agent.sweeper.process import NAME
 from project.demo.processes import Service, Trouble
 
 HOST = "127.0.0.1"

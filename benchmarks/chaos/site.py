@@ -16,7 +16,7 @@ from benchmarks.chaos.people import People
 from benchmarks.chaos.processes import PATIENCE
 from benchmarks.chaos.promises import Records
 from durable_agent.models import Attempt, Observation, Operation, Receipt, Run
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from project.demo.processes import Trouble
 
 STALL_SECONDS = 60
@@ -66,7 +66,7 @@ def records(people: People) -> Records:
     states, problems = {}, []
     for run in Run.objects.all():
         states[run.key] = f"{run.state} {run.reason}".strip()
-        problems += [f"{run}: {problem}" for problem in receipts.problems(run)]
+        problems += [f"{run}: {problem}" for problem in verification.problems(run)]
     envelopes = Receipt.objects.values_list("envelope", flat=True)
     statements = (json.loads(b64decode(json.loads(one)["payload"])) for one in envelopes)
     with connection.cursor() as cursor:

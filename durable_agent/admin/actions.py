@@ -17,7 +17,7 @@ from django.urls import URLPattern
 
 from durable_agent.admin.base import ReadOnlyAdmin, Rows
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
-from durable_agent.store import quotes
+from durable_agent.reports import quotes
 from durable_agent.templatetags.durable_quotes import FIELD
 from durable_agent.templatetags.durable_values import visible
 

@@ -10,9 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from durable_agent.admin.base import ReadOnlyAdmin
-from durable_agent.facts import log
-from durable_agent.facts.viewers import Viewer
 from durable_agent.models import Run
+from durable_agent.reports import log
+from durable_agent.reports.viewers import Viewer
 from durable_agent.text import storable
 
 

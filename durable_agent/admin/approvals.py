@@ -17,9 +17,9 @@ from durable_agent.admin.inbox import bulk, deciding, excerpts, page, queue
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval, Operation, Run
+from durable_agent.reports import review_queue
 from durable_agent.rules import permissions
 from durable_agent.rules.states import ApprovalState
-from durable_agent.store import claims
 from durable_agent.templatetags.durable_labels import badge
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
@@ -43,7 +43,7 @@ class ApprovalAdmin(ActionAdmin):
 
     def get_ordering(self, request: HttpRequest) -> tuple[str, ...]:
         is_queue = request.GET.get("state", "") in ("", ApprovalState.PENDING)
-        return claims.ORDER if is_queue else ("-run_id", "-id")
+        return review_queue.ORDER if is_queue else ("-run_id", "-id")
 
     def for_list(self, rows: Rows) -> Rows:
         # With a join, MariaDB may begin at the runs and sort every approval.
@@ -99,7 +99,7 @@ class ApprovalAdmin(ActionAdmin):
         skipped = request.session.get(_SKIPPED, [])
         if following := queue.hand_out(request.user, skipped):
             return self.url("change", following.pk)
-        has_skipped = claims.waiting().filter(pk__in=skipped).exists()
+        has_skipped = review_queue.waiting().filter(pk__in=skipped).exists()
         but = ", but for what you skipped" if has_skipped else ""
         self.message_user(request, f"Nothing more was found for you{but}.", messages.INFO)
         return self.url("changelist")

@@ -15,10 +15,11 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 
+from durable_agent import db
 from durable_agent.admin.lists.paging import KeysetList
 from durable_agent.admin.lists.search import search
+from durable_agent.models import visibility
 from durable_agent.rules.permissions import VIEW_PAYLOAD
-from durable_agent.store import db, visibility
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]

@@ -8,15 +8,14 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.urls import URLPattern, reverse
 
-from durable_agent import api
+from durable_agent import access, api
 from durable_agent.admin.actions import quote_of
 from durable_agent.admin.base import ReadOnlyAdmin
-from durable_agent.engine import access
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Channel
+from durable_agent.reports import quotes
 from durable_agent.rules import permissions
 from durable_agent.rules.gate import EVERY_CHANNEL
-from durable_agent.store import quotes
 from durable_agent.templatetags.durable_values import visible
 
 

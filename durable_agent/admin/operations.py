@@ -5,19 +5,19 @@ from typing import Any
 from django.http import HttpRequest
 
 from durable_agent import api
+from durable_agent.access import MAX_NOTE
 from durable_agent.admin import showing
 from durable_agent.admin.actions import Action, ActionAdmin, Done, note_of, typed_json
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.operations import OperationList
-from durable_agent.engine.decisions import MAX_NOTE
-from durable_agent.engine.resolving import compensator
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import SAFE_ACTION
-from durable_agent.facts.five import facts_of
 from durable_agent.models import Operation
+from durable_agent.reports.five import facts_of
 from durable_agent.rules.permissions import COMPENSATE, RESOLVE
 from durable_agent.rules.states import Kind
-from durable_agent.store import resolutions
+from durable_agent.runs.resolving import compensator
+from durable_agent.sends import resolutions
 from durable_agent.text import short_name
 
 MAX_RECEIPTS = 20
@@ -30,7 +30,7 @@ def _happened(request: HttpRequest, operation: Operation) -> Done:
 
 
 def _resend(request: HttpRequest, operation: Operation) -> Done:
-    frees_key = resolutions.keeps_a_key_in_vain(operation)
+    frees_key = resolutions.holds_orphaned_key(operation)
     _resolve(request, operation, resend=True)
     if frees_key:
         return Done(f"Recorded that {operation} did not happen. Its business key is free.")
@@ -88,7 +88,7 @@ class OperationAdmin(OperationList, ActionAdmin):
             "safe_action": SAFE_ACTION[verdict],
             "facts": facts,
             "may_land_until": settles_at if settles_at and settles_at > operation.now else None,
-            "frees_key": resolutions.keeps_a_key_in_vain(operation),
+            "frees_key": resolutions.holds_orphaned_key(operation),
             "undo": undo,
             "undoable": undoable,
             "resolutions": operation.decisions.filter(approval=None),

@@ -1,13 +1,14 @@
 """Receipts: what each one states, and whether it and its run's chain verify."""
 
+from django.db.models import Max
 from django.http import HttpRequest
 
 from durable_agent.admin import showing
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.receipts import ReceiptList
-from durable_agent.facts import statements
 from durable_agent.models import Receipt
-from durable_agent.store.receipts import flaw, last_of
+from durable_agent.reports import statements
+from durable_agent.reports.verification import flaw
 
 NEIGHBOURS = 10
 
@@ -27,6 +28,8 @@ class ReceiptAdmin(ReceiptList):
             "is_whole": is_whole,
             "flaw": flaw(receipt),
             "receipts": showing.receipts(neighbours, 2 * NEIGHBOURS + 1).rows,
-            "total": last_of(receipt.run_id)[0],
+            "total": Receipt.objects.filter(run=receipt.run_id).aggregate(last=Max("sequence"))[
+                "last"
+            ],
             **showing.chain(receipt.run, viewer),
         }

@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonR
 from django.urls import URLPattern
 from django.utils.http import content_disposition_header
 
+from durable_agent.access import MAX_NOTE
 from durable_agent.admin import showing
 from durable_agent.admin.actions import ActionAdmin
 from durable_agent.admin.base import PageContext
@@ -12,11 +13,10 @@ from durable_agent.admin.lists.runs import MAX_TITLE, RunList
 from durable_agent.admin.run_page import budgeting, inputs, moves, revising, steering
 from durable_agent.admin.run_page.timeline import layout
 from durable_agent.admin.showing import page_number
-from durable_agent.engine.decisions import MAX_NOTE
 from durable_agent.errors import Unreadable
-from durable_agent.facts import conversation, export, family, spending, story, timeline
-from durable_agent.facts.viewers import Viewer
 from durable_agent.models import Run, Step
+from durable_agent.reports import conversation, export, family, spending, story, timeline
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.states import RUN_MOVES, RunState
@@ -117,7 +117,7 @@ def _plan(run: Run) -> PageContext:
     if run.erased_at:
         return {}
     try:
-        links = run.plan.links
+        links = run.plan.nodes
     except Unreadable as error:
         return {"unreadable_input": str(error)}
     given, to_come = list(inputs.given(links)), story.to_come(run, links)

@@ -4,10 +4,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from durable_agent.admin.base import PageContext, ReadOnlyAdmin
-from durable_agent.facts.viewers import Viewer
-from durable_agent.facts.windows import Window, window
 from durable_agent.models import Receipt, Run
-from durable_agent.store.receipts import flaw, problems
+from durable_agent.reports.verification import flaw, problems
+from durable_agent.reports.viewers import Viewer
+from durable_agent.reports.windows import Window, window
 from durable_agent.templatetags import durable_receipts
 
 STYLESHEETS = ("durable_agent/run.css",)

@@ -5,8 +5,8 @@ from django.http import HttpRequest
 from durable_agent.admin import showing
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.steps import StepList
-from durable_agent.facts import family
 from durable_agent.models import Step
+from durable_agent.reports import family
 from durable_agent.text import short_name
 
 MAX_RUNS = 20

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, Q, QuerySet
 
-from durable_agent import api
-from durable_agent.engine import access
+from durable_agent import access, api
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.evidence.hashes import sha256
-from durable_agent.models import Approval, Operation, Run
+from durable_agent.models import Approval, Operation, Run, visibility
+from durable_agent.reports import quotes
 from durable_agent.rules import permissions
 from durable_agent.rules.states import ENDED, IN_LEDGER, ApprovalState, OperationState, RunState
-from durable_agent.store import quotes, visibility
 
 #: What stops one row, and not those after it.
 REFUSALS = (Conflict, InvalidValue, PermissionDenied, Unreadable)

@@ -9,18 +9,17 @@ from enum import StrEnum
 from typing import Any
 from uuid import UUID
 
-from durable_agent import api
+from durable_agent import access, api, db
 from durable_agent.bulk.findings import Findings
 from durable_agent.bulk.records import BadFile, Record
 from durable_agent.bulk.records.resolution import Resolution
-from durable_agent.engine import access
 from durable_agent.errors import Conflict, InvalidValue
-from durable_agent.facts import statements
-from durable_agent.facts.documents import Document
-from durable_agent.models import Operation
+from durable_agent.models import Operation, visibility
+from durable_agent.reports import quotes, statements
+from durable_agent.reports.documents import Document
 from durable_agent.rules import permissions
 from durable_agent.rules.states import Action, OperationState
-from durable_agent.store import db, quotes, resolutions, visibility
+from durable_agent.sends import resolutions
 
 
 class Fate(StrEnum):

@@ -9,9 +9,9 @@ from operator import attrgetter
 from sys import modules
 from typing import Any, TypeVar
 
-from durable_agent.engine import context
 from durable_agent.errors import Refused
 from durable_agent.rules.http import http_errors
+from durable_agent.steps import context
 
 Client = TypeVar("Client")
 

@@ -12,9 +12,9 @@ from django.dispatch import Signal
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from durable_agent.engine import context
 from durable_agent.errors import InvalidValue, Refused, Unsupported
 from durable_agent.integrations.clients import hiding_keys, sending_once
+from durable_agent.steps import context
 from durable_agent.tasks import PaidTask
 
 Json: TypeAlias = dict[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from durable_agent.engine import context
-from durable_agent.rules.budgets import Dollars, dollars, nanos
+from durable_agent.rules.money import Dollars, dollars, nanos
+from durable_agent.steps import context
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from celery import chain, signature
 from celery.canvas import Signature
 from django.core.management.base import CommandError
 
-from durable_agent import api, canvas
+from durable_agent import api, db
 from durable_agent.bulk.findings import Findings
 from durable_agent.bulk.records import NO_INPUT, BadFile, KeyTemplate, Record, Shape
-from durable_agent.engine import starting
+from durable_agent.celery import canvas
 from durable_agent.errors import Conflict, InvalidValue
-from durable_agent.facts.documents import Document
-from durable_agent.store import db
+from durable_agent.reports.documents import Document
+from durable_agent.runs import starting
 
 
 class _Checked(NamedTuple):

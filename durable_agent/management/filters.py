@@ -11,11 +11,11 @@ from django.core.management.base import CommandError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from durable_agent.facts.selection import Selection
+from durable_agent import db
 from durable_agent.management import lookup
-from durable_agent.models import Approval, Operation, Run
+from durable_agent.models import Approval, Operation, Run, visibility
+from durable_agent.reports.selection import Selection
 from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
-from durable_agent.store import db, visibility
 from durable_agent.text import storable
 
 BATCH = 500

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 
 from django.db.models import Count, Q
 
-from durable_agent.engine.spec import find_spec
-from durable_agent.facts import causes
-from durable_agent.facts.documents import Document
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import lookup
 from durable_agent.models import Run
+from durable_agent.reports import causes
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import FINAL, Kind, Reason, RunState
+from durable_agent.steps.spec import find_spec
 from durable_agent.text import short_name
 
 
@@ -42,8 +42,9 @@ def versions(viewer: Viewer) -> list[Document]:
 
 def unknown_tasks(viewer: Viewer) -> list[Document]:
     waiting = Run.objects.filter(state=RunState.WAITING, reason=Reason.UNKNOWN_TASK)
-    groups = sorted(Counter(viewer.limit(waiting).values_list("detail", flat=True)).items())
-    return [{"task": causes.unknown_task(detail), "runs": number} for detail, number in groups]
+    tasks = map(causes.unknown_task, viewer.limit(waiting).only("cause", "cause_params"))
+    groups = sorted(Counter(filter(None, tasks)).items())
+    return [{"task": task, "runs": number} for task, number in groups]
 
 
 def _workflows_in(first: str, title: str, workflows: list[str]) -> list[str]:

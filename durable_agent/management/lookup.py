@@ -13,10 +13,9 @@ from django.core.exceptions import ObjectDoesNotExist, PermissionDenied, Validat
 from django.core.management.base import CommandError
 
 from durable_agent import registry, tenants
-from durable_agent.engine.names import REPORT, WAKE
-from durable_agent.models import Approval, Operation, Run
+from durable_agent.celery.names import REPORT, WAKE
+from durable_agent.models import Approval, Operation, Run, key_holders, visibility
 from durable_agent.rules.states import IN_LEDGER
-from durable_agent.store import key_holders, visibility
 from durable_agent.tenants import Tenant
 from durable_agent.text import short_name, storable
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from durable_agent import codec
-from durable_agent.facts.documents import Document
 from durable_agent.management import drawing
 from durable_agent.management.drawing import command, data, facts, heading, line, moment, state
+from durable_agent.reports.documents import Document
 from durable_agent.rules.states import Action, ApprovalState, Reason, RunState
 from durable_agent.text import short_name, storable
 

@@ -7,10 +7,10 @@ from uuid import UUID
 
 from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 
+from durable_agent import db
 from durable_agent.management.output import Output
 from durable_agent.models import Bucket, Run, Slot, Step
 from durable_agent.rules.states import Reason, RunState, StepState
-from durable_agent.store import db
 
 POLL_SECONDS = 0.2
 PATIENCE_SECONDS = 10.0

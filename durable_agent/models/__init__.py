@@ -1,4 +1,4 @@
-"""The tables. Read them freely; only `durable_agent.store` writes them."""
+"""The tables. Read them freely; change them only through this app's functions."""
 
 from durable_agent.models.activity import Activity
 from durable_agent.models.channels import Channel
@@ -9,7 +9,7 @@ from durable_agent.models.payloads import Payload
 from durable_agent.models.receipts import Receipt
 from durable_agent.models.review import Approval, Decision
 from durable_agent.models.runs import Run, Step
-from durable_agent.models.spending import Charge, Purse
+from durable_agent.models.spending import BudgetUsage, Charge
 from durable_agent.models.workers import Worker
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Approval",
     "Attempt",
     "Bucket",
+    "BudgetUsage",
     "Channel",
     "Charge",
     "Decision",
@@ -26,7 +27,6 @@ __all__ = [
     "Observation",
     "Operation",
     "Payload",
-    "Purse",
     "Receipt",
     "Run",
     "Slot",

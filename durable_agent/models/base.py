@@ -25,6 +25,9 @@ class Manager(models.Manager[M]):
 class Table(models.Model):
     objects: ClassVar[Manager[Self]] = Manager()
 
+    #: The fields that name a row before the database has given it an automatic id.
+    KEY: ClassVar[tuple[str, ...]] = ("pk",)
+
     class Meta:
         abstract = True
         base_manager_name = "objects"  # So that following a relation ignores the routers too.
@@ -36,6 +39,24 @@ class Table(models.Model):
         made = {name: make() for name, make in makers if name not in columns}
         row.__dict__ = {"_state": ModelState(), **constants, **made, **columns}
         return row
+
+    @classmethod
+    def written_fields(cls) -> list["models.Field[Any, Any]"]:
+        """All that an insert gives a value."""
+        return [field for field in cls._meta.concrete_fields if field is not cls._meta.auto_field]
+
+    def columns(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in _written_names(type(self))}
+
+    def identity(self) -> object:
+        """Equal for two instances of one row. A row with no key yet is only equal to itself."""
+        key = [getattr(self, name) for name in self.KEY]
+        return id(self) if key[0] is None else (type(self), *key)
+
+
+@cache
+def _written_names(model: type[Table]) -> list[str]:
+    return [field.attname for field in model.written_fields()]
 
 
 @cache

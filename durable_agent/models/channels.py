@@ -13,6 +13,9 @@ class Channel(Table):
     paused_at = models.DateTimeField(null=True)
     by_outage = models.BooleanField(default=False, help_text="Unknown outcomes paused it.")
     resumed_at = models.DateTimeField(null=True, help_text="Earlier unknowns count no more.")
+    revision = models.BigIntegerField(
+        default=0, db_default=0, help_text="In the row `*`, it counts every pause and unpause."
+    )
 
     class Meta:
         default_permissions = ()

@@ -114,9 +114,9 @@ RUN: list[models.Index] = [
     ),
     Index(fields=["origin_id"], name="durable_run_origin", where=_is_set("origin_id")),
     Index(
-        fields=["purse_id"],
+        fields=["shared_budget_id"],
         name="durable_run_purse",
-        where=_is_set("purse_id") & _is_set("origin_id"),
+        where=_is_set("shared_budget_id") & _is_set("origin_id"),
     ),
     Index(fields=["deadline_at"], name="durable_run_deadline", where=_is_set("deadline_at")),
     Index(

@@ -1,5 +1,6 @@
 """The ledger of paid calls and sends. It holds ids and hashes; content stays in `Payload`."""
 
+from collections.abc import Iterable
 from uuid import UUID
 
 from django.db import models
@@ -7,11 +8,14 @@ from django.db.models import Q
 
 from durable_agent.evidence.verdicts import AttemptFacts, Verdict, judge
 from durable_agent.models import indexes
-from durable_agent.models.base import Table, choices, new_id
+from durable_agent.models.base import Manager, Table, choices, new_id
+from durable_agent.models.querysets import OperationQuerySet
 from durable_agent.models.runs import Run
 from durable_agent.rules import recovery
 from durable_agent.rules.states import DISPUTES, IN_LEDGER, Kind, OperationState, Outcome, Presumed
 from durable_agent.text import short_name
+
+OperationManager = Manager.from_queryset(OperationQuerySet)
 
 
 class Operation(Table):
@@ -48,6 +52,8 @@ class Operation(Table):
     deadline = models.DateTimeField(null=True, help_text="Of the last attempt.")
     created_at = models.DateTimeField()
 
+    objects = OperationManager()
+
     class Meta:
         default_permissions = ("view",)
         permissions = [
@@ -74,11 +80,7 @@ class Operation(Table):
 
     @property
     def effect_names(self) -> dict[str, str]:
-        """Each observed ref, and the id that it stands for: a stand-in yields to a real id."""
-        seen = [one for one in self.observations.all() if one.kind == Observation.EFFECT]
-        real = list(dict.fromkeys(one.ref for one in seen if not one.is_stand_in))
-        stand_ins = list(dict.fromkeys(one.ref for one in seen if one.is_stand_in))
-        return {ref: ref for ref in real + stand_ins} | dict(zip(stand_ins, real, strict=False))
+        return effect_names(self.observations.all())
 
     @property
     def effects(self) -> list[str]:
@@ -98,6 +100,8 @@ class Operation(Table):
 
 class Attempt(Table):
     """One call, committed before it is made. Each of its later fields is written once."""
+
+    KEY = ("operation_id", "number")
 
     operation = models.ForeignKey(
         Operation, models.CASCADE, related_name="attempts", db_index=False
@@ -163,3 +167,17 @@ class Observation(Table):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.ref}".strip()
+
+
+def effect_names(observations: Iterable[Observation]) -> dict[str, str]:
+    """Each observed ref, and the id that it stands for: a stand-in yields to a real id."""
+    seen = [one for one in observations if one.kind == Observation.EFFECT]
+    real = list(dict.fromkeys(one.ref for one in seen if not one.is_stand_in))
+    stand_ins = list(dict.fromkeys(one.ref for one in seen if one.is_stand_in))
+    return {ref: ref for ref in real + stand_ins} | dict(zip(stand_ins, real, strict=False))
+
+
+def is_absent_by_lookup(observations: Iterable[Observation]) -> bool:
+    """Whether the last word that there was no effect is a lookup's, and not a person's."""
+    sources = [one.source for one in observations if one.kind == Observation.ABSENCE]
+    return sources[-1:] == [Observation.LOOKUP]

@@ -1,6 +1,8 @@
 """Runs and their steps."""
 
+import json
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -9,11 +11,14 @@ from django.db import models
 from django.db.models import Q
 
 from durable_agent import codec, registry
+from durable_agent.evidence.hashes import sha256
 from durable_agent.models import indexes
-from durable_agent.models.base import Table, choices, new_id, one_of
+from durable_agent.models.base import Manager, Table, choices, new_id, one_of
 from durable_agent.models.fields import HasError, PrivateJSON, PrivateText
 from durable_agent.models.indexes import UniqueIfSet
-from durable_agent.rules.plan import Link, Plan
+from durable_agent.models.querysets import RunQuerySet
+from durable_agent.rules import causes
+from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.states import (
     ENDED,
     PARKED,
@@ -23,6 +28,8 @@ from durable_agent.rules.states import (
     RunState,
     StepState,
 )
+
+RunManager = Manager.from_queryset(RunQuerySet)
 
 
 class Run(HasError, Table):
@@ -63,7 +70,9 @@ class Run(HasError, Table):
     place = models.IntegerField(null=True, help_text="Among that step's children.")
     origin_id = models.UUIDField(null=True, help_text="The run whose step started it, unjoined.")
     origin_position = models.IntegerField(null=True, help_text="Of that step.")
-    purse_id = models.UUIDField(null=True, help_text="The run whose budget it shares.")
+    shared_budget_id = models.UUIDField(
+        null=True, db_column="purse_id", help_text="The run whose budget it shares."
+    )
     version = models.TextField(blank=True, help_text="Of its workflow, when the run started.")
     revision = models.IntegerField(default=0, help_text="How often it was revised.")
     signing_key_id = models.CharField(max_length=64)
@@ -71,6 +80,10 @@ class Run(HasError, Table):
 
     state = models.CharField(max_length=16, choices=choices(RunState))
     reason = models.CharField(max_length=32, choices=choices(Reason), blank=True)
+    # Why it waits or has ended, as `rules.causes` names it. Empty in runs that 0.1.0 stopped.
+    cause = models.CharField(max_length=32, blank=True, default="", db_default="")
+    cause_params = PrivateText(blank=True, default="", db_default="")
+    # For projects' own queries and pages. No code of this app reads anything out of it.
     detail = PrivateText(blank=True, help_text="The reason, or the ending, as a sentence.")
     result_json = PrivateJSON(null=True)
     error_json = PrivateJSON(null=True)
@@ -84,12 +97,15 @@ class Run(HasError, Table):
     # repeat the report of an ended one.
     due_at = models.DateTimeField(null=True)
     reminders = models.IntegerField(default=0)
-    signals = models.IntegerField(default=0)
+    change_count = models.IntegerField(
+        default=0, db_column="signals", help_text="Counts what others did that its worker must see."
+    )
+    last_commit = models.BigIntegerField(null=True, help_text="Its worker's mark on each commit.")
     crashes = models.IntegerField(default=0)
     restarts = models.IntegerField(
         default=0, help_text="How often it went on after a crash, an error or a revision."
     )
-    awaited_id = models.UUIDField(null=True, help_text="Of an operation or a purse.")
+    awaited_id = models.UUIDField(null=True, help_text="Of an operation or a budget.")
     awaited_revision = models.IntegerField(null=True)
     restored_at = models.DateTimeField(
         null=True, help_text="Set while the run may have got further than this database knows."
@@ -110,6 +126,8 @@ class Run(HasError, Table):
     finished_at = models.DateTimeField(null=True)
 
     now: datetime  # The database's clock, on a run that the store has locked.
+
+    objects = RunManager()
 
     class Meta:
         default_permissions = ("view",)
@@ -150,7 +168,7 @@ class Run(HasError, Table):
     def plan(self) -> Plan:
         """Of an erased run, only the first task is known."""
         if self.plan_json == codec.ERASED:
-            return Plan([Link(self.task, self.result_id)])
+            return Plan([PlanNode(self.task, self.result_id)])
         return Plan.loads(self.plan_json)
 
     @property
@@ -164,8 +182,24 @@ class Run(HasError, Table):
         return registry.typed_result(self.plan, codec.loads(self.result_json))
 
     @property
-    def purse(self) -> UUID:
-        return self.purse_id or self.id
+    def stop(self) -> causes.Stop | None:
+        """Why it waits or has ended. None if that was not stored, is erased or cannot be read."""
+        cause = causes.BY_CODE.get(self.cause)
+        if cause is None or not self.cause_params.startswith("{"):
+            return None
+        return causes.Stop(cause, json.loads(self.cause_params))
+
+    @property
+    def budget_id(self) -> UUID:
+        return self.shared_budget_id or self.id
+
+    @property
+    def inherits_doubt(self) -> bool:
+        """Whether a restored run started this one, which makes it younger than its `restored_at`.
+
+        If the same work was started before the restore, it had other idempotency keys.
+        """
+        return self.restored_at is not None and self.created_at >= self.restored_at
 
     @property
     def has_ended(self) -> bool:
@@ -175,12 +209,16 @@ class Run(HasError, Table):
 class Step(HasError, Table):
     """A checkpoint. A `StepTask` has no row until it has succeeded or failed once."""
 
+    KEY = ("run_id", "position")
+
     # No constraint: a step is only ever written under the lock on its run's row.
     run = models.ForeignKey(
         Run, models.CASCADE, related_name="steps", db_index=False, db_constraint=False
     )
     position = models.IntegerField()
-    link = models.IntegerField(default=0, help_text="Its place in the run's plan.")
+    node_index = models.IntegerField(
+        default=0, db_column="link", help_text="Its place in the run's plan."
+    )
     revision = models.IntegerField(default=0, help_text="The run's, when last passed.")
     name = models.TextField()
     task = models.TextField()
@@ -216,6 +254,16 @@ class Step(HasError, Table):
 
     def __str__(self) -> str:
         return self.name
+
+    def snapshot(self) -> "Step":
+        """A copy that later changes to this instance do not reach."""
+        return Step.unsaved(**self.columns())
+
+    @cached_property
+    def own_operation_id(self) -> UUID:
+        """The same after a restore from backup, so that a lookup can find what the backup lacks."""
+        unique = int(sha256(f"{self.run_id}:{self.position}:{self.name}"), 16) % 2**62
+        return UUID(int=self.run_id.int >> 62 << 62 | unique)
 
     @property
     def shown_state(self) -> str:

@@ -8,10 +8,11 @@ from django.db import models
 from durable_agent import conf
 from durable_agent.models.base import Table
 from durable_agent.models.runs import Run
-from durable_agent.rules.budgets import Ceiling, Use, dollars
+from durable_agent.rules.budgets import BudgetLimits, Totals
+from durable_agent.rules.money import dollars
 
 
-class Purse(Table):
+class BudgetUsage(Table):
     """The budget of a run and its children, with their totals. It is locked after a run."""
 
     id = models.UUIDField(primary_key=True, help_text="Of the run whose budget it is.")
@@ -25,11 +26,18 @@ class Purse(Table):
     nano_usd = models.BigIntegerField(default=0)
     tokens = models.BigIntegerField(default=0)
     open_calls = models.BigIntegerField(default=0, help_text="Whose cost is not known.")
-    dearest_nano_usd = models.BigIntegerField(default=0)
-    dearest_tokens = models.BigIntegerField(default=0)
+    largest_call_nano_usd = models.BigIntegerField(default=0, db_column="dearest_nano_usd")
+    largest_call_tokens = models.BigIntegerField(default=0, db_column="dearest_tokens")
     unpriced_calls = models.BigIntegerField(default=0)
 
+    #: All that the budget rule reads.
+    COLUMNS = (
+        *("is_set", "max_nano_usd", "max_tokens", "max_calls", "revision", "calls", "nano_usd"),
+        *("tokens", "open_calls", "largest_call_nano_usd", "largest_call_tokens", "unpriced_calls"),
+    )
+
     class Meta:
+        db_table = "durable_agent_purse"
         default_permissions = ()
         permissions = [("set_budget", "Can change a run's budget")]
 
@@ -37,9 +45,9 @@ class Purse(Table):
         return f"budget of {self.id}"
 
     @property
-    def ceiling(self) -> Ceiling:
+    def limits(self) -> BudgetLimits:
         calls = conf.MAX_PAID_CALLS() if self.max_calls is None else self.max_calls
-        return Ceiling(self.max_nano_usd, self.max_tokens, calls)
+        return BudgetLimits(self.max_nano_usd, self.max_tokens, calls)
 
     @property
     def unmetered_calls(self) -> int:
@@ -49,8 +57,8 @@ class Purse(Table):
         return self.calls - self.open_calls
 
     @property
-    def use(self) -> Use:
-        return Use(*(getattr(self, field.name) for field in fields(Use)))
+    def totals(self) -> Totals:
+        return Totals(*(getattr(self, field.name) for field in fields(Totals)))
 
     @property
     def usd(self) -> Decimal:

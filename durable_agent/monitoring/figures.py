@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 from django.db.models import Count, Min, QuerySet
 from django.utils import timezone
 
-from durable_agent import conf
-from durable_agent.facts import recent_spend
-from durable_agent.facts.vitals import vitals
+from durable_agent import db
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.rules.budgets import dollars
+from durable_agent.reports import recent_spend
+from durable_agent.reports.vitals import vitals
+from durable_agent.rules.gate import why_sending_is_closed
+from durable_agent.rules.money import dollars
 from durable_agent.rules.states import (
     DISPUTES,
     ENDED,
     PARKED,
     ApprovalState,
-    Hold,
     OperationState,
     Reason,
     RunState,
+    state_for,
 )
-from durable_agent.store import channels, db
+from durable_agent.store import pauses
 
 WINDOW_SECONDS = 300
 MAX_NAMES = 50  # Of tasks or channels in one gauge. The rest count as OTHER.
@@ -48,7 +49,7 @@ def gauges() -> Iterator[Gauge]:
 
 def _unfinished() -> Iterator[Gauge]:
     """Every series is always there, so that an alert sees a zero and no gap."""
-    waits = [(Hold(reason, "").state, reason) for reason in Reason]
+    waits = [(state_for(reason), reason) for reason in Reason]
     counts: dict[tuple[str, ...], float] = dict.fromkeys(waits, 0)
     ages = dict(counts)
     for state in (RunState.QUEUED, RunState.RUNNING):
@@ -79,9 +80,9 @@ def _for_people() -> Iterator[Gauge]:
 
 
 def _gate() -> Iterator[Gauge]:
-    is_open = conf.why_sending_is_closed() is None
+    is_open = why_sending_is_closed() is None
     yield Gauge("sending_enabled", "1 if SEND_ENABLED is True in this process.", (), {(): is_open})
-    paused = {(name, "outage" if by else "person"): 1 for name, by in channels.paused().items()}
+    paused = {(name, "outage" if by else "person"): 1 for name, by in pauses.paused().items()}
     yield Gauge("paused_channels", "Paused channels; * is all.", ("channel", "by"), _few(paused))
 
 

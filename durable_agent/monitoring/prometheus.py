@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client import registry
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from durable_agent import db
 from durable_agent.monitoring import figures
-from durable_agent.store import db
 
 
 class Collector(registry.Collector):

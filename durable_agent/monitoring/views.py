@@ -11,7 +11,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from durable_agent import conf
-from durable_agent.facts import health as checkup
+from durable_agent.reports import health as checkup
 
 View = Callable[[HttpRequest], HttpResponse]
 

@@ -1,43 +1,17 @@
 """What calls cost, and when a budget allows no more."""
 
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from durable_agent.errors import InvalidValue
+from durable_agent.rules import causes
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.money import Dollars, money, nanos
 from durable_agent.rules.policies import count
-from durable_agent.rules.states import Hold, Reason
-from durable_agent.text import short_name
 
-Dollars: TypeAlias = Decimal | float | str
-
-# Money is counted in billionths of a dollar: exact on every database, and finer than any token.
-_NANO = 10**9
-_MAX_DOLLARS = 10**6
 _MAX_COUNT = 10**12
 # A few calls that report nothing, such as searches, may come before the first that does.
 MAX_UNMETERED_CALLS = 10
-
-
-def nanos(usd: Dollars, what: str) -> int:
-    try:
-        if 0 <= (amount := Decimal(str(usd))) <= _MAX_DOLLARS:
-            return round(amount * _NANO)
-    except InvalidOperation:
-        pass
-    raise InvalidValue(f"{what} is {usd!r}. Give dollars, from 0 to {_MAX_DOLLARS:,}.")
-
-
-def dollars(nano_usd: int) -> Decimal:
-    return Decimal(nano_usd) / _NANO
-
-
-def money(nano_usd: int) -> str:
-    """In cents, or with as many more digits as a small amount needs."""
-    if 0 < nano_usd < 1_000:
-        return "under $0.000001"
-    whole, _, fraction = f"{dollars(nano_usd):,.{2 if nano_usd >= _NANO else 6}f}".partition(".")
-    return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
 def _amount(value: int, what: str) -> int:
@@ -46,7 +20,7 @@ def _amount(value: int, what: str) -> int:
     return value
 
 
-class Ceiling(NamedTuple):
+class BudgetLimits(NamedTuple):
     """A `Budget` as it is stored."""
 
     nano_usd: int | None = None
@@ -74,22 +48,22 @@ class Budget:
     calls: int | None = None
 
     def __post_init__(self) -> None:
-        if self.ceiling == Ceiling():
+        if self.limits == BudgetLimits():
             raise InvalidValue("This Budget limits nothing. Give it usd=, tokens= or calls=.")
 
     @property
-    def ceiling(self) -> Ceiling:
-        return Ceiling(
+    def limits(self) -> BudgetLimits:
+        return BudgetLimits(
             None if self.usd is None else nanos(self.usd, "Budget's usd"),
             None if self.tokens is None else _amount(self.tokens, "Budget's tokens"),
             None if self.calls is None else _amount(self.calls, "Budget's calls"),
         )
 
 
-def ceiling_of(budget: Budget) -> Ceiling:
+def limits_of(budget: Budget) -> BudgetLimits:
     if not isinstance(budget, Budget):
         raise InvalidValue(f"The budget is {budget!r}. Give one such as Budget(usd=5).")
-    return budget.ceiling
+    return budget.limits
 
 
 @dataclass
@@ -108,7 +82,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Use:
+class Totals:
     """What has been counted against a budget."""
 
     calls: int
@@ -116,38 +90,32 @@ class Use:
     tokens: int
     # Calls in flight or of unknown outcome. Each counts as much as the dearest call so far.
     open_calls: int
-    dearest_nano_usd: int
-    dearest_tokens: int
+    largest_call_nano_usd: int
+    largest_call_tokens: int
     unpriced_calls: int
     unmetered_calls: int  # Those that have ended, while no limit of the Budget has moved at all.
 
     @property
     def counted_nano_usd(self) -> int:
-        return self.nano_usd + self.open_calls * self.dearest_nano_usd
+        return self.nano_usd + self.open_calls * self.largest_call_nano_usd
 
     @property
     def counted_tokens(self) -> int:
-        return self.tokens + self.open_calls * self.dearest_tokens
+        return self.tokens + self.open_calls * self.largest_call_tokens
 
 
-def hold(step: str, ceiling: Ceiling, use: Use) -> Hold | None:
-    """Why the next paid call may not start."""
-    usd, tokens = use.counted_nano_usd, use.counted_tokens
-    advice = "raise the budget, or cancel the run"
-    if ceiling.calls is not None and use.calls >= ceiling.calls:
-        finding = f"{use.calls:,} of {ceiling.calls:,} paid calls are used"
-    elif ceiling.nano_usd is not None and usd >= ceiling.nano_usd:
-        finding = f"{money(usd)} of {money(ceiling.nano_usd)} is used"
-    elif ceiling.tokens is not None and tokens >= ceiling.tokens:
-        finding = f"{tokens:,} of {ceiling.tokens:,} tokens are used"
-    elif ceiling.nano_usd is not None and ceiling.tokens is None and use.unpriced_calls:
-        finding = "the budget is in dollars, and a call used tokens whose price is not known"
-        advice = "add a budget in tokens, or cancel the run"
-    elif use.unmetered_calls >= MAX_UNMETERED_CALLS:
-        finding = f"none of {use.unmetered_calls:,} paid calls reported what the budget limits"
-        advice = "add a budget in calls, or cancel the run"
-    else:
-        return None
-    if use.open_calls:
-        finding += f", counting {use.open_calls:,} call(s) of unknown cost"
-    return Hold(Reason.BUDGET, f"{short_name(step)} may not start, as {finding}: {advice}.")
+def hold(step: str, limits: BudgetLimits, totals: Totals) -> Stop | None:
+    """The budget rule: why the next paid call may not start, or None if it may."""
+    usd, tokens = totals.counted_nano_usd, totals.counted_tokens
+    about = {"step": step, "open_calls": totals.open_calls}
+    if limits.calls is not None and totals.calls >= limits.calls:
+        return causes.OUT_OF_CALLS(used=totals.calls, most=limits.calls, **about)
+    if limits.nano_usd is not None and usd >= limits.nano_usd:
+        return causes.OUT_OF_DOLLARS(used_nano_usd=usd, max_nano_usd=limits.nano_usd, **about)
+    if limits.tokens is not None and tokens >= limits.tokens:
+        return causes.OUT_OF_TOKENS(used=tokens, most=limits.tokens, **about)
+    if limits.nano_usd is not None and limits.tokens is None and totals.unpriced_calls:
+        return causes.UNPRICED(**about)
+    if totals.unmetered_calls >= MAX_UNMETERED_CALLS:
+        return causes.UNMETERED(used=totals.unmetered_calls, **about)
+    return None

@@ -111,6 +111,9 @@ class Failure:
     def loads(cls, text: str) -> Self:
         return cls(**codec.loads(text))
 
+    def is_a(self, kind: type[Exception]) -> bool:
+        return [kind.__module__, kind.__qualname__] in [[self.module, self.name], *self.bases]
+
     def dumps(self) -> str:
         return codec.canonical(asdict(self))
 

@@ -1,61 +1,37 @@
-"""What must hold for a paid call or a send to leave."""
+"""Small rules of the gate that the admin and the commands share. `sends.gate` has the gate."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from durable_agent.codec import Tree
-from durable_agent.rules.states import RECHECK_SECONDS, Hold, Reason
-from durable_agent.text import short_name
+from durable_agent import conf
+from durable_agent.rules import causes
+from durable_agent.rules.causes import Stop
 
 EVERY_CHANNEL = "*"
-
 # This many unknown outcomes in a row pause their channel.
 OUTAGE_STREAK = 5
 
 
-@dataclass(frozen=True)
-class Clearance:
-    """What the gate found. Committing the attempt checks that it still stands."""
-
-    approval_id: int | None = None
-    findings: dict[str, Tree] = field(default_factory=dict)
-
-
-def key_hold(key_id: str, trusted: Collection[str]) -> Hold | None:
-    if key_id in trusted:
-        return None
-    return Hold(
-        Reason.UNTRUSTED_KEY,
-        f"The run started under the signing key {key_id[:12]}, which this site does not trust: "
-        "unless this database is a copy, add that key to SECRET_KEY_FALLBACKS or TRUSTED_KEYS, "
-        "or adopt the run.",
-        0,
-    )
-
-
-def flag_hold(why_closed: str | None) -> Hold | None:
-    # The sweeper wakes these only where its own flag is open. The wait keeps a fleet that is half
-    # way through a deploy from passing the run back and forth.
-    return Hold(Reason.SENDING_CLOSED, why_closed, 5) if why_closed else None
-
-
-def pause_hold(channel: str, paused: Mapping[str, bool]) -> Hold | None:
+def pause_hold(channel: str, paused: Mapping[str, bool]) -> Stop | None:
     """`paused` says of each paused channel whether an outage paused it."""
     if EVERY_CHANNEL in paused:
-        return Hold(Reason.PAUSED, "Every channel is paused.")
+        return causes.ALL_PAUSED()
     if channel not in paused:
         return None
-    why = f" after {OUTAGE_STREAK} unknown outcomes in a row: check the provider, then unpause it"
-    return Hold(Reason.PAUSED, f"The channel {channel} is paused{why if paused[channel] else ''}.")
+    if paused[channel]:
+        return causes.PAUSED_BY_OUTAGE(channel=channel, streak=OUTAGE_STREAK)
+    return causes.PAUSED(channel=channel)
 
 
-def approval_hold(title: str, expires_in: float | None) -> Hold:
-    return Hold(Reason.APPROVAL, f"{title} waits for approval.", expires_in)
+def flag_hold() -> Stop | None:
+    """None only when the flag is `True` itself: `"false"` and `1` are truthy too."""
+    if (flag := conf.SEND_ENABLED.raw()) is True:
+        return None
+    is_set = conf.SEND_ENABLED.name in conf.configured()
+    return causes.SENDING_CLOSED(found=repr(flag) if is_set else "not set")
 
 
-def error_hold(step: str, option: str, error: object) -> Hold:
-    detail = f"{short_name(step)} is held until its {option} check passes. {error}"
-    return Hold(Reason.HELD, detail, RECHECK_SECONDS)
+def why_sending_is_closed() -> str | None:
+    return stop.detail if (stop := flag_hold()) else None
 
 
 def valid_score(score: object) -> float | None:

@@ -18,10 +18,10 @@ _NESTED = ("branches", "callbacks", "errbacks")
 
 
 @dataclass
-class Link:
+class PlanNode:
     """One task of a chain. Unless it is immutable, the result before it is its first argument.
 
-    A group is a link too, whose `branches` run as child runs.
+    A group is a node too, whose `branches` run as child runs.
     """
 
     task: str
@@ -34,7 +34,7 @@ class Link:
     callbacks: list["Plan"] = field(default_factory=list)
     errbacks: list["Plan"] = field(default_factory=list)
 
-    def given(self, args: Sequence[Tree], kwargs: Mapping[str, Tree] | None = None) -> "Link":
+    def given(self, args: Sequence[Tree], kwargs: Mapping[str, Tree] | None = None) -> "PlanNode":
         """With these before its own arguments, as Celery completes a partial signature."""
         if self.task == GROUP:
             return replace(self, branches=[branch.given(args, kwargs) for branch in self.branches])
@@ -44,12 +44,12 @@ class Link:
             "args": [*args, *self.args],
             "kwargs": {**self.kwargs, **(kwargs or {})},
         }
-        return Link(**vars(self) | more)
+        return PlanNode(**vars(self) | more)
 
 
 @dataclass(frozen=True)
 class Plan:
-    links: list[Link]
+    nodes: list[PlanNode]
 
     @classmethod
     def loads(cls, text: str) -> Self:
@@ -57,27 +57,27 @@ class Plan:
 
     @classmethod
     def _from_tree(cls, tree: Tree) -> Self:
-        for link in tree["links"]:
-            for name in link.keys() & _NESTED:
-                link[name] = [cls._from_tree(plan) for plan in link[name]]
-        return cls([Link(**link) for link in tree["links"]])
+        for node in tree["links"]:
+            for name in node.keys() & _NESTED:
+                node[name] = [cls._from_tree(plan) for plan in node[name]]
+        return cls([PlanNode(**node) for node in tree["links"]])
 
     def dumps(self, run: UUID | None = None) -> str:
         return codec.dumps(self._to_tree(), f"The input of {self.title}", run=run)
 
     def _to_tree(self) -> Tree:
-        links = [{key: value for key, value in vars(link).items() if value} for link in self.links]
-        for link in links:
-            for name in link.keys() & _NESTED:
-                link[name] = [plan._to_tree() for plan in link[name]]
-        return {"links": links}
+        nodes = [{key: value for key, value in vars(node).items() if value} for node in self.nodes]
+        for node in nodes:
+            for name in node.keys() & _NESTED:
+                node[name] = [plan._to_tree() for plan in node[name]]
+        return {"links": nodes}
 
     def given(self, args: Sequence[Tree], kwargs: Mapping[str, Tree] | None = None) -> "Plan":
-        return Plan([self.links[0].given(args, kwargs), *self.links[1:]])
+        return Plan([self.nodes[0].given(args, kwargs), *self.nodes[1:]])
 
     @property
     def title(self) -> str:
-        return " | ".join(short_name(link.task) for link in self.links)
+        return " | ".join(short_name(node.task) for node in self.nodes)
 
     @property
     def input_hash(self) -> str:
@@ -87,18 +87,18 @@ class Plan:
         """
         work = [
             [
-                link.task,
-                link.args,
-                link.kwargs,
-                link.immutable,
-                *(as_tree(b.input_hash) for b in link.branches),
+                node.task,
+                node.args,
+                node.kwargs,
+                node.immutable,
+                *(as_tree(b.input_hash) for b in node.branches),
             ]
-            for link in self.links
+            for node in self.nodes
         ]
         return input_hash(work, length=64)
 
     def uses_result_of(self, position: int) -> bool:
-        return position + 1 < len(self.links) and not self.links[position + 1].immutable
+        return position + 1 < len(self.nodes) and not self.nodes[position + 1].immutable
 
 
 class Route(NamedTuple):

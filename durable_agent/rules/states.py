@@ -1,8 +1,6 @@
-"""The states of runs, steps, operations and approvals, and the legal moves of a run."""
+"""The states of runs, steps, operations and approvals, and the moves between them."""
 
-from dataclasses import dataclass
 from enum import StrEnum
-from uuid import UUID
 
 
 class RunState(StrEnum):
@@ -87,29 +85,18 @@ NEEDS_A_PERSON = frozenset(
     }
 )
 
+
+def state_for(reason: str) -> RunState:
+    """Of a run that is parked for this reason."""
+    return RunState.BLOCKED if reason in NEEDS_A_PERSON else RunState.WAITING
+
+
 # An event wakes a run that waits for one, or whose send has a precondition to check again.
 AT_THE_GATE = (Reason.APPROVAL, Reason.SENDING_CLOSED, Reason.PAUSED, Reason.HELD)
 HEARS_EVENTS = (Reason.EVENT, *AT_THE_GATE)
 
 # How soon a run looks again at a cause that ends without telling us.
 RECHECK_SECONDS = 15.0
-
-
-@dataclass(frozen=True)
-class Hold:
-    """Why a run stops for now, and in how many seconds to look again, if at all.
-
-    `awaits` is the id and revision of an operation or a purse: the run is woken when it changes.
-    """
-
-    reason: Reason
-    detail: str
-    seconds: float | None = None
-    awaits: tuple[UUID, int] | None = None
-
-    @property
-    def state(self) -> RunState:
-        return RunState.BLOCKED if self.reason in NEEDS_A_PERSON else RunState.WAITING
 
 
 class StepState(StrEnum):
@@ -150,6 +137,30 @@ class OperationState(StrEnum):
     ABANDONED = "abandoned"
 
 
+OPEN_OPERATIONS = (OperationState.PENDING, OperationState.IN_FLIGHT, OperationState.UNKNOWN)
+
+# The evidence decides which of these is made: see `recovery.state_after`.
+OPERATION_MOVES: dict[tuple[str, str], str] = {
+    (OperationState.PENDING, OperationState.IN_FLIGHT): "an attempt is committed",
+    (OperationState.PENDING, OperationState.DONE): "the provider shows its effect",
+    (OperationState.PENDING, OperationState.ABANDONED): "it is rejected, stale or not needed",
+    (OperationState.IN_FLIGHT, OperationState.DONE): "the call succeeded",
+    (OperationState.IN_FLIGHT, OperationState.PENDING): "the call was not sent",
+    (OperationState.IN_FLIGHT, OperationState.REFUSED): "the provider turned the call down",
+    (OperationState.IN_FLIGHT, OperationState.UNKNOWN): "the answer, or the worker, was lost",
+    (OperationState.UNKNOWN, OperationState.IN_FLIGHT): "its contract allows a repeat",
+    (OperationState.UNKNOWN, OperationState.DONE): "a late answer, a lookup or a person says so",
+    (OperationState.UNKNOWN, OperationState.PENDING): "it is shown to have had no effect",
+    (OperationState.UNKNOWN, OperationState.REFUSED): "a late answer says that it was turned down",
+    (OperationState.UNKNOWN, OperationState.ABANDONED): "it is given up",
+    (OperationState.REFUSED, OperationState.PENDING): "its run is resumed",
+    (OperationState.REFUSED, OperationState.IN_FLIGHT): "a restore may have lost an attempt",
+    (OperationState.REFUSED, OperationState.DONE): "the provider shows an effect after all",
+    (OperationState.REFUSED, OperationState.ABANDONED): "a person frees its business key",
+    (OperationState.ABANDONED, OperationState.DONE): "the provider shows an effect after all",
+}
+
+
 class Outcome(StrEnum):
     """What is known of one attempt."""
 
@@ -183,6 +194,15 @@ class ApprovalState(StrEnum):
     REJECTED = "rejected"
     EXPIRED = "expired"
     VOID = "void"
+
+
+APPROVAL_MOVES: dict[tuple[str, str], str] = {
+    (ApprovalState.PENDING, ApprovalState.APPROVED): "enough reviewers approve it",
+    (ApprovalState.PENDING, ApprovalState.REJECTED): "a reviewer rejects it",
+    (ApprovalState.PENDING, ApprovalState.EXPIRED): "nobody decides in time",
+    (ApprovalState.PENDING, ApprovalState.VOID): "its content changes, or is no longer wanted",
+    (ApprovalState.APPROVED, ApprovalState.VOID): "the same, before it has left",
+}
 
 
 class Action(StrEnum):

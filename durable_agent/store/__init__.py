@@ -1,5 +1,11 @@
-"""The only code that writes rows: one function for each transaction, its receipt included.
+"""Load and commit.
 
-Locks are taken in one order: the pause lock, then the run. Holding the run's row covers everything
-that it owns, and keeps its receipts in one chain.
+A decision is a function that reads a `LoadedRun` and changes it. It is run in one of two ways:
+
+- The worker that holds the run calls `Lease.commit(decision)`. The decision reads what the worker
+  has loaded, with no lock, and its writes are committed only if none of that has changed.
+- Everybody else, such as a reviewer or the sweeper, decides inside `with locked(run_id)`.
+
+Locks are taken in one order: the pauses, a run, its children, its budget. The lock on a run's row
+covers all the rows that the run owns, and keeps its receipts in one chain.
 """

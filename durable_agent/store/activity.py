@@ -2,9 +2,9 @@
 
 from uuid import UUID
 
+from durable_agent import db
 from durable_agent.models import Activity
-from durable_agent.store import db
-from durable_agent.store.receipts import Person
+from durable_agent.rules.people import Person
 from durable_agent.text import storable
 
 MAX_SUBJECT = 1_000

@@ -1,68 +1,147 @@
-"""Handing each reviewer an approval of their own. A claim is advice: no decision looks at it."""
+"""Claiming a queued run, which also loads what its first decisions need."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, cast
+from uuid import UUID, uuid4
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models.functions import Coalesce
 
-from durable_agent.models import Approval, Decision, Run
-from durable_agent.rules.states import ApprovalState
-from durable_agent.store import counting, db, visibility
+from durable_agent import conf, db
+from durable_agent.models import BudgetUsage, Channel, Receipt, Run, Step
+from durable_agent.rules.states import RunState
+from durable_agent.store import batches, clock, connections, holders, pauses, postgres
+from durable_agent.store.clock import Clock
+from durable_agent.store.connections import CALLERS, Database, Pool
+from durable_agent.store.leases import Lease, lease_until
+from durable_agent.store.loaded import LoadedRun
 
-ORDER = ("-careful", "id")
-CLAIM_SECONDS = 600
+ORDER = ("rank", "created_at")
 
-
-def waiting() -> QuerySet[Approval]:
-    """The queue. A review whose time is up stays `pending` until a worker gets to its run."""
-    in_time = Q(expires_at=None) | Q(expires_at__gt=db.Now())
-    return Approval.objects.filter(in_time, state=ApprovalState.PENDING).order_by(*ORDER)
-
-
-def free_for(user: Any) -> QuerySet[Approval]:
-    """What waits for this user's word and is with nobody else. The review may still refuse them."""
-    voted = Decision.objects.filter(approval=OuterRef("pk"), user_id=str(user.pk))
-    started = Run.objects.filter(pk=OuterRef("run_id"), started_by=user.pk)
-    # Not EXISTS, which under an OR may be planned as a scan of every run.
-    rows = waiting().alias(own_run=Subquery(started.values("pk")))
-    rows = rows.filter(_free(user), ~Exists(voted), Q(exclude_starter=False) | Q(own_run=None))
-    return visibility.limit(rows, user).defer("content_json", "preview_json")
+Which = tuple[tuple[str, object], ...]  # Each is a column, and the value that it must have.
 
 
-def span_of_queue(user: Any) -> Q:
-    """What the run of every pending approval meets, if that speeds up a tenant's queue.
-
-    Those runs are mostly recent. Told so, PostgreSQL reads only the tenant's recent runs.
-    """
-    if not (db.is_postgresql() and visibility.is_limited(user)):
-        return Q()
-    pending = Approval.objects.filter(state=ApprovalState.PENDING).order_by("run_id")
-    oldest = pending.values_list("run_id", flat=True).first()
-    span = Q(pk__gte=oldest) if oldest else Q()
-    return span if counting.seems_few(visibility.runs(user).filter(span)) else Q()
-
-
-def held_by(user: Any) -> QuerySet[Approval]:
-    return Approval.objects.filter(claimed_until__gt=db.Now(), claimed_by=str(user.pk))
+def claim(*, run_id: UUID | None = None, lane: str | None = None) -> Lease | None:
+    """Take the first queued run, by priority and then age, that nobody else is taking."""
+    which = tuple((name, value) for name, value in [("id", run_id), ("lane", lane)] if value)
+    database = connections.for_worker()
+    if database.takes_statements:
+        try:
+            send = partial(_claim_in_one_statement, which, database)
+            return batches.share(cast(Pool, database), which, None, send)
+        except connections.OUTAGES:
+            pass
+    return database.run(partial(_claim_in_a_transaction, which, database))
 
 
-def take(approval: Approval, user: Any) -> bool:
-    """False if someone else has it, or is taking or deciding it at this moment."""
-    row = waiting().filter(_free(user), pk=approval.pk)
-    return _set(row, claimed_by=str(user.pk), claimed_until=db.after(CLAIM_SECONDS))
+def unclaimed(row: Run) -> Lease:
+    """For reading a run as a worker would. Nothing can be written with it."""
+    reading = Clock.read(lambda: Run.objects.values_list(db.Now(), flat=True).get(pk=row.pk))
+    row.now = reading.reading
+    return Lease(LoadedRun(row), uuid4(), CALLERS, reading)
 
 
-def release(user: Any) -> None:
-    if ids := list(held_by(user).values_list("pk", flat=True)):
-        rows = Approval.objects.filter(pk__in=ids, claimed_by=str(user.pk))
-        _set(rows, claimed_by="", claimed_until=None)
+def _claimed_columns() -> dict[str, Any]:
+    return {
+        "state": RunState.RUNNING,
+        "lease_token": uuid4(),
+        "holder": holders.this_process(),
+        "due_at": None,
+        "reminders": 0,
+    }
 
 
-def _free(user: Any) -> Q:
-    return Q(claimed_until=None) | Q(claimed_until__lte=db.Now()) | Q(claimed_by=str(user.pk))
+def _with_what_rules_need(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """For most runs these say that there is nothing else to load."""
+    run = OuterRef("pk")
+    chain = Receipt.objects.filter(run=run).order_by("-sequence")
+    budget_id = Coalesce(OuterRef("shared_budget_id"), run)
+    return runs.defer("result_json", "error_json").annotate(
+        has_steps=Exists(Step.objects.filter(run=run)),
+        has_unfinished_children=Exists(Run.objects.unfinished().filter(parent=run)),
+        has_budget=Exists(BudgetUsage.objects.filter(pk=budget_id)),
+        has_pauses=Exists(Channel.objects.exclude(paused_at=None)),
+        pause_revision=Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision")),
+        last_sequence=Subquery(chain.values("sequence")[:1]),
+        last_hash=Subquery(chain.values("hash")[:1]),
+    )
 
 
-def _set(rows: QuerySet[Approval], **fields: Any) -> bool:
-    """It takes no lock on the run, so it never waits for one on a row: that could deadlock."""
+def _lease(row: Any, database: Database, reading: Clock, *, has_followers: bool) -> Lease:
+    row.now = reading.reading
+    lease = Lease(run := LoadedRun(row), row.lease_token, database, reading)
+    lease.has_steps, lease.has_followers = row.has_steps, has_followers
+    run.has_loaded_open_operations = not row.has_steps
+    run.has_unfinished_children = row.has_unfinished_children
+    run.last_receipt = row.last_sequence or 0, row.last_hash
+    if not (row.has_budget or row.shared_budget_id):
+        run.assume_budget(None)
+    if not row.has_pauses and row.pause_revision is not None:
+        run.known_pauses = pauses.none_at(row.pause_revision)
+    return lease
+
+
+def _claim_in_a_transaction(which: Which, database: Database) -> Lease | None:
+    queued = Run.objects.filter(*which, state=RunState.QUEUED)
     with db.transaction():
-        ids = list(rows.order_by().select_for_update(skip_locked=True).values_list("pk", flat=True))
-        return bool(Approval.objects.filter(pk__in=ids).update(**fields))
+        asked_at = clock.monotonic()
+        if (first := queued.locked(skip_locked=True).order_by(*ORDER).first()) is None:
+            return None
+        reading = Clock(first.now, asked_at, clock.monotonic())
+        row = Run.objects.filter(pk=first.pk)
+        row.update(**_claimed_columns(), lease_until=lease_until(first.now))
+        claimed = _with_what_rules_need(row).get()
+        return _lease(claimed, database, reading, has_followers=queued.exists())
+
+
+def _claim_in_one_statement(
+    which: Which, database: Database, connection: Any, wanted: list[None]
+) -> list[Lease | None]:
+    """A lease for each thread that wants one, for as long as there are runs."""
+    changed, values = _claimed_columns(), [value for _, value in which]
+    sql, as_row = _claim_sql(connection.alias, tuple(changed), tuple(dict(which)), len(wanted))
+    params = [*changed.values(), conf.LEASE_SECONDS(), *values, *values]
+    asked_at = clock.monotonic()
+    found = postgres.execute(connection, sql, params)
+    answered_at = clock.monotonic()
+    leases: list[Lease | None] = [
+        _lease(as_row(row), database, Clock(now, asked_at, answered_at), has_followers=has_more)
+        for *row, now, has_more in found
+    ]
+    return leases + [None] * (len(wanted) - len(leases))
+
+
+@cache
+def _claim_sql(
+    alias: str, changed: tuple[str, ...], which: tuple[str, ...], most: int
+) -> tuple[str, Callable[[list[Any]], Run]]:
+    """The statement, and a function that makes a run of a row that it returns.
+
+    A statement sees the database as it was when it began. So it takes runs by `ctid`, the address
+    of one version of a row, and leaves out a run that has changed since: what it loads about that
+    run's steps and receipts could be out of date.
+    """
+    table, query = Run._meta.db_table, _with_what_rules_need(Run.objects.all()).query
+    fields = [f for f in Run._meta.concrete_fields if f.name not in query.deferred_loading[0]]
+    compose = db.connection().ops.compose_sql  # type: ignore[attr-defined]
+    compiler = query.get_compiler(alias)
+    loaded = [f'"{field.column}"' for field in fields]
+    loaded += [compose(*compiler.compile(one)) for one in query.annotations.values()]
+    tests = " AND ".join([f"state = '{RunState.QUEUED}'", *(f"{name} = %s" for name in which)])
+    queued = f"SELECT ctid FROM {table} WHERE {tests} ORDER BY {', '.join(ORDER)}"
+    sql = f"""UPDATE {table} SET {", ".join(f"{name} = %s" for name in changed)},
+            lease_until = {db.POSTGRESQL_CLOCK} + %s * INTERVAL '1 second'
+        WHERE ctid = ANY(ARRAY({queued} LIMIT {most} FOR NO KEY UPDATE SKIP LOCKED))
+        RETURNING {", ".join(loaded)}, {db.POSTGRESQL_CLOCK},
+            ({queued} OFFSET {most} LIMIT 1) IS NOT NULL"""
+    names = [*(field.attname for field in fields), *query.annotations]
+    readers = [(f.attname, f.from_db_value) for f in fields if hasattr(f, "from_db_value")]
+
+    def as_row(values: list[Any]) -> Run:
+        columns = dict(zip(names, values, strict=True))
+        for name, read in readers:
+            columns[name] = read(columns[name], None, None)
+        return Run.unsaved(**columns)
+
+    return sql, as_row

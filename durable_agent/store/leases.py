@@ -1,196 +1,229 @@
-"""A worker's hold on a run, and the writes that prove it."""
+"""A worker's hold on a run, and the one way in which that worker writes."""
 
+import secrets
 import time
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from typing import NamedTuple
-from uuid import UUID, uuid4
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db import IntegrityError
 
-from durable_agent import conf
+from durable_agent import conf, db
 from durable_agent.codec.deltas import Fragment
 from durable_agent.errors import LeaseLost
-from durable_agent.models import Run, Step
-from durable_agent.rules.plan import Route
-from durable_agent.rules.states import Hold, Reason, RunState, StepState
-from durable_agent.store import db, holders, runs
-from durable_agent.store.postgres import runs as postgres
+from durable_agent.models import Channel, Run
+from durable_agent.rules.plan import Plan
+from durable_agent.store import clock, commit, loaded, pauses
+from durable_agent.store.changes import Stale
+from durable_agent.store.clock import Clock
+from durable_agent.store.connections import CALLERS, OUTAGES, Database
+from durable_agent.store.leaks import Connections
+from durable_agent.store.loaded import LoadedRun
 
-_BY_THE_CLOCK = (Reason.TIMER, Reason.RETRY)
-_STEP_FIELDS = [
-    one.attname for one in Step._meta.concrete_fields if one.name not in ("id", "run", "position")
-]
+T = TypeVar("T")
 
 
-@dataclass
+class StartOver(BaseException):
+    """The run has moved in a way that this pass did not allow for, so it is replayed afresh."""
+
+
+class _Decided(NamedTuple):
+    decide: Callable[[LoadedRun], Any]
+    result: Any
+    is_evidence: bool
+
+
 class Lease:
-    """The token, and the run as it stood when it was claimed."""
+    """Load, decide, commit.
 
-    token: UUID
-    run_id: UUID
-    plan_json: str
-    route_json: str
-    routed_step: str
-    signing_key_id: str
-    signals: int
-    crashes: int
-    revision: int
-    parent_id: UUID | None
-    trace: str
-    has_steps: bool
-    purse: UUID
-    restarts: int
-    has_followers: bool = False  # If that was asked: other runs were queued in its lane.
-    clock_offset: float = 0  # From the monotonic clock to the database's, and never ahead of that.
-    is_completed: bool = False  # Its last checkpoint has completed the run.
-    last_receipt: tuple[int, str | None] | None = None  # Its sequence and hash, if we know them.
-    renewed_at: float = field(default_factory=time.monotonic)
-    fragments: list[Fragment[str]] | None = field(default=None, repr=False)  # See `history`.
-
-
-class Entry(NamedTuple):
-    """As much of a step as a replay needs to pass it."""
-
-    name: str
-    position: int
-    link: int
-    revision: int
-    task: str
-    kind: str
-    state: str
-    is_kept: bool
-    input_hashes: str
-    result_json: str | None
-    attempts: int | None  # Of its operation, if it has one.
-    dispute: str | None
-
-
-def claim(
-    *, run_id: UUID | None = None, lane: str | None = None, peek: bool = False
-) -> Lease | None:
-    """Take the first queued run, by priority and then age, that nobody else is taking."""
-    token = uuid4()
-    which = {name: value for name, value in [("id", run_id), ("lane", lane)] if value}
-    if db.is_postgresql():
-        row = postgres.claim(token, holders.this_process(), which, peek=peek)
-        lease = Lease(token, *row) if row else None
-        if lease and not lease.has_steps:
-            lease.last_receipt = 0, None
-        return lease
-    with db.transaction():
-        queued = Q(state=RunState.QUEUED, **which)
-        run = runs.locking(skip_locked=True).filter(queued).order_by("rank", "created_at").first()
-        if run is None:
-            return None
-        held = {"lease_token": token, "lease_until": _expiry(run), "holder": holders.this_process()}
-        runs.move(run, RunState.RUNNING, reminders=0, **held)
-        has_followers = peek and Run.objects.filter(queued).exists()
-        return replace(_lease(token, run), has_followers=has_followers)
-
-
-def unclaimed(run: Run) -> Lease:
-    """For reading a run as a worker would. Nothing can be written with it."""
-    return _lease(uuid4(), run)
-
-
-def _lease(token: UUID, run: Run) -> Lease:
-    return Lease(
-        token,
-        run.id,
-        run.plan_json,
-        run.route_json,
-        run.routed_step,
-        run.signing_key_id,
-        run.signals,
-        run.crashes,
-        run.revision,
-        run.parent_id,
-        run.trace,
-        run.steps.exists(),
-        run.purse,
-        run.restarts,
-    )
-
-
-def owned(lease: Lease) -> QuerySet[Run]:
-    return Run.objects.filter(pk=lease.run_id, lease_token=lease.token)
-
-
-def lock(lease: Lease) -> Run:
-    run = runs.locking().filter(pk=lease.run_id, lease_token=lease.token).first()
-    if run is None:
-        raise LeaseLost
-    return run
-
-
-def renew(lease: Lease) -> None:
-    owned(lease).update(lease_until=db.after(conf.LEASE_SECONDS()))
-
-
-def now(lease: Lease) -> datetime:
-    """The database's clock."""
-    moment: datetime | None = owned(lease).values_list(db.Now(), flat=True).first()
-    if moment is None:
-        raise LeaseLost
-    return moment
-
-
-def entries(lease: Lease) -> list[Entry]:
-    columns = [*Entry._fields[:-2], "operation__attempt_count", "operation__dispute"]
-    steps = Step.objects.filter(run_id=lease.run_id)
-    return list(map(Entry._make, steps.order_by("position").values_list(*columns)))
-
-
-def positions_that_started_runs(lease: Lease) -> set[int | None]:
-    return set(Run.objects.filter(origin_id=lease.run_id).values_list("origin_position", flat=True))
-
-
-def step(lease: Lease, position: int) -> Step:
-    return Step.objects.select_related("operation").get(run_id=lease.run_id, position=position)
-
-
-def is_stored(lease: Lease, position: int) -> bool:
-    """The run's lock makes this wait for a commit of ours that is still on its way."""
-    with db.transaction():
-        return lock(lease).steps.filter(position=position, state=StepState.COMPLETED).exists()
-
-
-def checkpoint(lease: Lease, step: Step) -> None:
-    """Write the step if the lease is ours, and keep that lease fresh. Safe to repeat."""
-    progress = step.state != StepState.RUNNING
-    if db.is_postgresql():
-        is_new, step._state.adding = step._state.adding, False
-        is_fresh = time.monotonic() - lease.renewed_at < conf.LEASE_SECONDS() / 10
-        if is_new and is_fresh and not lease.crashes and postgres.append(lease.token, step):
-            return
-        if not postgres.checkpoint(lease.token, step, progress=progress):
-            raise LeaseLost
-        lease.renewed_at = time.monotonic()
-        return
-    with db.transaction():
-        run = lock(lease)
-        runs.change(run, lease_until=_expiry(run), crashes=0 if progress else run.crashes)
-        fields = {name: getattr(step, name) for name in _STEP_FIELDS}
-        fields["updated_at"] = run.now
-        if not run.steps.filter(position=step.position).update(**fields):
-            Step.objects.create(run=run, position=step.position, **fields)
-
-
-def release(lease: Lease, hold: Hold | None, destination: tuple[str, Route] | None = None) -> Run:
-    """Give the run back: to the queue, or parked if nothing has signalled it since the claim.
-
-    `destination` is the next step and its route, when that step must run somewhere else.
+    A decision is a function of the `LoadedRun`. It may be called more than once, so it changes
+    nothing but that run, and calls none of the user's code.
     """
-    fields = runs.route_fields(*destination) if destination else {}
-    with db.transaction():
-        run = lock(lease)
-        if hold and (run.signals == lease.signals or hold.reason in _BY_THE_CLOCK):
-            runs.park(run, hold, **fields)
-        else:
-            runs.queue(run, **fields)
-    return run
+
+    def __init__(self, run: LoadedRun, token: UUID, database: Database, reading: Clock) -> None:
+        row = run.row
+        self.run_id, self.token, self.database, self.clock = run.id, token, database, reading
+        # The run as it was claimed.
+        self.plan_json, self.route_json, self.trace = row.plan_json, row.route_json, row.trace
+        self.routed_step, self.revision = row.routed_step, row.revision
+        self.parent_id = row.parent_id
+        self.crashes, self.change_count = row.crashes, row.change_count
+        self.has_steps = True
+        self.has_followers = False  # Other runs were queued in its lane.
+        self.has_left_evidence = False  # After it had lost the run.
+        self.renewed_at = time.monotonic()
+        self.fragments: list[Fragment[str]] | None = None  # See `sends.history`.
+        #: Django's connections in the thread that works on the run, once one does.
+        self.callers = Connections([])
+        self._uncommitted: list[_Decided] = []
+        self._is_in_callers_transaction = False
+        self._needs_lock = False  # What is loaded cannot be trusted, or a decision asks for it.
+        self._keep(run)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.loads(self.plan_json)
+
+    @property
+    def run(self) -> LoadedRun:
+        """As this worker knows it. Others may have changed it since, which a commit finds out."""
+        self._run.now = self.clock.now()
+        return self._run
+
+    def holds(self, run: LoadedRun) -> bool:
+        return run.row.lease_token == self.token
+
+    def read(self, query: Callable[[], T]) -> T:
+        """Make a query, or a transaction on other runs, on the engine's connection."""
+        if self._is_in_callers_transaction:
+            return query()
+        self.callers.roll_back_leaks()
+        return self.database.run(query)
+
+    def commit(self, decide: Callable[[LoadedRun], T], *, is_evidence: bool = False) -> T:
+        """Commit the decision exactly once and return its result, or raise `LeaseLost`.
+
+        What a worker saw of its own call `is_evidence`, which nobody else knows. That is committed
+        even if the lease is lost, and however long the database is away.
+        """
+        self._decide(decide, is_evidence)
+        result: T = self._commit(returning=True)
+        return result
+
+    def commit_later(self, decide: Callable[[LoadedRun], T], *, is_evidence: bool = False) -> T:
+        """Decide now, and save a round trip by committing with the next commit or `flush`.
+
+        If the decision then has to be made again and gives another result, it is committed
+        without those that came after it, and `StartOver` is raised.
+        """
+        self._decide(decide, is_evidence)
+        result: T = (
+            self._commit(returning=True) if self._needs_lock else self._uncommitted[-1].result
+        )
+        return result
+
+    def flush(self) -> None:
+        """Call it before any of the user's code, which may take long or kill the process."""
+        if self._uncommitted:
+            self._commit(returning=False)
+
+    def reload(self) -> None:
+        self.commit(LoadedRun.require_lock)
+
+    @contextmanager
+    def in_callers_transaction(self, *, for_a_body: bool = False) -> Iterator[None]:
+        """What is committed in here commits together with the writes on Django's connection."""
+        self.flush()
+        self.callers.roll_back_leaks()
+        self._is_in_callers_transaction = True
+        try:
+            with db.transaction(for_a_body=for_a_body):
+                yield
+        finally:  # If it was rolled back, the next commit fails its fence and loads the run again.
+            self._is_in_callers_transaction = False
+
+    def _decide(self, decide: Callable[[LoadedRun], Any], is_evidence: bool) -> None:
+        """Decide on what is loaded, unless that takes the lock."""
+        run, result = self.run, None
+        assert run.changes is not None
+        if not (self._needs_lock or self._is_in_callers_transaction):
+            run.changes.fence(run.row, ("lease_token", "change_count", "last_commit"))
+            run.changes.not_before = run.now - clock.MAX_LEAD
+            run.changes.expire_at(run.now + clock.MAX_LAG)
+            self._needs_lock = True  # If it raises, half of its changes are in the loaded run.
+            with suppress(Stale):
+                result, self._needs_lock = decide(run), False
+        self._needs_lock |= self._is_in_callers_transaction
+        self._uncommitted.append(_Decided(decide, result, is_evidence))
+
+    def _commit(self, *, returning: bool) -> Any:
+        """`returning` says that the caller has not yet seen the result of the last decision."""
+        decisions, self._uncommitted = self._uncommitted, []
+        run, stamp = self._run, secrets.randbits(62)
+        assert run.changes is not None
+        if not self._is_in_callers_transaction:
+            self.callers.roll_back_leaks()
+        if not self._needs_lock:
+            self._needs_lock = True
+            with suppress(Stale, IntegrityError, *OUTAGES):
+                if run.changes.writes:
+                    self._stamp(run, stamp)
+                    self.clock = commit.commit(run.changes, self.database)
+                self._keep(run)
+                return decisions[-1].result
+        reads_pauses = any(fence.model is Channel for fence in run.changes.fences)
+        try:
+            return self._commit_under_lock(decisions, stamp, returning, reads_pauses)
+        except Exception as error:
+            if returning and not isinstance(error, OUTAGES):
+                self._uncommitted = decisions[
+                    :-1
+                ]  # They are not to blame for the last one's error.
+            raise
+
+    def _commit_under_lock(
+        self, decisions: list[_Decided], stamp: int, returning: bool, reads_pauses: bool
+    ) -> Any:
+        """Load again and ask the same rules. The lock means that this time nothing goes stale."""
+        seen = [one.result for one in decisions[: len(decisions) - returning]]
+        results = [one.result for one in decisions]
+
+        def attempt() -> tuple[LoadedRun, Clock, bool]:
+            with db.transaction():
+                if reads_pauses:
+                    pauses.hold_still()
+                asked_at = clock.monotonic()
+                run = LoadedRun(Run.objects.locked().get(pk=self.run_id))
+                reading = Clock(run.now, asked_at, clock.monotonic())
+                run.shared_operation_ids = self._run.shared_operation_ids
+                if run.row.last_commit == stamp:  # It was committed, and only the answer was lost.
+                    return run, reading, True
+                is_ours, was_running = self.holds(run), run.row.lease_token is not None
+                results.clear()
+                for place, (decide, _, is_evidence) in enumerate(decisions):
+                    if (is_ours or is_evidence) and results[:place] == seen[:place]:
+                        results.append(decide(run))
+                if is_ours:
+                    self._stamp(run, stamp)
+                else:
+                    loaded.count_change(run, was_running=was_running)
+            return run, reading, is_ours
+
+        database = CALLERS if self._is_in_callers_transaction else self.database
+        forever = any(one.is_evidence for one in decisions)
+        run, self.clock, is_ours = database.run(lambda: _after_conflicts(attempt), forever=forever)
+        self._keep(run)
+        if not is_ours:
+            self.has_left_evidence = run.is_changed
+            raise LeaseLost
+        if results[: len(seen)] != seen:
+            raise StartOver
+        return results[-1]
+
+    def _stamp(self, run: LoadedRun, stamp: int) -> None:
+        """Renew the lease, and leave a mark by which to tell if this commit's answer is lost."""
+        until = lease_until(run.now) if run.row.lease_token else None
+        run.change(run.row, last_commit=stamp, lease_until=until)
+        self.renewed_at = time.monotonic()
+
+    def _keep(self, run: LoadedRun) -> None:
+        self._run, run.reader = run, self.read
+        run.after_commit()
+        self._needs_lock = False
 
 
-def _expiry(run: Run) -> datetime:
-    return run.now + timedelta(seconds=conf.LEASE_SECONDS())
+def lease_until(now: datetime) -> datetime:
+    return now + timedelta(seconds=conf.LEASE_SECONDS())
+
+
+def _after_conflicts(attempt: Callable[[], T]) -> T:
+    """The run's lock does not cover other runs, which may take a business key at this moment."""
+    for _ in range(5):
+        try:
+            return attempt()
+        except (IntegrityError, Stale):
+            continue
+    return attempt()

@@ -1,114 +1,48 @@
-"""An outbox of waits for a person. A notice commits with its wait, so no crash loses it.
+"""Noting that something waits for a person. `sweeper.notices` tells them.
 
-A notice that was told stays, and its key keeps a run that blocks again at each re-check from being
-news each time.
+A notice commits together with its wait, so no crash loses it. One that was told stays, and its key
+keeps a run that blocks again at each re-check from being news each time.
 """
 
-from collections.abc import Sequence
 from typing import Any
-
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from durable_agent import conf
 from durable_agent.evidence.hashes import sha256
-from durable_agent.models import Approval, Digest, Notice, Operation, Run
+from durable_agent.models import Approval, Notice, Operation
 from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
 from durable_agent.signals import needs_a_person
-from durable_agent.store import db
-
-# A notice that was taken and not told in this time is taken again. Also the pause between digests.
-HOLD_SECONDS = 300.0
+from durable_agent.store.changes import Verb
+from durable_agent.store.loaded import LoadedRun
 
 
-def note_approval(run: Run, approval: Approval) -> None:
-    _note(run, Reason.APPROVAL, [approval.pk], approval_id=approval.pk)
+def note_parked(run: LoadedRun) -> None:
+    row = run.row
+    if row.state == RunState.BLOCKED:
+        # It is the same wait until its cause changes, or a person or evidence moves the run.
+        _note(run, row.reason, [row.detail, row.change_count, row.revision])
+    elif row.reason == Reason.APPROVAL and _media():
+        pending = Approval.objects.filter(run=run.id, state=ApprovalState.PENDING)
+        for pk in run.read(lambda: list(pending.values_list("pk", flat=True))):
+            _note(run, Reason.APPROVAL, [pk], approval_id=pk)
 
 
-def note_parked(run: Run) -> None:
-    """It is the same wait until the sentence changes, or a person or evidence moves the run."""
-    if run.state == RunState.BLOCKED:
-        _note(run, run.reason, [run.detail, run.signals, run.revision])
-
-
-def note_operation(run: Run, operation: Operation) -> None:
+def note_operation(run: LoadedRun, operation: Operation) -> None:
     """While its run goes on, an operation that needs a person blocks that run instead."""
-    if run.has_ended and (operation.dispute or operation.state == OperationState.UNKNOWN):
+    if run.row.has_ended and (operation.dispute or operation.state == OperationState.UNKNOWN):
         wait = [operation.id, operation.attempt_count, operation.accepted_effects]
         _note(run, operation.dispute or Reason.UNKNOWN_OUTCOME, wait, operation_id=operation.id)
 
 
-def _note(run: Run, reason: str, wait: list[Any], **about: Any) -> None:
-    """The run is locked. With nobody to tell, nothing is written."""
-    wanted = {Notice.SIGNAL: needs_a_person.has_listeners(), Notice.MAIL: conf.ALERT_EMAILS.raw()}
-    rows = [
-        Notice(
-            key=sha256(":".join(map(str, [medium, run.id, reason, *wait]))),
-            medium=medium,
-            run_id=run.id,
-            reason=reason,
-            due_at=run.now,
-            **about,
+def _note(run: LoadedRun, reason: str, wait: list[Any], **about: Any) -> None:
+    for medium in _media():
+        key = sha256(":".join(map(str, [medium, run.id, reason, *wait])))
+        notice = Notice.unsaved(
+            key=key, medium=medium, run_id=run.id, reason=reason, due_at=run.now, **about
         )
-        for medium in wanted
-        if wanted[medium]
-    ]
-    Notice.objects.bulk_create(rows, ignore_conflicts=True)
+        run.add(notice, Verb.INSERT_IF_MISSING)
 
 
-def due(medium: str) -> QuerySet[Notice]:
-    return Notice.objects.filter(medium=medium, due_at__lte=db.Now()).order_by("due_at")
-
-
-def standing(notices: QuerySet[Notice]) -> QuerySet[Notice]:
-    return notices.filter(_still_waits())
-
-
-def over(notices: QuerySet[Notice]) -> QuerySet[Notice]:
-    return notices.exclude(_still_waits())
-
-
-def _still_waits() -> Q:
-    blocked = Run.objects.filter(pk=OuterRef("run_id"), reason=OuterRef("reason"))
-    pending = Approval.objects.filter(pk=OuterRef("approval_id"), state=ApprovalState.PENDING)
-    unsettled = Operation.objects.filter(
-        Q(state=OperationState.UNKNOWN) | Q(dispute__gt=""), pk=OuterRef("operation_id")
-    )
-    return (
-        Q(Exists(blocked), approval_id=None, operation_id=None)
-        | Q(Exists(pending))
-        | Q(Exists(unsettled))
-    )
-
-
-def take(notice: Notice) -> bool:
-    """False if another sweeper was first."""
-    row = due(notice.medium).filter(pk=notice.pk)
-    return bool(row.update(due_at=db.after(HOLD_SECONDS), tries=F("tries") + 1))
-
-
-def drop_if_over(notice: Notice) -> bool:
-    """Under the run's lock: it may be blocking again just now, find this notice and add none."""
-    row = Notice.objects.filter(pk=notice.pk)
-    if standing(row).exists():
-        return False
-    with db.transaction():
-        if notice.approval_id is None:
-            list(Run.objects.select_for_update().filter(pk=notice.run_id).values_list("pk"))
-        if is_over := not standing(row).exists():
-            row.delete()
-    return is_over
-
-
-def mark_told(keys: Sequence[str]) -> None:
-    for batch in db.by_size(keys, len):
-        Notice.objects.filter(pk__in=batch).update(due_at=None)
-
-
-def is_digest_due() -> bool:
-    return due(Notice.MAIL).exists() and not Digest.objects.filter(due_at__gt=db.Now()).exists()
-
-
-def take_digest() -> bool:
-    """Begin the pause before the next one. False if another sweeper was first."""
-    Digest.objects.get_or_create(pk=1, defaults={"due_at": db.Now()})
-    return bool(Digest.objects.filter(due_at__lte=db.Now()).update(due_at=db.after(HOLD_SECONDS)))
+def _media() -> list[str]:
+    """With nobody to tell, nothing is written."""
+    wanted = {Notice.SIGNAL: needs_a_person.has_listeners(), Notice.MAIL: conf.ALERT_EMAILS.raw()}
+    return [medium for medium in wanted if wanted[medium]]

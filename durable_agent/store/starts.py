@@ -1,168 +1,31 @@
-"""Inserting a run."""
+"""Inserting a new run, in the transaction of whoever starts it."""
 
-import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-from uuid import UUID
+from functools import cache
 
-from django.db import IntegrityError
-
-from durable_agent import codec
-from durable_agent.codec import storage
-from durable_agent.errors import Conflict
-from durable_agent.evidence import keys
-from durable_agent.evidence.hashes import is_same_input, salted, sha256
-from durable_agent.models import Purse, Run
-from durable_agent.models.base import new_id
-from durable_agent.rules.budgets import Ceiling
-from durable_agent.rules.failures import Failure
-from durable_agent.rules.plan import Plan, Route
-from durable_agent.rules.states import Hold, RunState
-from durable_agent.store import db, key_holders, runs
-from durable_agent.store.key_holders import Asker
-from durable_agent.store.postgres import runs as postgres
-from durable_agent.text import storable
-
-# Workers empty a lane, and pass a wake-up on while it holds more. So this many are enough for it.
-WAKE_UPS = 32
+from durable_agent import db
+from durable_agent.models import Run
+from durable_agent.rules.states import RunState
+from durable_agent.store import claims, postgres
 
 
-class Started(NamedTuple):
-    run: Run
-    needs_wake_up: bool
+def insert(run: Run, moments: Mapping[str, float | None], backlog: int) -> bool:
+    """`moments` are the run's times, in seconds from the database's now.
 
-
-@dataclass(frozen=True)
-class Draft:
-    """A run that is yet to be inserted."""
-
-    plan: Plan
-    route: Route
-    hold: Hold | None = None
-    key: str | None = None
-    asker: Asker | None = None  # Who has chosen the key. None for one that this app makes up.
-    started_by_id: Any = None
-    labels: Mapping[str, Any] = field(default_factory=dict)
-    deadline: float | None = None
-    failure: Failure | None = None
-    origin_position: int | None = None  # Of the step that starts it.
-    trace: str = ""
-    is_local: bool = False  # Its starter works on it, so no backlog serves it.
-    ceiling: Ceiling | None = None
-    is_routed: bool = True  # Otherwise `route` only takes it to a worker, which routes it again.
-
-    @property
-    def moments(self) -> dict[str, float | None]:
-        """The run's times, in seconds from now."""
-        deadlines = [link.options.get("deadline") for link in self.plan.links] + [self.deadline]
-        return {
-            "created_at": 0,
-            "queued_at": 0,
-            "parked_at": 0 if self.hold else None,
-            "due_at": (self.hold.seconds or 0) if self.hold else runs.FIRST_REMINDER_SECONDS,
-            "deadline_at": min((one for one in deadlines if one is not None), default=None),
-            "finished_at": 0 if self.failure else None,
-        }
-
-
-def heritage(run_id: UUID) -> Run:
-    """A run, with only what it passes on to the runs that stem from it."""
-    passed_on = ("labels", "started_by", "signing_key_id", "purse_id", "restored_at")
-    return Run.objects.only("state", "salt", "tenant_hash", *passed_on).get(pk=run_id)
-
-
-def build(draft: Draft, origin: Run | None) -> Run:
-    """All of the run but its times.
-
-    It keeps its origin's key, or a copy could send through the children of runs that it distrusts.
-    It keeps its origin's `restored_at` too: the origin may have started this same work after the
-    backup was made, and this run would then repeat those calls.
+    Returns True if it is sure that `backlog` queued runs stand before this one in its lane.
     """
-    plan, hold, key, first = draft.plan, draft.hold, draft.key, draft.plan.links[0]
-    versions = [link.options["version"] for link in plan.links if "version" in link.options]
-    run = Run.unsaved(
-        id=(run_id := new_id()),
-        title=plan.title,
-        task=first.task,
-        plan_json=plan.dumps(run_id),
-        input_hash=plan.input_hash,
-        salt=secrets.token_hex(16),
-        key=storable(key or ""),
-        key_hash=None if key is None else sha256(key),
-        tenant_hash=draft.asker.tenant_hash if draft.asker else "",
-        labels={**(origin.labels if origin else {}), **draft.labels},
-        started_by_id=draft.started_by_id or (origin.started_by_id if origin else None),
-        signing_key_id=origin.signing_key_id if origin else keys.signer().id,
-        restored_at=origin.restored_at if origin else None,
-        origin_id=origin.id if origin and draft.origin_position is not None else None,
-        origin_position=draft.origin_position,
-        version=storable(str(versions[0])) if versions else "",
-        trace=draft.trace,
-        result_id=plan.links[-1].id,
-        state=hold.state if hold else RunState.QUEUED,
-        reason=hold.reason if hold else "",
-        detail=hold.detail if hold else "",
-        **runs.route_fields(f"0:{first.task}" if draft.is_routed else "", draft.route),
-    )
-    if failure := draft.failure:
-        run.state = RunState.FAILED
-        run.detail, run.error_json = storable(str(failure), 1000), failure.dumps()
-    return run
-
-
-def create(draft: Draft, origin: Run | None = None) -> Started:
-    """Insert a run in the caller's transaction, or find the one with its key.
-
-    An erased run keeps its key, and stands for any input, since nothing is left to compare.
-    """
-    if draft.key is None:
-        return _insert(build(draft, origin), draft, origin)
-    key = _without_values(draft.key, origin)
-    if (first := key_holders.of_start_key(key, draft.asker)) is None:
-        run = build(replace(draft, key=key), origin)
-        try:
-            with db.transaction():
-                return _insert(run, draft, origin)
-        except IntegrityError:
-            if run.plan_json.startswith(storage.PREFIX):
-                storage.delete(run.id)
-            if (first := key_holders.of_start_key(key, draft.asker)) is None:
-                raise
-    if draft.asker and not key_holders.may_share(first, draft.asker):
-        # Before the input is compared, or this would be a test of a guess at it.
-        raise Conflict(
-            f"The key {key!r} is taken by a run that this start may not see. Give the run its "
-            "tenant's label, or choose another key."
-        )
-    if (work := codec.opened(first.input_hash)) and not is_same_input(work, draft.plan.input_hash):
-        raise Conflict(
-            f"The key {key!r} already started the run {first.id}, with other tasks or input. "
-            "Start that same work again, or choose another key."
-        )
-    return Started(first, needs_wake_up=False)
-
-
-def _without_values(key: str, origin: Run | None) -> str:
-    """The key that a step makes up holds a hash of the input, which would confirm a guess at it."""
-    if origin is None or not key.startswith(prefix := f"step:{origin.id}:"):
-        return key
-    if not origin.salt:
-        raise Conflict(f"The run {origin.id} is erased, so its step may start no other.")
-    return prefix + salted(origin.salt, key)
-
-
-def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
-    """A run that a step starts with no budget of its own shares its origin's, if that has one."""
-    if draft.ceiling:
-        limits = {f"max_{name}": limit for name, limit in draft.ceiling._asdict().items()}
-        Purse.objects.create(id=run.id, is_set=True, **limits)  # First, so no call can precede it.
-    elif origin and run.origin_id and Purse.objects.filter(pk=origin.purse, is_set=True).exists():
-        run.purse_id = origin.purse
-    connection, moments, is_in_a_backlog = db.connection(), draft.moments, False
+    connection, is_in_a_backlog = db.connection(), False
     if connection.vendor == "postgresql":
+        vars(run).update(moments)
+        if run.started_by_id is not None:  # The user's key may be of any type.
+            key = Run._meta.get_field("started_by").get_db_prep_save(run.started_by_id, connection)
+            values = postgres.values_of(Run.unsaved(**{**run.columns(), "started_by_id": key}))
+        else:
+            values = postgres.values_of(run)
+        sql = _sql(tuple(moments), backlog)
+        [(is_behind, _)] = postgres.execute(connection, sql, [postgres.as_json(values)])
         # By the end of a transaction, the backlog may be gone.
-        is_in_a_backlog = postgres.insert(run, moments, WAKE_UPS) and connection.autocommit
+        is_in_a_backlog = is_behind and connection.autocommit
         run._state.adding, run._state.db = False, connection.alias
     else:
         vars(run).update({name: db.after(at) for name, at in moments.items() if at is not None})
@@ -170,7 +33,20 @@ def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
     for name, seconds in moments.items():
         if seconds is not None:
             del vars(run)[name]  # Django then loads the real value when it is asked for.
-    is_served = is_in_a_backlog and not (
-        draft.route.one_step_only or draft.is_local or draft.failure
-    )
-    return Started(run, needs_wake_up=not is_served)
+    return is_in_a_backlog
+
+
+@cache
+def _sql(moments: tuple[str, ...], backlog: int) -> str:
+    values = {
+        f'"{field.column}"': f"{db.POSTGRESQL_CLOCK} + (v->>{place})::float8 * INTERVAL '1 second'"
+        if field.attname in moments
+        else postgres.value_sql(field, place)
+        for place, field in enumerate(Run.written_fields())
+    }
+    table = Run._meta.db_table
+    ahead = f"""SELECT 1 FROM {table} WHERE state = '{RunState.QUEUED}' AND lane = new.lane
+        AND rank <= new.rank ORDER BY {", ".join(claims.ORDER)} OFFSET {backlog - 1} LIMIT 1"""
+    return f"""INSERT INTO {table} AS new ({", ".join(values)})
+        SELECT {", ".join(values.values())} FROM (SELECT %s::jsonb OFFSET 0) AS given(v)
+        RETURNING ({ahead}) IS NOT NULL, {db.COMMIT_DURABLY}"""

@@ -12,10 +12,9 @@ from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult
 
-from durable_agent import canvas, engine, handles
-from durable_agent.engine import context
-from durable_agent.engine.routing import ROUTE_OPTIONS
-from durable_agent.engine.spec import StepSpec
+from durable_agent import handles
+from durable_agent.celery import canvas, headers
+from durable_agent.celery.routing import ROUTE_OPTIONS
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.policies import (
@@ -27,6 +26,8 @@ from durable_agent.rules.policies import (
     Review,
 )
 from durable_agent.rules.states import Kind
+from durable_agent.steps import context
+from durable_agent.steps.spec import StepSpec
 from durable_agent.tasks import options
 
 Option = Callable[..., Any]
@@ -90,31 +91,36 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
         self, args: Any = None, kwargs: Any = None, *positional: Any, **settings: Any
     ) -> AsyncResult:
         """Start a run of this task, and of the chain that Celery passes along with it."""
+        from durable_agent.runs import starting
+
         settings.update(
             zip(("task_id", "producer", "link", "link_error"), positional, strict=False)
         )
         publish = super().apply_async
-        if engine.headers.is_a_probe(settings.get("task_id")):
+        if headers.is_a_probe(settings.get("task_id")):
             return publish(args, kwargs, **settings)
         if self.app.conf.task_always_eager:
             return self.apply(args, kwargs, **settings)
         if _continues_a_plain_chain(settings):
             plan, key, error = canvas.from_handover(self, args, kwargs, settings)
-            engine.starting.adopt(plan, key, error, publish=publish)
+            starting.adopt(plan, key, error, publish=publish)
             return self.AsyncResult(settings["task_id"])
-        run = engine.starting.start(canvas.from_call(self, args, kwargs, settings), publish=publish)
+        run = starting.start(canvas.from_call(self, args, kwargs, settings), publish=publish)
         return self.AsyncResult(run.result_id)
 
     def apply(self, args: Any = None, kwargs: Any = None, **settings: Any) -> AsyncResult:
         """Start a run in this process: on commit, and up to its first wait."""
-        if engine.headers.is_a_probe(settings.get("task_id")):
+
+        if headers.is_a_probe(settings.get("task_id")):
             return self.AsyncResult(settings["task_id"])
         plan = canvas.from_call(self, args, kwargs, settings)
         return handles.start_here(plan, self.app, throw=settings.get("throw"))
 
     def named(self, name: str) -> Callable[..., Any]:
         """In a workflow, call this step under a name that survives its renaming or moving."""
-        if "#" in engine.calling.check_name(name, "A step"):
+        from durable_agent.runs import workflow_calls
+
+        if "#" in workflow_calls.check_name(name, "A step"):
             raise InvalidValue(f"The step name {name!r} holds a #, which counts repeats. Drop it.")
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -125,15 +131,19 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
         return call
 
     def _call_from_workflow(self, args: Any, kwargs: Any, name: str | None) -> Any:
-        return engine.calling.step(self.step_spec, args, kwargs, name)
+        from durable_agent.runs import workflow_calls
+
+        return workflow_calls.step(self.step_spec, args, kwargs, name)
 
     def _admit(self, args: Any, kwargs: Any) -> None:
         """Return only for a step that is called like a function."""
+        from durable_agent.runs import starting
+
         request = self.request
         if not request.called_directly and not request.get("durable"):
             # A plain message. The run takes over its chain, and reports the result.
-            if not engine.headers.is_a_probe(request.id):
-                engine.starting.adopt_message(*canvas.from_message(self, args, kwargs))
+            if not headers.is_a_probe(request.id):
+                starting.adopt_message(*canvas.from_message(self, args, kwargs))
             raise Ignore
         if self.step_kind != Kind.STEP:
             raise Unsupported(

@@ -7,7 +7,7 @@ from typing import Any
 from celery import signals
 from django.db import close_old_connections
 
-from durable_agent import engine
+from durable_agent.runs import starting
 
 # Headers that tracing puts on an entry. They differ between two beats that send the same tick.
 _OF_ONE_SEND = ("sentry-", "baggage", "traceparent", "tracestate", "headers")
@@ -24,7 +24,7 @@ def key_by_tick(scheduler: Any) -> None:
     def send_once(entry: Any, *args: Any, **kwargs: Any) -> Any:
         close_old_connections()  # Beat may have slept for longer than the database waits.
         key = f"beat:{entry.name}:{_tick_of(entry.schedule)}"
-        with engine.starting.at_tick(engine.starting.Tick(key, _audience_of(entry))):
+        with starting.at_tick(starting.Tick(key, _audience_of(entry))):
             return send(entry, *args, **kwargs)
 
     scheduler.apply_async = send_once

@@ -12,7 +12,8 @@ from typing import Any
 from celery import Task
 from celery.canvas import Signature, _basemap, _chain, _chord
 
-from durable_agent import canvas, engine, handles
+from durable_agent import handles
+from durable_agent.celery import canvas
 from durable_agent.errors import Unsupported
 
 Method = Callable[..., Any]
@@ -35,6 +36,8 @@ def _as_one_run(celerys: Method) -> Method:
 def _as_child_runs(celerys: Method) -> Method:
     @wraps(celerys)
     def apply_async(self: Signature, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
+        from durable_agent.runs import starting
+
         if not canvas.has_durable_task(self):
             return celerys(self, args, kwargs, **options)
         if self.app.conf.task_always_eager:
@@ -42,7 +45,7 @@ def _as_child_runs(celerys: Method) -> Method:
         # After a plain task, Celery calls this again if that task is redelivered.
         parent = options.get("parent_id")
         key = f"message:{self.id}:{parent}" if self.id and parent else None
-        run = engine.starting.start(canvas.from_signature(self, options=options), key=key)
+        run = starting.start(canvas.from_signature(self, options=options), key=key)
         return self.app.tasks[self.kwargs["task"]["task"]].AsyncResult(run.result_id)
 
     return apply_async

@@ -8,10 +8,10 @@ from celery import Task
 from django.core.exceptions import ImproperlyConfigured
 
 from durable_agent.codec import Types
-from durable_agent.engine.spec import StepSpec
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review, count, seconds
 from durable_agent.rules.states import IN_LEDGER, Kind
+from durable_agent.steps.spec import StepSpec
 from durable_agent.tasks import retrying, spelling
 
 _BASES = {

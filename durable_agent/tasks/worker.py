@@ -9,18 +9,18 @@ from celery import bootsteps, signals
 from celery.worker.control import Panel
 from kombu.utils.functional import maybe_list
 
-from durable_agent.engine.process import this_worker
-from durable_agent.engine.supervisor import Supervisor
-from durable_agent.tasks import garbled, hints
+from durable_agent.celery.worker import this_worker
+from durable_agent.sweeper.supervisor import Supervisor
+from durable_agent.tasks import garbled, wake
 
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
     this_worker.attach(sender)
-    hints.add_rate_limited_wake_ups(sender.app)
+    wake.add_rate_limited_wake_ups(sender.app)
     sender.app.steps["consumer"].add(garbled.DropUnreadableEnvelopes)
     # Loaded now, so that the pool and the sweeper share them.
-    import_module("durable_agent.engine.runner")
+    import_module("durable_agent.runs.runner")
     sender.app.connection_for_write().get_transport_cls()
     if threading.current_thread() is threading.main_thread():  # Not embedded in another program.
         gc.collect()

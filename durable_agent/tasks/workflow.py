@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from durable_agent import canvas, engine
+from durable_agent.celery import canvas
 from durable_agent.errors import Unsupported
 from durable_agent.rules.policies import Duration, seconds
 from durable_agent.rules.states import Kind
@@ -43,4 +43,6 @@ class WorkflowTask(DurableTask):
         )
 
     def _call_from_workflow(self, args: Any, kwargs: Any, name: str | None) -> Any:
-        return engine.calling.child(canvas.from_signature(self.s(*args, **kwargs)), name)
+        from durable_agent.runs import workflow_calls
+
+        return workflow_calls.child(canvas.from_signature(self.s(*args, **kwargs)), name)

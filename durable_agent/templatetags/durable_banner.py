@@ -10,11 +10,12 @@ from django.db.models.lookups import Exact, IsNull
 from django.template import Context, Library
 from django.template.defaultfilters import pluralize
 
-from durable_agent import conf
-from durable_agent.facts.viewers import Viewer
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.models.indexes import MOVING
+from durable_agent.reports import counting
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import gate
+from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.states import (
     IN_LEDGER,
     PARKED,
@@ -23,7 +24,7 @@ from durable_agent.rules.states import (
     OperationState,
     Reason,
 )
-from durable_agent.store import channels, counting
+from durable_agent.store import pauses
 
 register = Library()
 
@@ -46,7 +47,7 @@ class Call(NamedTuple):
 
 @register.inclusion_tag("admin/durable_agent/parts/banner.html", takes_context=True)
 def banner(context: Context) -> dict[str, Any]:
-    why_closed, paused = conf.why_sending_is_closed(), channels.paused()
+    why_closed, paused = why_sending_is_closed(), pauses.paused()
     if not (why_closed or paused):
         return {}
     viewer, stoppages = Viewer(context["request"].user), []

@@ -9,8 +9,8 @@ from django.utils import dateformat, timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from durable_agent import db
 from durable_agent.rules.states import DISPUTES
-from durable_agent.store import db
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
 

@@ -6,14 +6,13 @@ from django.template import Context, Library
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from durable_agent import conf
-from durable_agent.engine import access
-from durable_agent.facts import channels, chart, overview, recent_spend
-from durable_agent.facts.viewers import Viewer
-from durable_agent.facts.vitals import vitals
+from durable_agent import access
 from durable_agent.models import Run
+from durable_agent.reports import channels, chart, matching, overview, quotes, recent_spend
+from durable_agent.reports.viewers import Viewer
+from durable_agent.reports.vitals import vitals
 from durable_agent.rules import permissions
-from durable_agent.store import matching, quotes
+from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.templatetags.durable_values import visible
 
 register = Library()
@@ -47,7 +46,7 @@ def channel_card(context: Context, *, is_whole: bool = False) -> dict[str, Any]:
     return {
         **context.flatten(),  # type: ignore[dict-item]
         "is_whole": is_whole,
-        "why_closed": conf.why_sending_is_closed(),
+        "why_closed": why_sending_is_closed(),
         "channels": found,
         "quote": quote,
         "shown": shown,

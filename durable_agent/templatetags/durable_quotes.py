@@ -5,7 +5,7 @@ from django.template import Library
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from durable_agent.store import quotes
+from durable_agent.reports import quotes
 
 register = Library()
 

@@ -16,8 +16,7 @@ from celery.backends.cache import CacheBackend, DummyClient
 from kombu import serialization
 
 from durable_agent import registry
-from durable_agent.engine import publisher
-from durable_agent.engine.headers import Recorder
+from durable_agent.celery.headers import Recorder
 from durable_agent.testing.calls import Calls
 
 
@@ -72,7 +71,6 @@ class Broker:
             patch.object(type(app), "backend", self.backend),
             patch.object(app.amqp, "send_task_message", accept),
             patch.object(app.control, "broadcast", self._broadcast),
-            patch.object(publisher, "use", lambda action: None),
         ):
             yield
 

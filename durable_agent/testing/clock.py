@@ -7,12 +7,11 @@ from typing import Any
 from django.apps import apps
 from django.db.models import DateTimeField, F, Min, Q, QuerySet
 
-from durable_agent import codec
+from durable_agent import codec, db
 from durable_agent.errors import Unreadable
 from durable_agent.models import Attempt, Bucket, Run, Slot
 from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import PARKED, OperationState, Reason
-from durable_agent.store import db
 
 # SQLite's clock counts milliseconds, so a moment has surely come only this long after it.
 TICK = 0.002
@@ -73,9 +72,9 @@ def buckets_in_demand() -> QuerySet[Bucket]:
 
 
 def _age_plan(plan: Plan, seconds: float) -> None:
-    for link in plan.links:
+    for node in plan.nodes:
         for name in _MOMENTS_IN_PLANS:
-            if link.options.get(name):
-                link.options[name] -= seconds
-        for inner in (*link.branches, *link.callbacks, *link.errbacks):
+            if node.options.get(name):
+                node.options[name] -= seconds
+        for inner in (*node.branches, *node.callbacks, *node.errbacks):
             _age_plan(inner, seconds)

@@ -1,18 +1,16 @@
 """Doing what workers and the sweeper would do, until nothing can move."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
-from unittest.mock import patch
+from collections.abc import Callable
 
 import pytest
 
-from durable_agent.engine import aftermath, runner, sweeper
-from durable_agent.engine.replay import Replay
+from durable_agent import db
 from durable_agent.models import Run
 from durable_agent.rules.states import PARKED, Reason, RunState
-from durable_agent.store import db, leases
+from durable_agent.runs import reporting, runner
+from durable_agent.store import claims
 from durable_agent.store.leases import Lease
+from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 
 # What these wait for may have changed since the test last looked, and nothing would say so.
@@ -33,17 +31,6 @@ class Fuel:
                 "to loop for ever. Give the loop an end, or raise durable.max_steps."
             )
 
-    @contextmanager
-    def burning_at_each_step(self) -> Iterator[None]:
-        execute = Replay.execute
-
-        def counted(replay: Replay, request: Any, name: str, *rest: Any) -> Any:
-            self.burn(f"{name} of the run {replay.lease.run_id}")
-            return execute(replay, request, name, *rest)
-
-        with patch.object(Replay, "execute", counted):
-            yield
-
 
 def drive(lease: Lease) -> None:
     runner.drive(lease, lambda: False)
@@ -51,14 +38,14 @@ def drive(lease: Lease) -> None:
 
 def work_off_queue(fuel: Fuel, drive: Callable[[Lease], None] = drive) -> None:
     """The workers' part: every queued run, and the reports of those that have ended."""
-    while lease := leases.claim():
+    while lease := claims.claim():
         before = fuel.burnt
         drive(lease)
         if fuel.burnt == before:
             fuel.burn(f"the run {lease.run_id}")
     unreported = Run.objects.exclude(finished_at=None).exclude(due_at=None)
     for run_id in unreported.values_list("pk", flat=True):
-        aftermath.tell(run_id)
+        reporting.report_later(run_id)
 
 
 def look_at_gates() -> None:
@@ -68,7 +55,7 @@ def look_at_gates() -> None:
 def sweep() -> bool:
     """The sweeper's part. True if that leaves work for a worker."""
     clock.buckets_in_demand().update(due_at=db.after(-1))  # A holder may just have died.
-    counts = sweeper.sweep()
+    counts = sweeps.sweep()
     has_ended_some = bool(counts["overdue_runs"])
     is_queued = Run.objects.filter(state=RunState.QUEUED).exists()
-    return is_queued or has_ended_some or sweeper.has_more(counts)
+    return is_queued or has_ended_some or sweeps.has_more(counts)

@@ -12,11 +12,10 @@ from celery.canvas import Signature
 from celery.result import AsyncResult
 from django.core import mail
 
-from durable_agent import api, conf, registry
+from durable_agent import api, conf, hooks, registry
 from durable_agent.models import Approval, Run
 from durable_agent.rules.policies import Duration, seconds
 from durable_agent.rules.states import ApprovalState
-from durable_agent.store import children
 from durable_agent.testing import clock, commits, draining, side_effects
 from durable_agent.testing.broker import Broker
 from durable_agent.testing.calls import Arguments, Calls
@@ -46,7 +45,7 @@ class Durable:
         with (
             commits.running_hooks(),
             self._broker.installed(),
-            self._worker.installed(),
+            hooks.installed(self._worker),
             self._stubs.restored(),
             side_effects.failing_the_test(),
         ):
@@ -163,7 +162,7 @@ class Durable:
     def _drain(self, fuel: Fuel) -> None:
         draining.look_at_gates()
         draining.sweep()
-        with fuel.burning_at_each_step():
+        with patch.object(self._worker, "fuel", fuel):
             while True:
                 draining.work_off_queue(fuel)
                 if message := self._broker.take():
@@ -183,7 +182,7 @@ class Durable:
         run = handle if isinstance(handle, Run) else _run_of(handle)
         run.refresh_from_db()
         pending = Approval.objects.filter(
-            run__in=children.family([run.pk]), state=ApprovalState.PENDING
+            run__in=Run.objects.family([run.pk]), state=ApprovalState.PENDING
         ).order_by("id")
         approval = pending.exclude(decisions__user_id=str(user.pk)).first() or pending.first()
         if approval is None:

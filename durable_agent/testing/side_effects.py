@@ -10,16 +10,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
-import pytest
-
-from durable_agent.engine import side_effects
+from durable_agent.runs import side_effects
 
 
 @contextmanager
 def failing_the_test() -> Iterator[None]:
     side_effects.install()  # Before the test can put mocks in place of what it wraps.
     with ExitStack() as stack:
-        stack.enter_context(patch.object(side_effects, "report", pytest.fail))
         for owner, method, describe in [
             (socket.socket, "connect", _connection),
             (socket.socket, "connect_ex", _connection),

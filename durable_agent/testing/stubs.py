@@ -11,7 +11,7 @@ import pytest
 from asgiref.sync import sync_to_async
 from celery import Task
 
-from durable_agent.engine import context
+from durable_agent.steps import context
 from durable_agent.testing.calls import body_attribute
 
 Results: TypeAlias = Sequence[Any] | Callable[..., Any]

@@ -1,19 +1,22 @@
 """A worker in the test's own thread, which can be killed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from typing import Any, NoReturn, Protocol
-from unittest.mock import patch
+from uuid import UUID
 
+import pytest
 from django.db import connections
 
-from durable_agent.engine import heartbeat, runner
-from durable_agent.engine.execution import Execution
+from durable_agent import db
+from durable_agent.celery.execution import Execution
+from durable_agent.hooks import Hooks
+from durable_agent.models import Run
 from durable_agent.rules.states import Kind
-from durable_agent.store import db, leases
 from durable_agent.store.leases import Lease
 from durable_agent.testing import commits
 from durable_agent.testing.calls import Calls
+from durable_agent.testing.draining import Fuel
 
 BEFORE, AFTER = "before_call", "after_call"
 
@@ -36,40 +39,33 @@ class Watcher(Protocol):
     def after_death(self, lease: Lease) -> None: ...
 
 
-class Worker:
+class Worker(Hooks):
+    is_test = True
+
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
         self.crashes: list[tuple[str, str]] = []  # A task's name, and where in it.
         self.watcher: Watcher | None = None
+        self.fuel: Fuel | None = None  # While it drains.
         self._is_dead = False
 
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        drive, run, leave = runner.drive, Execution.run, Execution.__exit__
+    def before_step(self, run_id: UUID, step: str) -> None:
+        if self.fuel:
+            self.fuel.burn(f"{step} of the run {run_id}")
 
-        def __exit__(execution: Execution, *error: object) -> None:
-            execution.is_silent |= self._is_dead
-            leave(execution, *error)
-
-        with (
-            patch.object(runner, "drive", lambda *args: self._drive(drive, *args)),
-            patch.object(Execution, "run", lambda execution: self._execute(run, execution)),
-            patch.object(Execution, "__exit__", __exit__),
-            # Its thread could not see the test's transaction, and no sweep runs beside a body.
-            patch.object(heartbeat, "keeping_alive", nullcontext),
-        ):
-            yield
+    def on_side_effect(self, sentence: str) -> None:
+        pytest.fail(sentence)
 
     def die(self) -> NoReturn:
         self._is_dead = True
         raise Killed
 
-    def _drive(self, drive: Callable[..., None], lease: Lease, should_yield: Any) -> None:
+    def around_pass(self, lease: Lease, work: Callable[[], None]) -> None:
         try:
             with ExitStack() as stack:
                 for connection in connections.all():
                     stack.enter_context(connection.execute_wrapper(self._query))
-                drive(lease, should_yield)
+                work()
         except Killed:
             self._bury(lease)
 
@@ -79,7 +75,9 @@ class Worker:
         for connection in filter(commits.is_at_the_top, connections.all()):
             connection.needs_rollback = False
             connection.run_on_commit.clear()
-        leases.owned(lease).update(lease_until=db.after(-1))
+        Run.objects.filter(pk=lease.run_id, lease_token=lease.token).update(
+            lease_until=db.after(-1)
+        )
         if self.watcher:
             self.watcher.after_death(lease)
 
@@ -92,9 +90,16 @@ class Worker:
         connection = context["connection"]
         return self.watcher.query(connection, sql, lambda: execute(sql, params, many, context))
 
-    def _execute(self, run: Callable[[Execution], Any], execution: Execution) -> Any:
-        if execution.is_silent:  # A rehearsal, which executes no step.
-            return run(execution)
+    def around_body(self, execution: Execution, body: Callable[[], Any]) -> Any:
+        if execution.is_silent:  # A dry replay, which executes no step.
+            return body()
+        try:
+            return self._execute(execution, body)
+        except Killed:
+            execution.is_silent = True  # A dead worker sends no more signals.
+            raise
+
+    def _execute(self, execution: Execution, body: Callable[[], Any]) -> Any:
         is_workflow = getattr(execution.task, "step_kind", None) == Kind.WORKFLOW
         watcher = None if is_workflow else self.watcher
         self._crash_if_asked(execution, BEFORE)
@@ -105,7 +110,7 @@ class Worker:
         value, error = None, None
         try:
             with nullcontext() if is_workflow else commits.surviving_errors():
-                value = run(execution)
+                value = body()
         except Exception as raised:
             error = raised
         self._crash_if_asked(execution, AFTER)

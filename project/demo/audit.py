@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from durable_agent.models import Approval, Observation, Receipt
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from project.demo.mailserver import MailServer
 from project.demo.shift import Shift
 
@@ -49,7 +49,7 @@ def of_mail(shift: Shift, mail: MailServer) -> list[Count]:
 
 
 def of_receipts(shift: Shift) -> list[Count]:
-    failing = sum(bool(receipts.problems(run)) for run in shift.runs)
+    failing = sum(bool(verification.problems(run)) for run in shift.runs)
     return [
         Count("Signed receipts checked", Receipt.objects.filter(run__in=shift.runs).count()),
         Count("Runs whose receipts do not verify", failing, 0),

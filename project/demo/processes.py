@@ -13,8 +13,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import OperationalError
 
-from durable_agent.engine.sweeper_process import NAME as SWEEPER
 from durable_agent.errors import DurableError
+from durable_agent.sweeper.process import NAME as SWEEPER
 from project.environment import ROOT
 
 

@@ -8,7 +8,7 @@ from durable_agent import Review, SendTask
 from durable_agent.admin.inbox import queue
 from durable_agent.errors import Conflict
 from durable_agent.models import Approval
-from durable_agent.store import claims
+from durable_agent.reports import review_queue
 from tests.admin.pages import everything_stored, list_url, url
 from tests.admin.reviews import asked, decided, inbox_url, send
 from tests.conftest import on_sqlite
@@ -56,10 +56,10 @@ def test_two_who_ask_at_the_same_moment_get_one_each(staff, winner):
 @pytest.mark.usefixtures("database")
 def test_what_was_taken_or_decided_since_it_was_read_is_not_taken(staff, reviewer):
     other, (taken, done) = staff("bob", "decide_approval"), (asked(), asked())
-    assert claims.take(taken, other)
+    assert review_queue.take(taken, other)
     durable_agent.reject(done, user=other, note="No.")
 
-    assert [claims.take(one, reviewer) for one in (taken, done)] == [False, False]
+    assert [review_queue.take(one, reviewer) for one in (taken, done)] == [False, False]
 
 
 @pytest.mark.usefixtures("database")
@@ -68,7 +68,7 @@ def test_a_claim_expires(three):
     handed(three[0])
     assert handed(three[1]) == list_url(Approval)
 
-    advance(claims.CLAIM_SECONDS + 1)
+    advance(review_queue.CLAIM_SECONDS + 1)
 
     assert "is reviewing this" not in three[1].open(url(approval)).text
     assert handed(three[1]) == url(approval)

@@ -6,8 +6,8 @@ import pytest
 
 import durable_agent
 from durable_agent import Budget, PaidTask, SendTask, StepTask, WorkflowTask, current
-from durable_agent.facts import messages
 from durable_agent.models import Payload
+from durable_agent.reports import messages
 from tests.admin.browser import PHONE, fits
 from tests.admin.pages import url
 from tests.admin.test_queries import queries_of

@@ -8,8 +8,8 @@ from django.db.models import Q
 import durable_agent
 from durable_agent import PaidTask, StepTask
 from durable_agent.admin.base import ReadOnlyAdmin
-from durable_agent.models import Approval, Operation, Receipt, Run, Step, base
-from durable_agent.store import counting, labels
+from durable_agent.models import Approval, Operation, Receipt, Run, Step, base, labels
+from durable_agent.reports import counting
 from tests.admin.pages import MODELS, app_index, list_url
 from tests.conftest import on_sqlite
 from tests.site.tasks import gather, main_job

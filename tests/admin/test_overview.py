@@ -10,9 +10,10 @@ from django.urls import reverse
 from playwright.sync_api import expect
 
 from durable_agent import PaidTask, api
-from durable_agent.facts import chart
 from durable_agent.models import Run
-from durable_agent.store import channels, matching, workers
+from durable_agent.reports import chart, matching
+from durable_agent.store import pauses
+from durable_agent.sweeper import workers
 from tests.admin.browser import PHONE, fits
 from tests.admin.pages import app_index, everything_stored, list_url, logged
 from tests.conftest import on_sqlite
@@ -106,7 +107,7 @@ def test_a_tenant_sees_no_trace_of_another_and_cannot_pause(visitor, configure, 
     assert switch("pause") not in user.open(app_index()).forms
     for verb, name in [("pause", "mail"), ("unpause", "test.think")]:
         assert user.post(switch(verb), channel=name).status == 403
-    assert list(channels.paused()) == ["test.think"]
+    assert list(pauses.paused()) == ["test.think"]
 
 
 @on_sqlite

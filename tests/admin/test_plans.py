@@ -12,7 +12,9 @@ from django.urls import reverse
 
 import durable_agent
 from durable_agent.models import Approval, Run
-from durable_agent.store import claims, leases, sweep
+from durable_agent.reports import review_queue
+from durable_agent.store import claims, transitions
+from durable_agent.sweeper import sweeps
 from tests.admin.pages import app_index, list_url
 from tests.conftest import only_on_postgresql
 from tests.site.tasks import gather, main_job
@@ -72,7 +74,7 @@ def history(database, reviewer):
 
 
 def wake_due():
-    sweep.wake_due(sending_is_open=True, trusted_keys=["key"])
+    sweeps.wake_due()
 
 
 @pytest.mark.usefixtures("history")
@@ -80,14 +82,14 @@ def test_the_sweeper_and_a_claim_use_their_indexes():
     durable_agent.start(gather.s("a"))
     lane = Run.objects.get(state="queued").lane
     for work, table, index in [
-        (sweep.expire_leases, "run", "durable_run_lane"),
-        (sweep.expire_attempts, "operation", "durable_operation_state"),
-        (sweep.expire_runs, "run", "durable_run_deadline"),
+        (sweeps.expire_leases, "run", "durable_run_lane"),
+        (sweeps.expire_attempts, "operation", "durable_operation_state"),
+        (sweeps.expire_runs, "run", "durable_run_deadline"),
         (wake_due, "run", "durable_run_due"),
-        (sweep.wake_sharers, "run", "durable_run_(due|reason)"),
-        (sweep.remind_queued, "run", "durable_run_lane"),
-        (sweep.remind_unreported, "run", "durable_run_due"),
-        (lambda: leases.claim(lane=lane), "run", "durable_run_lane"),
+        (transitions.wake_awaiting, "run", "durable_run_(due|reason)"),
+        (sweeps.remind_queued, "run", "durable_run_lane"),
+        (sweeps.remind_unreported, "run", "durable_run_due"),
+        (lambda: claims.claim(lane=lane), "run", "durable_run_lane"),
     ]:
         found = scans(work, table)
         assert "Seq Scan" not in found, work
@@ -104,7 +106,9 @@ def test_the_inbox_uses_its_indexes(visitor):
         found = scans(work, "approval")
         assert "Seq Scan" not in found
         assert found & {"durable_approval_queue", "durable_approval_state"}
-    assert "durable_approval_claims" in scans(lambda: list(claims.held_by(user.user)), "approval")
+    assert "durable_approval_claims" in scans(
+        lambda: list(review_queue.held_by(user.user)), "approval"
+    )
 
 
 @pytest.mark.usefixtures("history")
@@ -140,5 +144,5 @@ def test_a_plain_run_enters_few_indexes(database):
 
         durable_agent.start(gather.s("a"))
         assert set(holding()) == {"pkey", "result_id", "lane"}
-        leases.claim()
+        claims.claim()
         assert set(holding()) == {"pkey", "result_id", "lane"}

@@ -17,8 +17,8 @@ from durable_agent import (
     sleep,
     wait_for,
 )
-from durable_agent.models import Purse, Run
-from durable_agent.store import channels, leases
+from durable_agent.models import BudgetUsage, Run
+from durable_agent.store import claims, pauses
 from tests.admin.browser import PHONE, fits
 from tests.admin.pages import Page, app_index, everything_stored, list_url, logged, url
 from tests.admin.test_bulk import choose, confirm, upload
@@ -116,7 +116,7 @@ def test_a_held_run_that_checks_again_stands_where_it_stood(root, task, action, 
     assert (fresh(run).reason, fresh(run).parked_at > run.parked_at) == ("held", True)
     if is_checking:
         Run.objects.update(state="queued", reason="")
-        leases.claim(run_id=run.pk)
+        claims.claim(run_id=run.pk)
 
     assert root.press(page, run, action).status == 200
     assert (fresh(run).state == "cancelled") == (action == "cancel")
@@ -220,7 +220,7 @@ def test_spending_does_not_outdate_the_form_of_a_budget(root, task):
     page = root.open(url(run))
     advance(6)
     root.press(page, run, "budget", calls="7")
-    assert Purse.objects.values_list("calls", "max_calls").get() == (1, 7)
+    assert BudgetUsage.objects.values_list("calls", "max_calls").get() == (1, 7)
 
 
 def test_two_people_do_not_each_undo_one_of_two_effects(root, task, provider):
@@ -270,7 +270,7 @@ def test_a_form_that_quotes_nothing_is_refused(root, reminder):
         assert "does not say what was shown" in refusal(root, page, reminder, "resume", seen=quote)
     for quote in ("", "switch=x", f"switch={'9' * 5_000}"):
         root.post(switch("pause"), channel="mail", seen=quote)
-    assert channels.paused() == {}
+    assert pauses.paused() == {}
 
 
 def flip(visitor, page, verb, name):
@@ -285,7 +285,7 @@ def test_an_unpause_does_not_lift_a_pause_that_came_later(root, lifted, paused):
     durable_agent.pause(paused)
 
     assert f"a program paused {paused} after" in flip(root, page, "unpause", lifted)
-    assert set(channels.paused()) == {lifted, paused}
+    assert set(pauses.paused()) == {lifted, paused}
 
 
 @on_sqlite
@@ -299,7 +299,7 @@ def test_a_pause_is_refused_only_for_a_persons_word_on_that_channel(root):
     assert "admin unpaused sms after" in flip(root, page, "pause", "sms")
     flip(root, page, "pause", "mail")
     flip(root, page, "pause", "*")
-    assert set(channels.paused()) == {"mail", "*"}
+    assert set(pauses.paused()) == {"mail", "*"}
 
 
 def sending(visitor, page, address, **typed):
@@ -329,7 +329,7 @@ def test_of_two_budgets_at_once_only_the_first_is_set(visitor, paying):
         sending(visitor("set_budget"), url(paying), url(paying, "budget"), calls=n) for n in (3, 9)
     ]
     won, lost = race(*posts, after="UPDATE durable_agent_purse SET")
-    assert (won.result(), lost.result(), Purse.objects.get().max_calls) == (302, 409, 3)
+    assert (won.result(), lost.result(), BudgetUsage.objects.get().max_calls) == (302, 409, 3)
 
 
 @only_on_postgresql
@@ -337,7 +337,7 @@ def test_an_unpause_waits_for_a_pause_that_is_being_made(root):
     durable_agent.pause()
     unpause = sending(root, app_index(), switch("unpause"))
     race(lambda: durable_agent.pause("sms"), unpause, after="INSERT durable_agent_activity")
-    assert set(channels.paused()) == {"*", "sms"}
+    assert set(pauses.paused()) == {"*", "sms"}
 
 
 @on_sqlite

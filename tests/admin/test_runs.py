@@ -3,11 +3,12 @@
 import pytest
 
 import durable_agent
-from durable_agent import StepTask, canvas
+from durable_agent import StepTask
 from durable_agent.admin.run_page import moves
-from durable_agent.engine import starting
+from durable_agent.celery import canvas
 from durable_agent.models import Activity, Run, Step
 from durable_agent.rules.states import NEEDS_A_PERSON, Reason
+from durable_agent.runs import starting
 from tests.admin.pages import list_url, url
 from tests.commands import flows
 from tests.conftest import on_sqlite

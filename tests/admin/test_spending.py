@@ -7,9 +7,9 @@ from django.db.models import Q
 
 import durable_agent
 from durable_agent import Budget, PaidTask, StepTask, WorkflowTask, current, parallel, start
-from durable_agent.facts import recent_spend
-from durable_agent.models import Purse, Run
+from durable_agent.models import BudgetUsage, Run
 from durable_agent.monitoring import figures
+from durable_agent.reports import recent_spend
 from durable_agent.testing import clock
 from tests.admin.pages import app_index, logged, url
 from tests.admin.test_plans import multiply, scans
@@ -123,7 +123,7 @@ def test_a_blocked_run_is_raised_beside_its_sentence(database, visitor, agent, p
     drain()
     assert "Set the budget to $2.00. " in page.text
     assert "user1 set the budget to $2.00" in page.text
-    assert (fresh(run).result, Purse.objects.get().max_tokens) == (3, 900)
+    assert (fresh(run).result, BudgetUsage.objects.get().max_tokens) == (3, 900)
     assert url(run, "budget") not in cfo.open(url(run)).forms
     assert cfo.post(url(run, "budget"), usd="3").status == 409
 
@@ -156,7 +156,7 @@ def test_a_tenant_sees_no_hidden_runs_spend(database, root, task, agent, configu
     assert exported(root, run)["budget"] is None
     assert url(run, "budget") not in root.open(url(run)).forms
     assert root.post(url(run, "budget"), calls="5").status == 403
-    assert Purse.objects.get().max_calls == 1
+    assert BudgetUsage.objects.get().max_calls == 1
 
 
 def test_recent_spend_is_bounded(database, root, agent, monkeypatch):

@@ -7,8 +7,8 @@ import durable_agent
 from durable_agent import Limit, StepTask, WorkflowTask
 from durable_agent.admin import runs
 from durable_agent.codec import storage
-from durable_agent.facts import timeline
 from durable_agent.models import Operation, Run
+from durable_agent.reports import timeline
 from tests.admin.pages import MODELS, list_url, url
 from tests.commands import flows
 from tests.conftest import on_sqlite

@@ -10,8 +10,8 @@ from django.urls import URLResolver, get_resolver, reverse
 import durable_agent
 from durable_agent import Refused, Review, SendTask, WorkflowTask, approval, parallel, wait_for
 from durable_agent.admin.lists import bulk
-from durable_agent.models import Approval, Operation, Purse, Receipt, Run, Step
-from durable_agent.store import quotes
+from durable_agent.models import Approval, BudgetUsage, Operation, Receipt, Run, Step
+from durable_agent.reports import quotes
 from tests.admin.pages import app_index
 from tests.site.tasks import gather, main_job
 from tests.support.provider import provider
@@ -144,7 +144,7 @@ class Walk:
         if name == "channel":
             form["seen"] = quotes.of_channels()
         elif verb == "budget":
-            form["seen"] = quotes.of(Purse.objects.get(pk=self.failed.pk))
+            form["seen"] = quotes.of(BudgetUsage.objects.get(pk=self.failed.pk))
         elif name in ("run", "operation"):
             form["seen"] = quote_of(self.failed if name == "run" else self.unknown)
         if verb == "next":

@@ -97,7 +97,7 @@ def test_the_request_shows_what_the_call_said(work):
     [request] = provider.received["work"]
     assert {name: request.get(name) for name in given} == given
     assert (request.id, result.id) == ("mine", "mine")
-    assert Run.objects.get().plan.links[0].options["reply_to"] == "me"
+    assert Run.objects.get().plan.nodes[0].options["reply_to"] == "me"
 
 
 @works(CALLING, "queue", "exchange", "routing_key", "priority", "time_limit", "soft_time_limit")

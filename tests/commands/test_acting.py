@@ -7,7 +7,8 @@ import pytest
 from durable_agent import PaidTask, Review, SendTask
 from durable_agent.management import lookup
 from durable_agent.models import Run
-from durable_agent.store import channels, leases, sweep
+from durable_agent.store import claims, pauses, transitions
+from durable_agent.sweeper import sweeps
 from tests.commands.tasks import parrot
 from tests.site.tasks import deliver, main_job
 from tests.support.world import advance, drain, fresh, pending, started
@@ -118,7 +119,7 @@ def test_a_channel_that_a_function_names_is_known_by_its_operations(manage, task
 
 def test_a_mistyped_pause_holds_and_is_pointed_out(manage):
     ran = manage("pause", "mial")
-    assert (ran.code, set(channels.paused())) == (0, {"mial"})
+    assert (ran.code, set(pauses.paused())) == (0, {"mial"})
     assert (
         "No task or operation uses 'mial', so this may stop nothing. Did you mean mail" in ran.out
     )
@@ -127,7 +128,7 @@ def test_a_mistyped_pause_holds_and_is_pointed_out(manage):
 def test_a_pause_holds_when_the_tasks_do_not_import(manage, monkeypatch):
     monkeypatch.setattr(lookup, "task_names", lambda: __import__("a_broken_deploy"))
     ran = manage("pause", "mail")
-    assert (ran.code, set(channels.paused())) == (0, {"mail"})
+    assert (ran.code, set(pauses.paused())) == (0, {"mail"})
     assert "The pause holds" in ran.out
 
 
@@ -143,10 +144,11 @@ def test_unpause_says_what_is_still_paused(manage):
 
 
 def test_sweep_goes_on_past_one_batch(manage, monkeypatch):
-    monkeypatch.setattr(sweep, "BATCH", 2)
+    monkeypatch.setattr(sweeps, "BATCH", 2)
+    monkeypatch.setattr(transitions, "BATCH", 2)
     for _ in range(5):
         parrot.delay()
-        leases.claim()
+        claims.claim()
     Run.objects.update(lease_until=datetime(2020, 1, 1, tzinfo=UTC))
     assert manage("sweep", "--json").json["expired_leases"] == 5
     assert "expired leases 0" in manage("sweep").words

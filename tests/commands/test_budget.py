@@ -3,7 +3,7 @@
 import pytest
 
 from durable_agent import PaidTask, current
-from durable_agent.models import Activity, Purse, Run
+from durable_agent.models import Activity, BudgetUsage, Run
 from tests.support.world import drain
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -60,4 +60,4 @@ def test_a_limit_that_makes_no_sense_changes_nothing(manage, option):
     assert (refused.code, Run.objects.count()) == (2, 0)
     assert f"Budget's {option.partition('=')[0]}" in refused.err
     start(manage)
-    assert (manage("budget", "job", f"--{option}").code, Purse.objects.count()) == (2, 0)
+    assert (manage("budget", "job", f"--{option}").code, BudgetUsage.objects.count()) == (2, 0)

@@ -22,7 +22,7 @@ def read(manage, file):
     def start(content, *options, task="triage", name="records.csv"):
         ran = manage("start", task, "--each", file(content, name), *options, "--json")
         assert ran.code == 0, ran.err
-        return [Run.objects.get(pk=one["id"]).plan.links[0].args[0] for one in ran.json["runs"]]
+        return [Run.objects.get(pk=one["id"]).plan.nodes[0].args[0] for one in ran.json["runs"]]
 
     return start
 

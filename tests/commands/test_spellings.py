@@ -177,7 +177,7 @@ def test_a_validator_that_reads_a_notation_itself_gets_the_text_as_written(start
     _, [price] = start(Price, "amount;currency;is_net\n24,90;EUR;YES\n")
 
     assert (price.amount, price.currency) == (Decimal("24.90"), "eur")
-    assert Run.objects.get().plan.links[0].args[0]["is_net"] == "YES"
+    assert Run.objects.get().plan.nodes[0].args[0]["is_net"] == "YES"
 
 
 def test_a_choice_picks_its_member_of_a_union_in_ndjson_too(start):

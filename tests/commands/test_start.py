@@ -31,7 +31,7 @@ def test_it_starts_a_chain_of_short_names_with_one_input(manage):
 def test_no_input_is_no_argument_and_null_is_one(manage):
     manage("start", "parrot")
     manage("start", "parrot", "--input", "null")
-    assert [run.plan.links[0].args for run in Run.objects.order_by("pk")] == [[], [None]]
+    assert [run.plan.nodes[0].args for run in Run.objects.order_by("pk")] == [[], [None]]
 
 
 @pytest.mark.django_db
@@ -134,7 +134,7 @@ def test_standard_input_is_read_in_either_format(manage, file, monkeypatch, cont
     with file(content).open() as stdin:
         monkeypatch.setattr("sys.stdin", stdin)
         manage("start", "triage", "--each", "-")
-    assert Run.objects.get().plan.links[0].args == [{"text": "Hi"}]
+    assert Run.objects.get().plan.nodes[0].args == [{"text": "Hi"}]
 
 
 @pytest.mark.django_db
@@ -143,6 +143,6 @@ def test_real_messages_are_imported_whole(manage):
     with BANKING.open(newline="", encoding="utf-8") as source:
         expected = list(csv.DictReader(source))
     ran = manage("start", "triage", "--each", BANKING, "--json")
-    stored = [run.plan.links[0].args[0] for run in Run.objects.order_by("pk")]
+    stored = [run.plan.nodes[0].args[0] for run in Run.objects.order_by("pk")]
     assert ran.json["new"] == len(expected) == 3_080
     assert stored == expected

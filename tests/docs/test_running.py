@@ -15,7 +15,7 @@ from durable_agent import (
     start,
     wait_for,
 )
-from durable_agent.models import Purse, Run
+from durable_agent.models import BudgetUsage, Run
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
 
@@ -139,7 +139,7 @@ def test_budgets(page, durable, drained, task):
     reasons = [drained().reason for _ in page.statements("set_budget(") if Run.objects.exists()]
     assert reasons == ["budget", ""]
     assert drained().result == ["hit"] * 3
-    assert Purse.objects.get().max_tokens == 200_000
+    assert BudgetUsage.objects.get().max_tokens == 200_000
 
 
 @follows("testing.md")

@@ -4,8 +4,8 @@ import pytest
 
 import durable_agent
 from durable_agent import Absent, Found, ProviderKey, SendTask, current
-from durable_agent.engine import runner
-from durable_agent.store import receipts
+from durable_agent.reports import verification
+from durable_agent.runs import runner
 from tests.site.tasks import main_job
 from tests.support.backups import backup
 from tests.support.provider import provider
@@ -42,7 +42,7 @@ def test_after_a_restore_the_next_call_starts_as_unknown(task, options):
     durable_agent.adopt(run, restored=True)
     advance(3600)
     assert (fresh(run).reason, provider.count("send")) == ("unknown_outcome", 1)
-    assert receipts.problems(fresh(run)) == []
+    assert verification.problems(fresh(run)) == []
 
 
 def test_doubt_lasts_until_a_call_is_shown_not_to_have_happened(task):

@@ -5,9 +5,9 @@ from django.db.models import F
 
 import durable_agent
 from durable_agent import Absent, Backoff, NotSent, Refused, Review, SendTask
-from durable_agent.engine import runner
 from durable_agent.models import Attempt, Operation
-from durable_agent.store import leases
+from durable_agent.runs import runner
+from durable_agent.store import claims
 from tests.support.provider import Crash, provider
 from tests.support.races import race
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -36,7 +36,7 @@ def states(*runs):
 def test_two_runs_that_reach_one_key_at_once_have_one_effect(define, amount, second):
     send = define()
     runs = [durable_agent.start(send.s(1, one)) for one in (10, amount)]
-    first_lease, second_lease = (leases.claim(run_id=run.pk) for run in runs)
+    first_lease, second_lease = (claims.claim(run_id=run.pk) for run in runs)
     for side in race(
         lambda: runner.drive(first_lease, lambda: False),
         lambda: runner.drive(second_lease, lambda: False),

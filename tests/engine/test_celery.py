@@ -12,7 +12,7 @@ from django_celery_results.models import TaskResult
 
 import durable_agent
 from durable_agent import NotSent, SendTask, StepTask, Unsupported
-from durable_agent.engine import results
+from durable_agent.celery import results
 from durable_agent.models import Run
 from tests.conftest import on_postgresql
 from tests.site import app

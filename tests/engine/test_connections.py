@@ -14,7 +14,7 @@ from django.db import connections, transaction
 import durable_agent
 from durable_agent import Backoff, PaidTask, Review, SendTask, StepTask, WorkflowTask, checks, start
 from durable_agent.models import Attempt, Receipt, Run, Step
-from durable_agent.store import leases
+from durable_agent.store import claims, leases
 from tests.conftest import on, on_sqlite
 from tests.site import app
 from tests.site.models import Note
@@ -236,7 +236,7 @@ def test_a_pause_that_commits_first_holds_a_send_at_any_isolation_level(
         wrappers = connections[database].execute_wrappers if is_watched else []
         with patch.object(connections[database], "execute_wrappers", wrappers):
             for _ in range(2):  # Statements are prepared only on a connection that has been used.
-                leases.claim(lane="none")
+                claims.claim(lane="none")
             drain()
 
     for side in races.race(durable_agent.pause, work, after="UPDATE durable_agent_channel"):
@@ -271,7 +271,7 @@ def test_a_checkpoint_outlasts_a_renewal_at_any_isolation_level(task, database, 
             Run.objects.update(reminders=0)
 
     run = start(task(StepTask, nothing).s())
-    lease = leases.claim()
+    lease = claims.claim()
     step = Step.unsaved(
         run_id=run.id, position=0, name="one", kind="step", state="pending", input_hashes="{}"
     )

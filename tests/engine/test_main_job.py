@@ -3,7 +3,7 @@
 import pytest
 
 from durable_agent.models import Run
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.site.tasks import Reply, main_job
 from tests.support.world import approved, drain, pending
 
@@ -26,4 +26,4 @@ def test_an_ordinary_chain_waits_for_approval_and_then_sends_once(provider, revi
     assert [one.verdict for one in run.operations.all()] == ["healthy", "healthy"]
     kinds = [receipt.kind for receipt in run.receipts.all()]
     assert kinds == ["intent", "outcome", "decision", "intent", "outcome", "closing"]
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []

@@ -18,9 +18,11 @@ from durable_agent import (
     SendTask,
     StepTask,
     current,
+    db,
 )
 from durable_agent.models import Operation
-from durable_agent.store import channels, db, receipts
+from durable_agent.reports import verification
+from durable_agent.store import pauses
 from durable_agent.testing import clock
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -70,7 +72,7 @@ def settled(run, *waits):
     for seconds in waits:
         advance(seconds)
     run = fresh(run)
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
     return run
 
 
@@ -315,7 +317,7 @@ class TestOutages:
         assert [run.reason for run in runs] == ["unknown_outcome"] * 5 + ["paused"] * 2
         assert "5 unknown outcomes" in runs[-1].detail
         durable_agent.unpause("cards")
-        assert (settled(runs[-1], 31).state, channels.paused()) == ("completed", {})
+        assert (settled(runs[-1], 31).state, pauses.paused()) == ("completed", {})
 
     @pytest.mark.parametrize("between", [None, Refused()])
     def test_any_other_outcome_breaks_the_row(self, send, between):
@@ -323,13 +325,13 @@ class TestOutages:
         paying = send()
         for _ in range(9):
             started(paying.s())
-        assert (provider.count("pay"), channels.paused()) == (9, {})
+        assert (provider.count("pay"), pauses.paused()) == (9, {})
 
     def test_a_safe_repeat_that_succeeds_lifts_that_pause_but_not_a_persons(self, send):
         paying = send(pay_once, provider_key=KEY, channel="cards")
         provider.after("request", *[TimeoutError()] * 5)
         runs = [started(paying.s()) for _ in range(6)]
-        assert (runs[-1].reason, channels.paused()) == ("paused", {"cards": True})
+        assert (runs[-1].reason, pauses.paused()) == ("paused", {"cards": True})
         durable_agent.pause("cards")
         assert (settled(runs[0], 2).reason, provider.count("request")) == ("paused", 5)
         durable_agent.unpause("cards")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 import durable_agent
 from durable_agent import Conflict, InvalidValue, NotSent, Rejected, Review, SendTask
 from durable_agent.models import Approval, Payload
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.site.tasks import Reply, deliver, main_job
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -65,7 +65,7 @@ def test_a_rejection_ends_the_run_with_its_note(reviewer):
         result.get(timeout=1)
     assert raised.value.note == "Too curt."
     assert (fresh(approval.run).state, provider.count("deliver")) == ("rejected", 0)
-    assert receipts.problems(fresh(approval.run)) == []
+    assert verification.problems(fresh(approval.run)) == []
     with pytest.raises(Conflict, match="already rejected"):
         durable_agent.approve(approval, user=reviewer, digest=approval.digest)
 
@@ -111,7 +111,7 @@ def test_an_edit_is_what_is_sent_and_the_old_digest_sends_nothing(staff, reviewe
     drain()
     assert edited.digest != opened.digest
     assert [reply.body for reply in provider.received["deliver"]] == ["Better."]
-    assert receipts.problems(fresh(run)) == []
+    assert verification.problems(fresh(run)) == []
 
 
 @pytest.mark.parametrize(

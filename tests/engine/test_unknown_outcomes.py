@@ -6,7 +6,7 @@ from django.core.exceptions import PermissionDenied
 import durable_agent
 from durable_agent import Backoff, Conflict, InvalidValue, NotSent, PaidTask, Refused, SendTask
 from durable_agent.models import Operation, Step
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.site.tasks import Reply, main_job
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -35,7 +35,7 @@ def resolve(reviewer):
         durable_agent.resolve(operation, attempt=attempt, user=reviewer, note="Checked.", **how)
         drain()
         run = fresh(operation.run)
-        assert receipts.problems(run) == []
+        assert verification.problems(run) == []
         return run
 
     return resolve
@@ -124,7 +124,7 @@ def test_the_workers_own_late_result_settles_it(task, timeout, away):
     provider.after("pay", freeze)
     run = started(task(SendTask, pay, review=None, timeout=timeout).s())
     assert provider.received["meanwhile"] == [("unknown", "blocked")]
-    assert (run.result, provider.count("pay"), receipts.problems(run)) == ("charge-1", 1, [])
+    assert (run.result, provider.count("pay"), verification.problems(run)) == ("charge-1", 1, [])
 
 
 @pytest.mark.parametrize(("proof", "state"), [(NotSent(), "completed"), (Refused(), "failed")])
@@ -154,7 +154,7 @@ def test_a_late_result_after_the_resend_shows_as_a_duplicate(send, resolve):
 
     provider.after("pay", freeze_through_a_resend)
     run = started(send.s())
-    assert (run.operations.get().verdict, receipts.problems(run)) == ("duplicate", [])
+    assert (run.operations.get().verdict, verification.problems(run)) == ("duplicate", [])
 
 
 def test_a_late_result_agrees_with_a_person_who_found_the_same_effect(task, resolve):
@@ -178,7 +178,7 @@ def test_a_send_in_flight_stays_on_record_when_its_run_is_cancelled(send, then, 
     provider.after("pay", cancel)
     drain()
     assert (fresh(run).state, run.operations.get().state) == ("cancelled", state)
-    assert receipts.problems(fresh(run)) == []
+    assert verification.problems(fresh(run)) == []
 
 
 @pytest.mark.parametrize("mishap", [Crash, TimeoutError])
@@ -210,7 +210,7 @@ def test_proven_failures_fail_the_run_and_resume_uses_the_same_approval(reviewer
     durable_agent.resume(run)
     drain()
     assert (fresh(run).state, provider.count("deliver")) == ("completed", 1)
-    assert receipts.problems(fresh(run)) == []
+    assert verification.problems(fresh(run)) == []
 
 
 def test_errors_classifies_and_a_broken_classifier_proves_nothing(task):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 import durable_agent
 from durable_agent import InvalidValue, PaidTask, SendTask, StepTask
 from durable_agent.models import Run
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
@@ -58,7 +58,7 @@ def test_awkward_values_come_back_the_same(task, reviewer, echo, value):
     assert provider.received["echo"] == [value] * 3
     assert repr(run.result) == repr(value)
     assert repr(AsyncResult(run.result_id).get(timeout=1)) == repr(value)
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 def test_an_awkward_error_and_key_are_stored(task):

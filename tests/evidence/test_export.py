@@ -7,7 +7,7 @@ import pytest
 import durable_agent
 from durable_agent import Absent, Backoff, Found, KeyConflict, ProviderKey, Refused, SendTask
 from durable_agent.models import Operation
-from durable_agent.store import exports
+from durable_agent.reports import exports
 from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
 from tests.support.provider import Crash, provider

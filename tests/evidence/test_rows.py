@@ -11,7 +11,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
-from durable_agent import Found, NotSent, PaidTask, ProviderKey, Review, SendTask, WorkflowTask
+from durable_agent import Found, NotSent, PaidTask, ProviderKey, Review, SendTask, WorkflowTask, db
 from durable_agent.models import (
     Approval,
     Attempt,
@@ -22,7 +22,6 @@ from durable_agent.models import (
     Receipt,
     Run,
 )
-from durable_agent.store import db
 from durable_agent.templatetags import durable_receipts
 from tests.admin.pages import Visitor, url
 from tests.commands.flows import keep_values_in

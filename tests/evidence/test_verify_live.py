@@ -4,7 +4,7 @@ import pytest
 
 from durable_agent.management.evidence import verify
 from durable_agent.models import Receipt
-from durable_agent.store import exports
+from durable_agent.reports import exports
 from tests.site.tasks import gather, main_job
 from tests.support.world import approved, started
 

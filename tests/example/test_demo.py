@@ -18,7 +18,7 @@ DEMO = ("-m", "project.demo")
 # A run of the site's own, approved, that only the closed flag holds back.
 HELD_RUN = """
 import durable_agent
-from durable_agent.engine.runner import run_here
+from durable_agent.runs.runner import run_here
 from project.desk.schemas import Message
 from project.desk.tasks import answer as chain
 user = User.objects.create_superuser("demo", password="theirs")

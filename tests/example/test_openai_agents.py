@@ -6,7 +6,7 @@ from tests.support.model_server import ModelServer
 ASK = """
 from django.core.management import call_command
 import durable_agent
-from durable_agent.engine.runner import run_here
+from durable_agent.runs.runner import run_here
 call_command("migrate", verbosity=0)
 user = User.objects.create_superuser("ada")
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)

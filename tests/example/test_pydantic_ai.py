@@ -5,7 +5,7 @@ from tests.support.model_server import ModelServer, Reply
 ASK = """
 from django.core.management import call_command
 import durable_agent
-from durable_agent.engine.runner import run_here
+from durable_agent.runs.runner import run_here
 call_command("migrate", verbosity=0)
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_pydantic_ai", "--input", '"Any lost cards?"')

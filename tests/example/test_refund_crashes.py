@@ -20,7 +20,7 @@ POOL = 10
 
 APPROVE_ALL = """
 import durable_agent
-from durable_agent.engine.runner import run_here
+from durable_agent.runs.runner import run_here
 user = User.objects.create_superuser("ada")
 for run in Run.objects.all():
     run_here(run.pk)

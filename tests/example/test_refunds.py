@@ -16,8 +16,8 @@ HEADER = "id,charge,amount,currency\n"
 APPROVE_EACH = """
 from django.core.management import call_command
 import durable_agent
-from durable_agent.engine.runner import run_here
-from durable_agent.engine.sweeper import sweep
+from durable_agent.runs.runner import run_here
+from durable_agent.sweeper.sweeps import sweep
 call_command("migrate", verbosity=0)
 call_command("durable", "start", "pay_refund", "record_refund", "--each", path)
 user, runs = User.objects.create_superuser("ada"), Run.objects.order_by("pk")
@@ -180,8 +180,8 @@ def test_a_refund_whose_reply_is_dropped_is_found_in_the_middle_of_a_long_list(s
 A_DAY_LATER = """
 from durable_agent.testing import clock
 import durable_agent
-from durable_agent.engine.runner import run_here
-from durable_agent.engine.sweeper import sweep
+from durable_agent.runs.runner import run_here
+from durable_agent.sweeper.sweeps import sweep
 run = Run.objects.get()
 if run.state == "failed":
     durable_agent.resume(run)

@@ -7,7 +7,7 @@ import pytest
 ANSWER_ONE = """
 from django.core.management import call_command
 import durable_agent
-from durable_agent.engine.runner import run_here
+from durable_agent.runs.runner import run_here
 from project.desk.schemas import Message
 from project.desk.tasks import answer as chain
 call_command("migrate", verbosity=0)
@@ -23,7 +23,7 @@ answer = {
 
 START_EACH = """
 from django.core.management import call_command
-from durable_agent.engine.runner import run_here
+from durable_agent.runs.runner import run_here
 call_command("migrate", verbosity=0)
 call_command("durable", "start", "gather", "draft", "send_email", "--each", {path!r})
 for run in Run.objects.order_by("pk"):

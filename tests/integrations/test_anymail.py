@@ -14,8 +14,8 @@ from django.urls import path
 from requests.adapters import HTTPAdapter, Retry
 
 import durable_agent
+from durable_agent.reports import verification
 from durable_agent.senders import Email, EmailTask, Sent, deliver_email, send_email
-from durable_agent.store import receipts
 from tests.conftest import on_postgresql
 from tests.senders.web import DROP, Web, answer
 from tests.support.world import advance, approved, drain, fresh, started
@@ -97,7 +97,7 @@ def test_an_event_settles_an_unknown_send_and_its_run_goes_on(esp, lost, report,
 
     assert (after_a_drain(lost), len(esp.seen)) == (("completed", "healthy"), 1)
     assert fresh(lost).result == Sent(message_id=f"<{lost.operations.get().id}@example.com>")
-    assert receipts.problems(fresh(lost)) == []
+    assert verification.problems(fresh(lost)) == []
 
 
 def test_the_workers_report_and_every_event_are_one_effect(send, report):

@@ -17,7 +17,7 @@ from durable_agent.integrations import pydantic_ai as for_pydantic_ai
 from durable_agent.integrations.anthropic import message
 from durable_agent.integrations.openai import chat, respond
 from durable_agent.models import Charge
-from durable_agent.rules.budgets import dollars
+from durable_agent.rules.money import dollars
 from tests.conftest import on_postgresql
 from tests.support.model_server import Reply
 

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from durable_agent.engine import heartbeat, publisher
-from durable_agent.store import db
+from durable_agent.celery import publisher
+from durable_agent.store import heartbeat
+from durable_agent.store.leases import Lease
 from tests.machine.machine import Refunds
 from tests.machine.workers import at_work
 
@@ -34,14 +35,14 @@ def explore(database, task, configure, staff, monkeypatch):
     """Runs the machine, and returns in how many examples it reached each state."""
     users = [staff(name, "decide_approval", "resolve_operation") for name in ("ada", "bob")]
     site = SimpleNamespace(task=task, configure=configure, users=users)
-    transaction = db.transaction
+    commit = Lease._commit
 
-    def counted_transaction(**options):
-        if (worker := at_work.get()) and not db.connection().in_atomic_block:
+    def counted_commit(lease, **options):
+        if worker := at_work.get():
             worker.begins_a_transaction()
-        return transaction(**options)
+        return commit(lease, **options)
 
-    monkeypatch.setattr(db, "transaction", counted_transaction)
+    monkeypatch.setattr(Lease, "_commit", counted_commit)
     monkeypatch.setattr(publisher, "use", lambda action: None)  # The broker loses every message.
     monkeypatch.setattr(heartbeat, "keeping_alive", nullcontext)  # It would beat in real time.
 

@@ -29,6 +29,7 @@ class Refunds(RuleBasedStateMachine):
         self.people = self.world.people
         self.exits = ExitStack()
         self.exits.enter_context(self.world.clock.in_the_database())
+        self.exits.enter_context(self.world.clock.in_the_workers())
         self.exits.callback(self.world.kill_the_frozen)
 
     @initialize(

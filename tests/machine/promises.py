@@ -1,6 +1,7 @@
 """What must hold, judged by the provider's records. Each takes a world that has just looked."""
 
-from durable_agent.store import channels, receipts
+from durable_agent.reports import verification
+from durable_agent.store import pauses
 
 
 def at_most_one_effect(world):
@@ -44,7 +45,7 @@ def every_wait_has_its_cause(world):
 
 
 def receipts_verify(world):
-    assert [problem for run in world.runs for problem in receipts.problems(run)] == []
+    assert [problem for run in world.runs for problem in verification.problems(run)] == []
 
 
 def _has_its_cause(world, run):
@@ -54,7 +55,7 @@ def _has_its_cause(world, run):
         case "approval":
             return any(one.run_id == run.pk and one.state == "pending" for one in world.approvals)
         case "paused":
-            return bool(channels.paused())
+            return bool(pauses.paused())
         case "unknown_outcome":
             return own == ["unknown"] or (own == ["done", "unknown"] and not world.is_reviewed)
         case "budget":

@@ -4,11 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from durable_agent.engine import effects, gate, intents
-from durable_agent.rules import gate as gate_rules
 from durable_agent.rules import recovery
 from durable_agent.rules.states import Outcome
-from durable_agent.store import approvals
+from durable_agent.sends import approvals, gate, persisting, send
 from tests.conftest import on_sqlite
 from tests.machine import openings, promises
 
@@ -30,8 +28,12 @@ def finds(explore, monkeypatch):
     return finds
 
 
+def take_out(monkeypatch, check):
+    monkeypatch.setattr(gate, "CHECKS", [one for one in gate.CHECKS if one is not check])
+
+
 def test_an_unknown_taken_for_not_sent(finds, monkeypatch):
-    monkeypatch.setattr(effects, "outcome_of", lambda *_: Outcome.NOT_SENT)
+    monkeypatch.setattr(send, "outcome_of", lambda *_: Outcome.NOT_SENT)
     finds("A second effect", under="nothing", after=openings.lands_late)
 
 
@@ -46,7 +48,7 @@ def test_an_absence_believed_before_settle(finds, monkeypatch):
 
 
 def test_a_business_key_that_is_not_shared(finds, monkeypatch):
-    monkeypatch.setattr(intents, "_key_hash", lambda call, payload: "")
+    monkeypatch.setattr(persisting, "_key_hash", lambda call, payload: "")
     finds("A second effect", under="provider_key and lookup", after=openings.approved)
 
 
@@ -56,15 +58,15 @@ def test_a_digest_that_is_not_checked(finds, monkeypatch):
 
 
 def test_a_gate_that_asks_for_no_approval(finds, monkeypatch):
-    monkeypatch.setattr(gate, "_open_review", lambda call, seen: False)
+    take_out(monkeypatch, gate.reviewed)
     finds("A forbidden call: unapproved", under="nothing", after=openings.unreviewed)
 
 
 def test_a_flag_that_is_not_read(finds, monkeypatch):
-    monkeypatch.setattr(gate_rules, "flag_hold", lambda why_closed: None)
+    take_out(monkeypatch, gate.sending_is_enabled)
     finds("A forbidden call: flag closed", under="provider_key", after=openings.approved)
 
 
 def test_a_pause_that_is_not_read(finds, monkeypatch):
-    monkeypatch.setattr(gate_rules, "pause_hold", lambda channel, paused: None)
+    take_out(monkeypatch, gate.channel_is_open)
     finds("A forbidden call: paused", under="provider_key", after=openings.frozen_at_the_gate)

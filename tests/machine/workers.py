@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 from django.db import connections
 
-from durable_agent.engine import runner
+from durable_agent.runs import runner
 from tests.support.provider import Crash
 
 # A number stands for the moment before the worker's n-th transaction.

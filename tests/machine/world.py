@@ -20,10 +20,11 @@ from durable_agent import (
     Review,
     SendTask,
     current,
+    db,
 )
-from durable_agent.engine import sweeper
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.store import db, leases
+from durable_agent.store import claims, transitions
+from durable_agent.sweeper import sweeps
 from tests.machine.bank import RETENTION, SETTLE, TIMEOUT, Bank, Request
 from tests.machine.people import People, quorum
 from tests.machine.pricing import Pricing, Purchase
@@ -92,9 +93,9 @@ class World:
     def work(self, mishap=None):
         """Sweep and work until nothing is left to do. At most one worker dies or freezes."""
         mishap = mishap or Mishap()
-        sweeper.sweep()
+        sweeps.sweep()
         for _ in range(20):
-            if not (lease := leases.claim() or (sweeper.wake_sharers() and leases.claim())):
+            if not (lease := claims.claim() or (transitions.wake_awaiting() and claims.claim())):
                 return
             worker = Worker(lease, mishap, self.clock)
             worker.start()

@@ -2,7 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from durable_agent.store import workers
+from durable_agent.sweeper import workers
 from tests.commands.conftest import in_doubt, manage
 
 __all__ = ["in_doubt", "manage"]

@@ -9,9 +9,9 @@ from django.test.utils import CaptureQueriesContext
 
 import durable_agent
 from durable_agent import start
-from durable_agent.facts.health import CHECKS
-from durable_agent.facts.vitals import vitals
-from durable_agent.store import sweep
+from durable_agent.reports.health import CHECKS
+from durable_agent.reports.vitals import vitals
+from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 from tests.conftest import on_sqlite
 from tests.monitoring.conftest import BEARER, a_worker
@@ -51,7 +51,7 @@ def test_health_follows_the_workers_and_the_queues(client):
 def test_an_old_run_that_was_just_queued_is_no_backlog(client):
     start(gather.s("a").set(countdown=3600))
     clock.shift(3601)
-    assert sweep.wake_due(sending_is_open=True, trusted_keys=[])
+    assert sweeps.wake_due()
     a_worker("celery")
     assert unwell(client) == {}
 

@@ -11,12 +11,11 @@ from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
 import durable_agent
-from durable_agent import start
-from durable_agent.facts.vitals import vitals
+from durable_agent import db, start
 from durable_agent.models import Run
 from durable_agent.monitoring import figures
 from durable_agent.monitoring.prometheus import Collector
-from durable_agent.store import db
+from durable_agent.reports.vitals import vitals
 from durable_agent.testing import clock
 from tests.conftest import on_sqlite, only_on_postgresql
 from tests.monitoring.conftest import BEARER, SECRET, a_worker

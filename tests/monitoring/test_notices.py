@@ -9,12 +9,15 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
-from durable_agent import Found, SendTask, signals
-from durable_agent.engine import digests, sweeper
-from durable_agent.engine import notices as telling
+from durable_agent import Found, SendTask, db, signals
 from durable_agent.models import Notice, Run
-from durable_agent.rules import holds
-from durable_agent.store import db, leases, notices, runs
+from durable_agent.rules import causes
+from durable_agent.runs import runner
+from durable_agent.steps.call import Suspend
+from durable_agent.store import claims, transitions
+from durable_agent.store.loaded import locked
+from durable_agent.sweeper import digests, outbox, sweeps
+from durable_agent.sweeper import notices as telling
 from durable_agent.testing import clock
 from tests.conftest import on_sqlite, only_on_postgresql
 from tests.site import app
@@ -25,6 +28,7 @@ from tests.support.world import advance, approved, drain, fresh, pending, starte
 
 pytestmark = pytest.mark.usefixtures("database")
 
+CRASH_LOOP = Suspend(causes.CRASH_LOOP(crashes=3))
 ADMIN = "https://example.com/admin/"
 
 
@@ -55,20 +59,20 @@ def mailed(configure, mailoutbox):
 
 
 def reasons(heard):
-    sweeper.sweep()
+    sweeps.sweep()
     return [one["reason"] for one in heard]
 
 
 def crash_looped():
     run = durable_agent.start(gather.s("a"))
-    return leases.release(leases.claim(run_id=run.pk), holds.crash_loop())
+    return runner.release(claims.claim(run_id=run.pk), CRASH_LOOP)
 
 
 def test_an_approval_is_told_once_however_often_its_run_replays(heard, client, admin_user):
     run = started(main_job())
     assert heard == []
     for _ in range(3):
-        sweeper.sweep()
+        sweeps.sweep()
         durable_agent.resume(run)
         advance(400)
 
@@ -102,7 +106,7 @@ def test_blocking_again_after_a_resume_is_news(heard):
     run = crash_looped()
     assert reasons(heard) == ["crash_loop"]
     durable_agent.resume(run)
-    leases.release(leases.claim(), holds.crash_loop())
+    runner.release(claims.claim(), CRASH_LOOP)
     assert reasons(heard) == ["crash_loop"] * 2
 
 
@@ -141,7 +145,7 @@ def test_a_receiver_that_raises_harms_nothing(receive, request, caplog, reviewer
     receive(lambda **_: 1 / 0)
     heard = request.getfixturevalue("heard")
     run = started(main_job())
-    sweeper.sweep()
+    sweeps.sweep()
     advance(400)
     assert (len(heard), caplog.text.count("ZeroDivisionError")) == (1, 1)
     assert approved(run, reviewer).state == "completed"
@@ -165,7 +169,7 @@ def test_of_two_sweepers_one_takes_a_notice(heard):
 
     def take():
         with db.transaction():
-            return notices.take(notice)
+            return outbox.take(notice)
 
     assert [one.result() for one in race(take, take, after="UPDATE notice")] == [True, False]
 
@@ -173,15 +177,15 @@ def test_of_two_sweepers_one_takes_a_notice(heard):
 @pytest.mark.parametrize("winner", ["worker", "sweeper"])
 def test_a_block_is_not_lost_to_a_recheck_before_it_was_told(heard, winner):
     run = crash_looped()
-    with db.transaction():
-        runs.queue(runs.lock(run.pk))
-    lease, notice = leases.claim(), Notice.objects.get()
+    with locked(run.pk) as rechecked:
+        transitions.queue(rechecked)
+    lease, notice = claims.claim(), Notice.objects.get()
 
     def block():
-        leases.release(lease, holds.crash_loop())
+        runner.release(lease, CRASH_LOOP)
 
     def drop():
-        notices.drop_if_over(notice)
+        outbox.drop_if_over(notice)
 
     if winner == "worker":
         done = race(block, drop, after="INSERT notice")
@@ -199,11 +203,11 @@ def test_a_receiver_that_hangs_holds_up_neither_the_sweep_nor_the_mail(receive, 
     timer = durable_agent.start(gather.s("a").set(countdown=60))
     teller = telling.Teller()
     try:
-        sweeper.sweep(teller.nudge)
+        sweeps.sweep(teller.nudge)
         assert entered.wait(60)
         teller.threads[digests.send][0].join(60)
         clock.shift(61)
-        sweeper.sweep(teller.nudge)
+        sweeps.sweep(teller.nudge)
         drain()
         assert (fresh(timer).state, len(mailed)) == ("completed", 1)
     finally:
@@ -228,7 +232,7 @@ def test_the_test_kit_tells_as_it_drains(heard, mailed, durable):
 
 def test_many_waits_are_one_mail_with_links_and_no_payload(mailed, reviewer):
     first = started(main_job("Ada's card"))
-    sweeper.sweep()
+    sweeps.sweep()
     [message] = mailed
     assert message.to == ["oncall@example.com"]
     assert f"{ADMIN}durable_agent/approval/{pending(first).pk}/change/" in message.body
@@ -237,7 +241,7 @@ def test_many_waits_are_one_mail_with_links_and_no_payload(mailed, reviewer):
     approved(started(main_job("Decided meanwhile")), reviewer)
     for _ in range(25):
         crash_looped()
-        sweeper.sweep()
+        sweeps.sweep()
     assert len(mailed) == 1
     advance(301)
     advance(301)
@@ -255,8 +259,8 @@ def test_a_mail_that_fails_is_sent_with_the_next(mailed, monkeypatch, caplog):
     crash_looped()
     with monkeypatch.context() as patch:
         patch.setattr(mail.EmailMessage, "send", refuse)
-        sweeper.sweep()
-        sweeper.sweep()
+        sweeps.sweep()
+        sweeps.sweep()
     assert caplog.text.count("Telling people failed") == 1
     crash_looped()
     advance(301)

@@ -2,9 +2,8 @@ import pytest
 from django.db import connections
 
 import durable_agent
-from durable_agent import Backoff, PaidTask, Rejected, Review, SendTask, StepTask, WorkflowTask
+from durable_agent import Backoff, PaidTask, Rejected, Review, SendTask, StepTask, WorkflowTask, db
 from durable_agent.evidence.hashes import sha256
-from durable_agent.store import db
 from tests.commands import flows
 from tests.commands.conftest import manage  # noqa: F401
 from tests.evidence.conftest import offline, saved  # noqa: F401

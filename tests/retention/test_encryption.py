@@ -11,7 +11,10 @@ from durable_agent.codec import cipher
 from durable_agent.errors import Unreadable
 from durable_agent.models import Decision, Payload, Run, Step
 from durable_agent.models.fields import PrivateText
-from durable_agent.store import leases, rekeying
+from durable_agent.retention import rekeying
+from durable_agent.runs import runner
+from durable_agent.steps.call import Suspend
+from durable_agent.store import claims
 from tests.admin.pages import Visitor, list_url, url
 from tests.conftest import on_postgresql
 from tests.retention.conftest import LARGE, NEW_KEY, OLD_KEY, SECRET, traces
@@ -67,10 +70,10 @@ def test_it_is_turned_on_and_rotated_while_a_run_waits(
 @on_postgresql
 def test_the_files_of_a_running_run_wait_for_the_next_time(keys, echo, files, manage):
     durable_agent.start(echo.s(LARGE))
-    lease, before = leases.claim(), files()
+    lease, before = claims.claim(), files()
     keys(NEW_KEY)
     assert (manage("reencrypt", "--json").json["left"], files()) == ({"unencrypted": 1}, before)
-    leases.release(lease, None)
+    runner.release(lease, Suspend(None))
     assert (manage("reencrypt").code, readable(files)) == (0, set())
 
 

@@ -7,7 +7,7 @@ from django_celery_results.backends import DatabaseBackend
 
 import durable_agent
 from durable_agent import Found
-from durable_agent.engine.results import RunBackend
+from durable_agent.celery.results import RunBackend
 from durable_agent.errors import Conflict, DurableError, Unreadable
 from durable_agent.models import Activity, Payload, Run
 from tests.admin.pages import Visitor, list_url, url

@@ -3,11 +3,12 @@
 import pytest
 
 import durable_agent
-from durable_agent import Found, WorkflowTask, canvas
-from durable_agent.engine import starting
+from durable_agent import Found, WorkflowTask
+from durable_agent.celery import canvas
 from durable_agent.errors import Conflict
 from durable_agent.models import Run, Step
-from durable_agent.store import pruning
+from durable_agent.retention import pruning
+from durable_agent.runs import starting
 from durable_agent.testing import clock
 from tests.conftest import on_postgresql
 from tests.retention.conftest import LARGE, traces

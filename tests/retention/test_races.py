@@ -4,11 +4,12 @@ import pytest
 
 import durable_agent
 from durable_agent import Found
-from durable_agent.engine import retention, runner
 from durable_agent.errors import Conflict
 from durable_agent.models import Run
-from durable_agent.store import leases, rekeying
-from durable_agent.store.pruning import Terms
+from durable_agent.retention import rekeying, removal
+from durable_agent.retention.pruning import Terms
+from durable_agent.runs import runner
+from durable_agent.store import claims
 from durable_agent.testing import clock
 from tests.retention.conftest import NEW_KEY, SECRET, traces
 from tests.support.provider import provider
@@ -26,7 +27,7 @@ going_on = pytest.mark.parametrize("go_on", [durable_agent.resume, durable_agent
 
 def prune(age=0):
     return sum(
-        one.runs for one in retention.prune(Run.objects.all(), Terms(age, True), dry_run=False)
+        one.runs for one in removal.prune(Run.objects.all(), Terms(age, True), dry_run=False)
     )
 
 
@@ -72,7 +73,7 @@ def test_a_send_with_the_same_key_has_no_second_effect(refund, prune_is_first):
     started(refund.s(1))
     clock.shift(7_200)
     later = durable_agent.start(refund.s(1))
-    lease = leases.claim(run_id=later.pk)
+    lease = claims.claim(run_id=later.pk)
     sides = [lambda: prune(3_600), lambda: runner.drive(lease, lambda: False)]
     moment = HAS_ERASED if prune_is_first else "SELECT durable_agent_payload held_key"
     for side in race(*sides[:: 1 if prune_is_first else -1], after=moment, loser_waits=False):

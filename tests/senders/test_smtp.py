@@ -7,8 +7,8 @@ import trustme
 from django.core.mail.backends.smtp import EmailBackend
 
 import durable_agent
+from durable_agent.reports import verification
 from durable_agent.senders import Email, EmailTask, Sent, deliver_email
-from durable_agent.store import receipts
 from tests.senders.server import DROP, HANG
 from tests.support.world import advance, drain, fresh
 
@@ -54,7 +54,7 @@ def test_an_approved_message_arrives_once_with_every_field(server, send):
     assert message["Message-ID"].strip() == message_id
     assert (operation.effects, operation.channel) == ([message_id], "email")
     assert run.result == Sent(message_id=message_id, tls="verified")
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 @pytest.mark.parametrize("end", ["\r\n.\r\n", "\n.\n", "\r.\r"])

@@ -6,24 +6,26 @@ from types import SimpleNamespace
 
 import pytest
 from django.db import IntegrityError, OperationalError
+from durable_agent.store.operations import Intent
 
 import durable_agent
 from durable_agent import SendTask, StepTask
-from durable_agent.engine import sweeper
 from durable_agent.errors import LeaseLost
 from durable_agent.models import Run, Step
+from durable_agent.reports import verification
+from durable_agent.rules.causes import Stop
 from durable_agent.rules.failures import Failure
-from durable_agent.rules.states import Hold, Reason
+from durable_agent.rules.states import Reason
 from durable_agent.store import (
     approvals,
     attempts,
+    claims,
     endings,
     leases,
     operations,
-    receipts,
     shortcuts,
 )
-from durable_agent.store.operations import Intent
+from durable_agent.sweeper import sweeps
 from tests.site.models import Note
 from tests.site.tasks import gather, main_job
 from tests.support.provider import provider
@@ -46,10 +48,10 @@ WRITES = {
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 def test_a_worker_that_was_replaced_writes_nothing(write):
     run = durable_agent.start(gather.s("a"))
-    old = leases.claim()
+    old = claims.claim()
     Run.objects.update(lease_until=run.created_at.replace(year=2000))
-    sweeper.sweep()
-    assert leases.claim().token != old.token
+    sweeps.sweep()
+    assert claims.claim().token != old.token
     before = list(Run.objects.values())
     step = Step(run=run, position=0, name="gather", state="completed", result_json="1")
     with pytest.raises(LeaseLost):
@@ -72,26 +74,26 @@ def test_a_claim_takes_the_oldest_run_of_its_own_lane():
     elsewhere = durable_agent.start(gather.s("a").set(queue="gpu"))
     first, second = durable_agent.start(gather.s("b")), durable_agent.start(gather.s("c"))
     Run.objects.filter(pk=first.pk).update(created_at=first.created_at.replace(year=2000))
-    assert leases.claim(run_id=elsewhere.pk, lane=first.lane) is None
-    assert [leases.claim(lane=first.lane).run_id for _ in range(2)] == [first.pk, second.pk]
-    assert leases.claim(lane=first.lane) is None
+    assert claims.claim(run_id=elsewhere.pk, lane=first.lane) is None
+    assert [claims.claim(lane=first.lane).run_id for _ in range(2)] == [first.pk, second.pk]
+    assert claims.claim(lane=first.lane) is None
 
 
 def test_a_decision_made_while_the_run_is_held_keeps_it_from_waiting(reviewer):
     run = started(main_job())
     approval = pending(run)
     durable_agent.resume(run)
-    lease = leases.claim()
+    lease = claims.claim()
     durable_agent.approve(approval, user=reviewer, digest=approval.digest)
-    assert leases.release(lease, Hold(Reason.APPROVAL, "Seen as pending.")).state == "queued"
+    assert leases.release(lease, Stop(Reason.APPROVAL, "Seen as pending.")).state == "queued"
 
 
 def test_a_pause_lifted_while_the_run_is_held_keeps_it_from_waiting():
     durable_agent.pause()
     durable_agent.start(main_job())
-    lease = leases.claim()
+    lease = claims.claim()
     durable_agent.unpause()
-    assert leases.release(lease, Hold(Reason.PAUSED, "Seen as paused.")).state == "queued"
+    assert leases.release(lease, Stop(Reason.PAUSED, "Seen as paused.")).state == "queued"
 
 
 @pytest.mark.parametrize(
@@ -126,7 +128,7 @@ def test_a_write_whose_answer_is_lost_is_repeated_safely(
     assert (run.state, run.approvals.count(), run.receipts.count()) == ("completed", 1, 6)
     assert [provider.count(step) for step in ("gather", "draft", "deliver")] == [1, 1, 1]
     assert calls
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 @pytest.mark.parametrize("change", ["approval", "attempts", "state"])

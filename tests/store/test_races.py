@@ -8,7 +8,8 @@ import pytest
 import durable_agent
 from durable_agent import Conflict, SendTask
 from durable_agent.models import Attempt, Run
-from durable_agent.store import leases, receipts
+from durable_agent.reports import verification
+from durable_agent.store import claims
 from tests.site.tasks import main_job
 from tests.support.provider import provider
 from tests.support.races import race
@@ -42,7 +43,7 @@ def reject(run, staff):
 def outcome(run):
     advance(60)
     run = fresh(run)
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
     return run.state, provider.count("deliver")
 
 
@@ -135,8 +136,8 @@ def test_what_changes_after_the_gate_stops_the_attempt(task, rival):
 def test_one_of_two_workers_claims_a_run():
     durable_agent.start(main_job())
     first, second = race(
-        leases.claim,
-        leases.claim,
+        claims.claim,
+        claims.claim,
         after="UPDATE durable_agent_run SET lease_token",
         loser_waits=False,
     )

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from durable_agent.models import Attempt, Observation, Operation, Receipt
-from durable_agent.store.receipts import problems
+from durable_agent.reports.verification import problems
 from tests.site.tasks import main_job
 from tests.support.provider import provider
 from tests.support.world import advance, approved, fresh, started

@@ -19,14 +19,17 @@ from durable_agent import (
     StepTask,
     WorkflowTask,
     current,
+    db,
     parallel,
     start,
 )
-from durable_agent.engine import runner
 from durable_agent.evidence import keys
 from durable_agent.evidence.receipts import unseal
 from durable_agent.models import Attempt, Operation, Receipt, Run
-from durable_agent.store import channels, db, leases, receipts, shortcuts
+from durable_agent.reports import verification
+from durable_agent.runs import runner
+from durable_agent.sends import channels
+from durable_agent.store import claims, shortcuts
 from durable_agent.store.postgres import runs as postgres
 from durable_agent.store.postgres import statements
 from tests.conftest import on
@@ -90,7 +93,7 @@ def test_a_checkpoint_is_one_round_trip_and_a_paid_call_two(
         for one in [add] * (steps - 1) + [pay] * calls:
             chain |= one.s()
         run = start(chain)
-        work(leases.claim(run_id=run.pk))
+        work(claims.claim(run_id=run.pk))
         return run
 
     job(), job()
@@ -140,7 +143,7 @@ def test_the_short_way_stores_what_the_long_way_does(task, add, pay, monkeypatch
     outcomes, begin = [], shortcuts.begin
     monkeypatch.setattr(shortcuts, "begin", lambda *args: outcomes.append(1) or begin(*args))
 
-    assert receipts.problems(started(chain, budget=Budget(usd=5))) == []
+    assert verification.problems(started(chain, budget=Budget(usd=5))) == []
     short = rows_and_receipts()
     assert len(outcomes) == 3
 
@@ -181,7 +184,7 @@ def test_what_happens_between_two_calls_stops_the_second(task, pay, provider, ob
 
     first = task(PaidTask, pay.run, name="test.first", ref=str)
     run = start(first.s(0) | task(StepTask, interfere).s() | pay.si(0))
-    work(leases.claim(run_id=run.pk))
+    work(claims.claim(run_id=run.pk))
 
     assert (provider.count("pay"), fresh(run).state != "completed") == (1, True)
 
@@ -196,10 +199,10 @@ def test_a_grandparent_that_was_revised_or_is_overdue_stops_the_call(task, pay, 
 
     child = task(WorkflowTask, inner)
     top = start(task(WorkflowTask, outer).s())
-    work(leases.claim()), work(leases.claim())
+    work(claims.claim()), work(claims.claim())
     change(top, **{field: 1 if field == "revision" else db.Now()})
 
-    work(leases.claim())
+    work(claims.claim())
 
     assert provider.count("pay") == 0
 
@@ -215,7 +218,7 @@ def test_a_pause_that_commits_while_the_call_waits_for_it_stops_the_call(pay, pr
             races._until(partial(races._someone_waits, None))
         connections.close_all()
 
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
     with ThreadPoolExecutor(1) as thread:
         pausing = thread.submit(pause_slowly)
         has_paused.wait(60)
@@ -228,7 +231,7 @@ def test_a_pause_that_commits_while_the_call_waits_for_it_stops_the_call(pay, pr
 @pytest.mark.parametrize("error", [-5, 5])
 def test_no_time_is_signed_that_the_database_does_not_confirm(pay, error):
     run = start(pay.s(0))
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
     lease.clock_offset += error
     work(lease)
 
@@ -240,7 +243,7 @@ def test_no_time_is_signed_that_the_database_does_not_confirm(pay, error):
 @pytest.mark.parametrize("write", [1, 2, 3], ids=["attempt", "outcome", "end"])
 def test_an_answer_that_is_lost_costs_nothing(pay, provider, monkeypatch, write, has_committed):
     run, real, count = start(pay.s(0)), statements.run, iter(range(1, 99))
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
 
     def lose_one(values, *sql):
         if len(sql) == 1 or next(count) != write:
@@ -252,7 +255,11 @@ def test_an_answer_that_is_lost_costs_nothing(pay, provider, monkeypatch, write,
     monkeypatch.setattr(statements, "run", lose_one)
     work(lease)
 
-    assert (fresh(run).result, provider.count("pay"), receipts.problems(fresh(run))) == (1, 1, [])
+    assert (fresh(run).result, provider.count("pay"), verification.problems(fresh(run))) == (
+        1,
+        1,
+        [],
+    )
     assert (Operation.objects.get().state, run.charges.count()) == ("done", 1)
 
 
@@ -284,7 +291,7 @@ def test_text_stays_text(task):
 def test_no_receipt_is_dated_before_the_one_that_it_follows(task):
     """The claim's answer was slow, the attempt took the long way and its outcome the short."""
     run = start(task(SendTask, echo, review=None, verify=lambda value: True).s(0))
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
     lease.clock_offset -= 0.7
     work(lease)
 
@@ -304,7 +311,7 @@ def test_a_deadline_that_passes_while_the_call_waits_for_a_pause_stops_it(pay, p
             change(run, deadline_at=db.Now())
         connections.close_all()
 
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
     with ThreadPoolExecutor(1) as thread:
         pausing = thread.submit(pause_another_slowly)
         has_paused.wait(60)
@@ -316,7 +323,7 @@ def test_a_deadline_that_passes_while_the_call_waits_for_a_pause_stops_it(pay, p
 
 def test_an_effect_seen_while_the_answer_was_lost_still_counts(task, monkeypatch):
     run, real = start(task(PaidTask, echo, ref=str).s(0)), statements.run
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
 
     def lose_it(values, *sql):
         monkeypatch.setattr(statements, "run", real)
@@ -334,7 +341,7 @@ def test_an_effect_seen_while_the_answer_was_lost_still_counts(task, monkeypatch
 def test_a_health_check_does_not_hide_a_lost_answer(pay, provider, monkeypatch):
     started(pay.s(0))
     run, real, connection = start(pay.s(0)), statements.Session._send, db.connection()
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
 
     def lose_it(raw, commands):
         result = real(raw, commands)
@@ -356,7 +363,7 @@ def test_a_health_check_does_not_hide_a_lost_answer(pay, provider, monkeypatch):
 def test_the_last_checkpoints_lost_answer_skips_no_handler(task, monkeypatch, has_committed):
     handled, real = [], postgres.run
     run = start(task(StepTask, echo, on_success=lambda *_: handled.append(1)).s(0))
-    lease = leases.claim(run_id=run.pk)
+    lease = claims.claim(run_id=run.pk)
 
     def lose_it(values, *sql):
         monkeypatch.setattr(postgres, "run", real)
@@ -385,7 +392,7 @@ def test_plans_made_for_small_tables_do_not_last(add, monkeypatch):
     started(add.s(0))
     cursor.execute("VACUUM FULL ANALYZE durable_agent_run, durable_agent_step")
     for _ in range(8):
-        work(leases.claim(run_id=start(add.s(0) | add.s()).pk))
+        work(claims.claim(run_id=start(add.s(0) | add.s()).pk))
     columns = [one.column for one in Run._meta.concrete_fields if one.column != "id"]
     names = ", ".join(f'"{one}"' for one in columns)
     cursor.execute(
@@ -393,7 +400,7 @@ def test_plans_made_for_small_tables_do_not_last(add, monkeypatch):
         "FROM durable_agent_run, generate_series(1, 300)"
     )
     monkeypatch.setattr(statements, "REPLAN_SECONDS", 0)
-    work(leases.claim(run_id=start(add.s(0)).pk))
+    work(claims.claim(run_id=start(add.s(0)).pk))
 
     append = postgres._append()
     nulls = ", ".join("NULL" for _ in append.parameters)

@@ -5,8 +5,10 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
+from durable_agent import db
 from durable_agent.models import Run
-from durable_agent.store import db, holders, leases, sweep
+from durable_agent.store import claims, holders, transitions
+from durable_agent.sweeper import sweeps
 from tests.conftest import on
 from tests.site.tasks import gather, main_job
 from tests.support.world import started
@@ -21,13 +23,13 @@ def start_many(count, **options):
 
 def sweep_everything():
     return [
-        *sweep.take_from_the_dead(),
-        *sweep.expire_leases(),
-        *sweep.expire_attempts(),
-        *sweep.wake_due(sending_is_open=True, trusted_keys=["key"]),
-        *sweep.wake_sharers(),
-        *sweep.remind_queued(),
-        *sweep.remind_unreported(),
+        *sweeps.take_from_the_dead(),
+        *sweeps.expire_leases(),
+        *sweeps.expire_attempts(),
+        *sweeps.wake_due(),
+        *transitions.wake_awaiting(),
+        *sweeps.remind_queued(),
+        *sweeps.remind_unreported(),
     ]
 
 
@@ -35,8 +37,8 @@ def test_a_backlog_is_reminded_at_the_head_of_each_lane_and_then_left_alone():
     start_many(60)
     start_many(1, queue="gpu")
     Run.objects.update(due_at=db.after(-1))
-    assert len(sweep.remind_queued()) == sweep.LANE_HEAD + 1
-    assert sweep.remind_queued() == []
+    assert len(sweeps.remind_queued()) == sweeps.LANE_HEAD + 1
+    assert sweeps.remind_queued() == []
 
 
 def test_reminders_back_off_but_stay_within_half_a_minute():
@@ -44,16 +46,15 @@ def test_reminders_back_off_but_stay_within_half_a_minute():
     waits = []
     for _ in range(5):
         Run.objects.update(due_at=db.after(-1))
-        [run] = sweep.remind_queued()
+        [run] = sweeps.remind_queued()
         waits.append((run.due_at - run.now).total_seconds())
     assert waits == [6, 12, 20, 20, 20]
 
 
 def test_due_runs_are_woken_in_batches():
-    start_many(sweep.BATCH + 5, countdown=60)
+    start_many(sweeps.BATCH + 5, countdown=60)
     Run.objects.update(due_at=db.after(-1))
-    wake = {"sending_is_open": True, "trusted_keys": []}
-    assert [len(sweep.wake_due(**wake)) for _ in range(3)] == [sweep.BATCH, 5, 0]
+    assert [len(sweeps.wake_due()) for _ in range(3)] == [sweeps.BATCH, 5, 0]
 
 
 def test_an_idle_sweep_only_reads(database):
@@ -82,10 +83,10 @@ def test_an_idle_sweep_reads_no_table_whole(database):
 
 def test_a_lease_from_another_host_is_left_to_run_out():
     [run] = start_many(1)
-    leases.claim()
+    claims.claim()
     _, process = holders.this_process().split(":", 1)
     Run.objects.update(holder=f"elsewhere:{process}0")
-    assert sweep.take_from_the_dead() == []
+    assert sweeps.take_from_the_dead() == []
 
     Run.objects.update(holder=f"{holders.here()}{process}0")
-    assert [one.pk for one in sweep.take_from_the_dead()] == [run.pk]
+    assert [one.pk for one in sweeps.take_from_the_dead()] == [run.pk]

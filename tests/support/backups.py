@@ -2,7 +2,7 @@
 
 from django.apps import apps
 
-from durable_agent.store import db
+from durable_agent import db
 
 
 def backup():

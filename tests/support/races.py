@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connections
 
-from durable_agent.store import db
+from durable_agent import db
 
 _WAITING = {
     "postgresql": """SELECT count(*) FROM pg_stat_activity

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 import durable_agent
-from durable_agent.engine import sweeper
 from durable_agent.models import Approval
+from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock, draining
 from tests.support.provider import Crash
 
@@ -22,7 +22,7 @@ def _drive(lease):
 def advance(seconds):
     """Let time pass in one leap; then sweep once and drain."""
     clock.shift(seconds)
-    sweeper.sweep()
+    sweeps.sweep()
     drain()
 
 

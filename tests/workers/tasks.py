@@ -12,8 +12,7 @@ from celery import current_task, shared_task
 from django.conf import settings
 from pydantic import BaseModel
 
-from durable_agent import PaidTask, SendTask, StepTask
-from durable_agent.store import db
+from durable_agent import PaidTask, SendTask, StepTask, db
 from tests.site.models import Note
 
 

@@ -2,7 +2,7 @@
 
 from durable_agent import cancel, resolve, resume, start
 from durable_agent.models import Operation
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.site.models import Note
 from tests.workers.harness.stacks import MARIADB, RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
@@ -26,7 +26,7 @@ def test_a_send_applied_but_not_recorded_blocks_the_run_and_is_not_repeated(
 
     assert reaches(run, "completed").result == "m-1!"
     assert provider.counts() == {"gather": 1, "send": 1, "polish": 1}
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 @runs_on(USUAL, MARIADB, SERVERLESS)

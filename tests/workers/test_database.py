@@ -2,8 +2,8 @@
 
 from contextlib import contextmanager
 
-from durable_agent import approve, start
-from durable_agent.store import db, receipts
+from durable_agent import approve, db, start
+from durable_agent.reports import verification
 from tests.workers.harness.stacks import SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
 from tests.workers.tasks import draft, gather, note_backend, send, send_reviewed
@@ -78,7 +78,7 @@ def test_a_send_whose_connection_ends_after_the_call_is_recorded_once(site, prov
     operation = run.operations.get()
     assert [attempt.result for attempt in operation.attempts.all()] == ["success"]
     assert [receipt.kind for receipt in run.receipts.all()] == ["intent", "outcome", "closing"]
-    assert (provider.counts(), receipts.problems(run)) == ({"send": 1}, [])
+    assert (provider.counts(), verification.problems(run)) == ({"send": 1}, [])
 
 
 @runs_on(USUAL, SERVERLESS)

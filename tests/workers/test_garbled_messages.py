@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from durable_agent import start
-from durable_agent.engine.names import REPORT, WAKE
+from durable_agent.celery.names import REPORT, WAKE
 from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
 from tests.workers.tasks import add_one, elsewhere

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from durable_agent import start
+from durable_agent import db, start
 from durable_agent.models import Attempt, Run
-from durable_agent.store import db, receipts, runs
+from durable_agent.reports import verification
 from tests.workers.harness.site import LEASE_SECONDS
 from tests.workers.harness.stacks import MARIADB, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
@@ -14,7 +14,7 @@ from tests.workers.tasks import add_one, gather, polish, send, send_briefly, tak
 def freeze(worker, run):
     """While we hold the run's lock, the worker cannot be frozen with SQLite's one lock in hand."""
     with db.transaction():
-        runs.lock(run.pk)
+        Run.objects.locked().get(pk=run.pk)
         worker.freeze()
 
 
@@ -58,7 +58,7 @@ def test_a_worker_frozen_in_a_send_adds_only_its_evidence_which_settles_it(site,
     assert (operation.state, operation.verdict) == ("done", "healthy")
     assert operation.effects == ["message-1"]
     assert "is no longer this worker's" in frozen.log
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 @runs_on(USUAL, SERVERLESS)

@@ -8,7 +8,7 @@ from django.db.models import F
 
 from durable_agent import start
 from durable_agent.models import Attempt, Decision, Run
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.workers.harness.provider import Provider
 from tests.workers.harness.stacks import MARIADB, RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
@@ -26,7 +26,7 @@ def assert_recovered(run, provider):
     operation = run.operations.get()
     assert (operation.verdict, operation.effects) == ("healthy", ["payment-1"])
     assert not Decision.objects.exists()
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 @runs_on(USUAL, RABBITMQ, MARIADB, SERVERLESS)

@@ -4,8 +4,8 @@ import os
 import signal
 
 from durable_agent import start
-from durable_agent.facts.vitals import vitals
 from durable_agent.models import Run, Worker
+from durable_agent.reports.vitals import vitals
 from durable_agent.testing import clock
 from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches

@@ -4,10 +4,9 @@ import signal
 
 from django.db import transaction
 
-from durable_agent import approve, start
-from durable_agent.engine.names import WAKE
+from durable_agent import approve, db, start
+from durable_agent.celery.names import WAKE
 from durable_agent.models import Run
-from durable_agent.store import db
 from tests.site.models import Note
 from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches

@@ -22,10 +22,10 @@ from durable_agent import (
     set_budget,
     start,
 )
-from durable_agent.engine import runner
-from durable_agent.models import Activity, Purse, Run
-from durable_agent.rules.budgets import money
-from durable_agent.store import leases
+from durable_agent.models import Activity, BudgetUsage, Run
+from durable_agent.rules.money import money
+from durable_agent.runs import runner
+from durable_agent.store import claims
 from tests.support.provider import Crash
 from tests.support.races import race
 from tests.support.world import advance, drain, fresh, started
@@ -75,8 +75,8 @@ def test_it_blocks_before_the_call_and_a_person_raises_it(
     drain()
 
     assert (fresh(run).result, calls) == (10, [0, 1, 2, 3, 4])
-    purse = Purse.objects.get(pk=run.pk)
-    assert (purse.usd, purse.tokens, purse.calls, purse.open_calls) == (Decimal("0.5"), 500, 5, 0)
+    usage = BudgetUsage.objects.get(pk=run.pk)
+    assert (usage.usd, usage.tokens, usage.calls, usage.open_calls) == (Decimal("0.5"), 500, 5, 0)
     logged = Activity.objects.get()
     assert (logged.username, logged.subject) == ("cfo", "$1.00, 1,000 tokens, 10 paid calls")
 
@@ -176,7 +176,7 @@ def test_tokens_with_no_price_do_not_slip_past_a_budget_in_dollars(database, tas
 
     set_budget(run, Budget(tokens=1000))
     drain()
-    assert (fresh(run).state, Purse.objects.get().ceiling.nano_usd) == ("completed", 5 * 10**9)
+    assert (fresh(run).state, BudgetUsage.objects.get().limits.nano_usd) == ("completed", 5 * 10**9)
 
 
 @pytest.mark.parametrize(
@@ -217,13 +217,13 @@ def test_a_budget_is_pruned_with_the_last_run_that_shares_it(database, task, age
 
     def prune(*options):
         call_command("durable", "prune", "--older-than", "0s", *options, stdout=StringIO())
-        return Purse.objects.count()
+        return BudgetUsage.objects.count()
 
     started(agent.s(1))
     started(task(StepTask, launch).s(), budget=Budget(usd=5), labels={"turn": "first"})
     Run.objects.filter(key="started").update(labels={})
     advance(1)
-    assert (Purse.objects.count(), prune("--label", "turn=first"), prune()) == (2, 2, 0)
+    assert (BudgetUsage.objects.count(), prune("--label", "turn=first"), prune()) == (2, 2, 0)
 
 
 @pytest.mark.parametrize("atomic", [False, True])
@@ -239,7 +239,7 @@ def test_each_try_of_a_plain_step_is_charged_once(database, task, atomic):
 
     charged = [(one.attempt, one.usd) for one in run.charges.order_by("attempt")]
     assert charged == [(1, Decimal("0.03")), (2, Decimal("0.03"))]
-    assert (Purse.objects.get().usd, Purse.objects.get().calls) == (Decimal("0.06"), 0)
+    assert (BudgetUsage.objects.get().usd, BudgetUsage.objects.get().calls) == (Decimal("0.06"), 0)
 
 
 @pytest.mark.parametrize("winner", [0, 1])
@@ -248,8 +248,8 @@ def test_of_two_children_that_want_the_last_call_one_gets_it(database, task, thi
         return parallel([think.s(0), think.s(1)])
 
     parent = start(task(WorkflowTask, fan_out).s(), budget=Budget(calls=1))
-    runner.drive(leases.claim(run_id=parent.pk), lambda: False)
-    held = [leases.claim(run_id=child.pk) for child in parent.children.order_by("place")]
+    runner.drive(claims.claim(run_id=parent.pk), lambda: False)
+    held = [claims.claim(run_id=child.pk) for child in parent.children.order_by("place")]
     first, second = (partial(runner.drive, held[i], lambda: False) for i in (winner, 1 - winner))
 
     for side in race(first, second, after="SELECT durable_agent_purse"):
@@ -259,13 +259,13 @@ def test_of_two_children_that_want_the_last_call_one_gets_it(database, task, thi
 
 
 def test_a_raise_just_before_the_run_blocks_is_not_missed(database, agent, calls, monkeypatch):
-    run, release = start(agent.s(2), budget=Budget(calls=1)), leases.release
+    run, release = start(agent.s(2), budget=Budget(calls=1)), runner.release
 
     def raise_first(*args):
         set_budget(run, Budget(calls=2))
         return release(*args)
 
-    monkeypatch.setattr(leases, "release", raise_first)
+    monkeypatch.setattr(runner, "release", raise_first)
     drain()
     advance(1)
     assert (fresh(run).state, calls) == ("completed", [0, 1])

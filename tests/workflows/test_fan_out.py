@@ -7,9 +7,9 @@ from celery import chord, group
 
 import durable_agent
 from durable_agent import StepTask, parallel
-from durable_agent.engine import aftermath, runner
 from durable_agent.models import Run
-from durable_agent.store import children, leases
+from durable_agent.runs import reporting, runner
+from durable_agent.store import claims
 from tests.site.tasks import Reply, draft
 from tests.support.provider import Crash, provider
 from tests.support.races import race
@@ -87,16 +87,16 @@ def test_a_leading_chord_reports_to_celerys_own_once(double, total, post, review
     result = chord([double.s(1), double.s(2) | double.s()], total.s()).delay()
     drain()
     for run in Run.objects.all():
-        aftermath.tell(run.pk)
+        reporting.report_later(run.pk)
     assert (result.get(timeout=1), provider.received["total"]) == (10, [[2, 8]])
 
 
 def test_a_child_that_dies_before_it_tells_its_parent_is_reminded(double, total, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(children, "tell_parent", partial(provider.call, "tell"))
+        patch.setattr(reporting, "_tell_parent", partial(provider.call, "tell"))
         provider.before("tell", Crash(), Crash())
         run = durable_agent.start(chord([double.s(1), double.s(2)], total.s()))
-        while lease := leases.claim():
+        while lease := claims.claim():
             try:
                 runner.drive(lease, lambda: False)
             except Crash:
@@ -109,8 +109,8 @@ def test_a_child_that_dies_before_it_tells_its_parent_is_reminded(double, total,
 
 def test_the_last_two_children_ending_at_once_join_once(double, total):
     run = durable_agent.start(chord([double.s(1), double.s(2)], total.s()))
-    runner.drive(leases.claim(), lambda: False)
-    first, second = (partial(runner.drive, leases.claim(), lambda: False) for _ in range(2))
+    runner.drive(claims.claim(), lambda: False)
+    first, second = (partial(runner.drive, claims.claim(), lambda: False) for _ in range(2))
     for side in race(first, second, after="UPDATE durable_agent_run", loser_waits=False):
         side.result()
     drain()

@@ -12,10 +12,11 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
-from durable_agent import Limit, PaidTask, StepTask
-from durable_agent.engine import runner, sweeper
+from durable_agent import Limit, PaidTask, StepTask, db
 from durable_agent.models import Bucket, Run, Slot, Step
-from durable_agent.store import db, leases
+from durable_agent.runs import runner
+from durable_agent.store import claims
+from durable_agent.sweeper import sweeps
 from durable_agent.tasks import beat
 from tests.site import app
 from tests.support.provider import Crash, provider
@@ -54,7 +55,7 @@ def test_two_workers_cannot_both_take_the_last_slot(task, used_before):
         Bucket.objects.update(starts=[])
     for _ in range(2):
         durable_agent.start(step.s())
-    sides = [partial(runner.drive, leases.claim(), lambda: False) for _ in range(2)]
+    sides = [partial(runner.drive, claims.claim(), lambda: False) for _ in range(2)]
     for side in race(*sides, after="INSERT durable_agent_slot"):
         side.result()
     assert provider.count("work") == used_before + 1
@@ -63,10 +64,10 @@ def test_two_workers_cannot_both_take_the_last_slot(task, used_before):
 def test_a_dead_workers_slot_ends_with_its_lease(task):
     step = task(PaidTask, work, limit=Limit(concurrent=1))
     first, second = durable_agent.start(step.s()), durable_agent.start(step.s())
-    lease = leases.claim(run_id=first.pk)
+    lease = claims.claim(run_id=first.pk)
     provider.after("work", drain)  # The second joins the line, and then the first's worker dies.
     with pytest.MonkeyPatch.context() as patch, suppress(Crash):
-        patch.setattr("durable_agent.store.limits.leave", lambda *_: provider.call("leave"))
+        patch.setattr("durable_agent.sends.limits.leave", lambda *_: provider.call("leave"))
         provider.before("leave", Crash())
         runner.drive(lease, lambda: False)
     advance(10)
@@ -111,14 +112,14 @@ def test_a_run_that_is_called_and_does_not_come_lets_the_next_pass(task):
     for seconds in (101, 6):
         Bucket.objects.update(starts=[], due_at=db.Now())
         Slot.objects.update(called_at=F("called_at") - timedelta(seconds=seconds))
-        sweeper.sweep()
+        sweeps.sweep()
     assert fresh(last).state == "queued"
 
 
 def test_runs_that_wait_under_limits_add_nothing_to_an_idle_sweep(task, database):
     def queries():
         with CaptureQueriesContext(connections[database]) as captured:
-            sweeper.sweep()
+            sweeps.sweep()
         return len(captured)
 
     step, idle = (

@@ -1,19 +1,17 @@
 """A conversation is stored once, and each call's payload still reads back as it was sent."""
 
 import json
-from uuid import uuid4
 
 import pytest
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone
 
 import durable_agent
-from durable_agent import PaidTask, Review, SendTask, WorkflowTask
+from durable_agent import PaidTask, Review, SendTask, WorkflowTask, db
 from durable_agent.codec import storage
 from durable_agent.errors import Unreadable
-from durable_agent.models import Payload, Step
-from durable_agent.store import db, history, leases, operations, rekeying
+from durable_agent.models import Payload
+from durable_agent.retention import rekeying
 from tests.admin.pages import Visitor, url
 from tests.commands.conftest import manage  # noqa: F401
 from tests.conftest import on_postgresql
@@ -146,26 +144,6 @@ def test_nothing_is_copied_from_a_send_which_may_be_edited(task, think, reviewer
 
     approved(started(task(WorkflowTask, agent).s()), reviewer, edits={"text": "Shorter."})
     assert [one.arguments for one in payloads()] == [{"text": "Shorter."}, {"given": [PROMPT]}]
-
-
-@on_postgresql
-def test_building_makes_no_query_and_copies_only_from_what_was_committed(think):
-    lease = leases.unclaimed(durable_agent.start(think.s()))
-
-    def build(position, text):
-        step = Step(run_id=lease.run_id, position=position, name=uuid4().hex, kind="paid")
-        intent = operations.Intent({"text": text}, (), "", "", json.dumps({"text": text}))
-        return operations.build(lease, timezone.now(), step, intent)[1]
-
-    with CaptureQueriesContext(db.connection()) as queries:
-        assert build(0, "small").position is None
-        build(0, PROMPT)
-        first = build(1, PROMPT)
-        assert len(first.arguments_json) > len(PROMPT)
-        history.remember(lease, first)
-        assert len(build(1, PROMPT).arguments_json) > len(PROMPT)
-        assert len(build(2, PROMPT).arguments_json) < 50
-    assert not queries
 
 
 @on_postgresql

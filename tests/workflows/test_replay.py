@@ -11,9 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 
 import durable_agent
 from durable_agent import Backoff, Rejected, StepTask, current, sleep, wait_for
-from durable_agent.engine import rehearsal, runner
 from durable_agent.models import Run
-from durable_agent.store import leases, receipts
+from durable_agent.reports import verification
+from durable_agent.runs import dry_replay, runner
+from durable_agent.store import claims, commit
 from tests.conftest import on_postgresql
 from tests.site.models import Note
 from tests.support.provider import Crash, provider
@@ -55,7 +56,7 @@ def test_reject_redraft_and_ask_again_gives_each_draft_its_own_approval(
     drafts = ["cats, draft 1", "dogs, draft 2", "owls, draft 3"]
     assert [one.content["text"] for one in run.approvals.order_by("id")] == drafts
     assert (run.result, provider.received["post"]) == ("post-1", drafts[2:])
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 class Declined(Exception):
@@ -133,7 +134,7 @@ def test_an_error_of_the_engine_is_not_the_workflows_to_catch(workflow, double, 
         with suppress(Exception):
             double(1)
 
-    monkeypatch.setattr(leases, "checkpoint", lambda *_: 1 / 0)
+    monkeypatch.setattr(commit, "commit", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         started(greedy.s())
     assert Run.objects.get().state == "running"
@@ -207,7 +208,7 @@ def test_a_worker_that_knows_the_step_but_not_the_workflow_does_not_pass_the_run
 
     monkeypatch.setattr(double, "queue", "gpu", raising=False)
     run = durable_agent.start(job.s())
-    runner.drive(leases.claim(), lambda: False)
+    runner.drive(claims.claim(), lambda: False)
     double.app.tasks.pop(job.name)
     drain()
     assert fresh(run).reason == "unknown_task"
@@ -295,7 +296,7 @@ class TestDeploys:
             wait_for("go")
             return [number, text]
 
-        assert rehearsal.obstacle(run) is None
+        assert dry_replay.obstacle(run) is None
         durable_agent.notify(run, "go")
         drain()
         assert fresh(run).result == [2, "cats, draft 1"]
@@ -311,7 +312,7 @@ class TestDeploys:
 
         run = started(deploy(post_at_once).s())
         deploy(post_at_once.named("announce"))
-        assert "post_at_once" in rehearsal.obstacle(run)
+        assert "post_at_once" in dry_replay.obstacle(run)
         durable_agent.notify(run, "go")
         drain()
         assert (fresh(run).reason, provider.count("post")) == ("operation_skipped", 1)
@@ -335,7 +336,7 @@ class TestDeploys:
         run = started(deploy(1).s())
         durable_agent.notify(run, "go")
         before = (list(Run.objects.values()), provider.count("double"))
-        assert rehearsal.obstacle(run) is None
+        assert dry_replay.obstacle(run) is None
         deploy(2)
-        assert "another value for number" in rehearsal.obstacle(run)
+        assert "another value for number" in dry_replay.obstacle(run)
         assert (list(Run.objects.values()), provider.count("double")) == before

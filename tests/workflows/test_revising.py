@@ -6,7 +6,7 @@ from django.core.exceptions import PermissionDenied
 
 import durable_agent
 from durable_agent import Conflict, InvalidValue, revise
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.support.provider import provider
 from tests.support.world import approved, drain, fresh, pending, started
 
@@ -50,7 +50,7 @@ def test_a_rejected_run_is_drafted_and_reviewed_again(write, post, reviewer):
     drain()
     revised(run, redo=["test.write"])
     run = approved(run, reviewer)
-    assert (provider.received["post"], receipts.problems(run)) == (["cats, draft 2"], [])
+    assert (provider.received["post"], verification.problems(run)) == (["cats, draft 2"], [])
 
 
 @pytest.mark.parametrize(("choice", "posts"), [("keep", 1), ("resend", 2)])
@@ -65,7 +65,7 @@ def test_a_done_send_with_other_input_waits_for_a_person(
         revise(run, resend=["post_at_once"])
     run = revised(run, **{choice: ["post_at_once"]}, user=reviewer, note="Asked for.")
     assert (run.result, provider.count("post")) == (f"post-{posts}", posts)
-    assert (provider.count("write"), receipts.problems(run)) == (2, [])
+    assert (provider.count("write"), verification.problems(run)) == (2, [])
 
 
 def test_children_that_have_sent_are_not_started_again(write, post_at_once):

@@ -19,9 +19,9 @@ from durable_agent import (
     sleep,
     wait_for,
 )
-from durable_agent.engine import runner
 from durable_agent.models import Decision, Run
-from durable_agent.store import leases
+from durable_agent.runs import runner
+from durable_agent.store import claims
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
@@ -186,9 +186,9 @@ def test_a_child_pays_nothing_between_a_revision_and_its_parents_replay(workflow
         parallel(write.s(topic) for topic in topics)
 
     run = durable_agent.start(job.s(["a"]))
-    runner.drive(leases.claim(), lambda: False)
+    runner.drive(claims.claim(), lambda: False)
     revise(run, input=["a", "b"])
-    runner.drive(leases.claim(run_id=run.children.get().pk), lambda: False)
+    runner.drive(claims.claim(run_id=run.children.get().pk), lambda: False)
     drain()
     assert provider.received["write"] == ["a", "b"]
 

@@ -18,7 +18,7 @@ from durable_agent import (
     sleep,
     wait_for,
 )
-from durable_agent.store import receipts
+from durable_agent.reports import verification
 from tests.site.tasks import Reply
 from tests.support.provider import provider
 from tests.support.races import race
@@ -157,7 +157,7 @@ def test_an_approval_returns_the_content_as_edited_and_typed(workflow, staff, re
     with pytest.raises(InvalidValue, match="does not fit"):
         approved(run, legal, edits={"body": 7})
     run = approved(run, legal, edits={"body": "Hello"})
-    assert (run.result, receipts.problems(run)) == ("Hello", [])
+    assert (run.result, verification.problems(run)) == ("Hello", [])
 
 
 def test_a_rejected_approval_ends_the_run(workflow, reviewer):

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from durable_agent import api
+from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import PageContext, Rows
 from durable_agent.admin.inbox import content, deciding, page
 from durable_agent.bulk.acts import REFUSALS
-from durable_agent.engine.decisions import MAX_NOTE
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval
 from durable_agent.rules.states import ApprovalState

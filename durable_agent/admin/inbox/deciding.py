@@ -10,13 +10,13 @@ from durable_agent import api
 from durable_agent.admin.actions import Done, note_of
 from durable_agent.admin.inbox import content, queue
 from durable_agent.admin.inbox.editing import EditForm, typed_edits
-from durable_agent.engine import decisions
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
+from durable_agent.reports import review_queue
 from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
-from durable_agent.store import claims
+from durable_agent.runs import deciding
 
 
 def approve(request: HttpRequest, approval: Approval) -> Done:
@@ -26,7 +26,7 @@ def approve(request: HttpRequest, approval: Approval) -> Done:
     try:
         edits = EditForm(approval, typed).edits() if typed_edits(typed) else None
         options = {"digest": typed.get("digest", ""), "edits": edits, "note": note_of(request)}
-        after, changed = decide(decisions.approve, approval, request.user, by_sight=True, **options)
+        after, changed = decide(deciding.approve, approval, request.user, by_sight=True, **options)
     except InvalidEdit as error:
         if not error.findings:
             raise
@@ -42,8 +42,8 @@ def approve(request: HttpRequest, approval: Approval) -> Done:
         said = f"Saved your changes as {after}, which someone else must approve.{dropped}"
         return Done(said, changed)
     if not votes:
-        claims.release(request.user)
-        claims.take(after, request.user)
+        review_queue.release(request.user)
+        review_queue.take(after, request.user)
         why = "its preview is not the one that you saw. Read it again"
         said = f"Saved your changes as {after}, but approved nothing: {why}.{dropped}"
         return Done(said, changed, after)

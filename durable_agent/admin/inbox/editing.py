@@ -5,11 +5,11 @@ from typing import Any
 
 from durable_agent import codec
 from durable_agent.admin.inbox.fields import Editor, Schema, editor_for
-from durable_agent.engine import decisions
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval
 from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit, editable_values
+from durable_agent.runs import deciding
 
 PREFIX = "edit:"
 # A browser sends every field back, with a rejection too, and Django refuses a large request.
@@ -63,7 +63,7 @@ def _warnings(approval: Approval) -> list[str]:
     if not mails:
         return []
     try:
-        emails = mail.droppable(decisions.types_of(approval), codec.loads(approval.content_json))
+        emails = mail.droppable(deciding.types_of(approval), codec.loads(approval.content_json))
     except Exception:  # Then no edit can be validated either, and an attempt says why.
         return []
     warnings = (
@@ -97,7 +97,7 @@ def _editors(approval: Approval) -> Iterator[tuple[str, Editor]]:
 def _schema(approval: Approval, name: str) -> Schema:
     """It only chooses widgets. Without one they follow the values, and validation is the same."""
     try:
-        adapter = decisions.types_of(approval).adapter(name)
+        adapter = deciding.types_of(approval).adapter(name)
         return adapter.json_schema(by_alias=False) if adapter else {}
     except Exception:
         return {}

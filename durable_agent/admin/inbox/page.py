@@ -5,13 +5,13 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.http import HttpRequest
 
+from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.inbox import content, queue, versions
 from durable_agent.admin.inbox.editing import EditForm, typed_edits
 from durable_agent.codec import storage
-from durable_agent.engine.decisions import MAX_NOTE
-from durable_agent.facts import story
 from durable_agent.models import Approval
+from durable_agent.reports import story
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.text import short_name
 

@@ -9,12 +9,12 @@ from django.http import HttpRequest
 
 from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.joins import by_run
-from durable_agent.engine import decisions
 from durable_agent.errors import Conflict, Unreadable
 from durable_agent.models import Approval
+from durable_agent.reports import review_queue
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 from durable_agent.rules.states import ApprovalState
-from durable_agent.store import claims
+from durable_agent.runs import deciding
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class StateFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
         if self.value() == ApprovalState.PENDING:
-            queryset = by_run(queryset, claims.span_of_queue(request.user))
+            queryset = by_run(queryset, review_queue.span_of_queue(request.user))
         return queryset if self.value() == _EVERY_STATE else queryset.filter(state=self.value())
 
     def choices(self, changelist: Any) -> Iterator[Any]:
@@ -49,7 +49,7 @@ class StateFilter(admin.SimpleListFilter):
 def why_not_decider(approval: Approval, user: Any) -> str | None:
     """The review's answer. If the project's code cannot give one, the user may not decide."""
     try:
-        return decisions.why_not_decider(approval, user)
+        return deciding.why_not_decider(approval, user)
     except (Conflict, Unreadable) as error:
         return str(error)
     except Exception as error:
@@ -90,15 +90,15 @@ def holder_of(approval: Any) -> str | None:
 
 def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
     """Claim the first in the queue that this user may decide, in place of any that they had."""
-    claims.release(user)
-    rows = claims.free_for(user).exclude(pk__in=skipped)
+    review_queue.release(user)
+    rows = review_queue.free_for(user).exclude(pk__in=skipped)
     for _ in range(_BATCHES):
         batch = list(rows[:_BATCH])
         needed = {one.permission for one in batch if one.permission}
         lacking = {permission for permission in needed if not user.has_perm(permission)}
         for one in batch:
             may_decide = one.permission not in lacking and not why_not_decider(one, user)
-            if may_decide and claims.take(one, user):
+            if may_decide and review_queue.take(one, user):
                 return one
         if len(batch) < _BATCH:
             break

@@ -13,10 +13,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.urls import URLPattern
 
 from durable_agent import conf
+from durable_agent.access import MAX_NOTE
 from durable_agent.admin.actions import note_of
 from durable_agent.admin.base import ReadOnlyAdmin, Rows
 from durable_agent.bulk.acts import Act, Fate, Shown
-from durable_agent.engine.decisions import MAX_NOTE
 from durable_agent.models import Operation
 
 ListAction = Callable[[Any, HttpRequest, Rows], HttpResponse]

@@ -12,9 +12,8 @@ from django.http import HttpRequest
 
 from durable_agent import registry
 from durable_agent.admin.lists.joins import Rows, by_operation, by_run
-from durable_agent.facts import selection
-from durable_agent.models import Approval, Attempt, Operation, Run
-from durable_agent.store import counting, labels, matching, visibility
+from durable_agent.models import Approval, Attempt, Operation, Run, labels, visibility
+from durable_agent.reports import counting, matching, selection
 from durable_agent.text import short_name
 
 

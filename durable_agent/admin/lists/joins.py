@@ -12,7 +12,7 @@ from django.db.models.lookups import IsNull
 from django.db.models.sql import Query
 
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.store.visibility import OfRun
+from durable_agent.models.visibility import OfRun
 
 Rows = QuerySet[Any]
 

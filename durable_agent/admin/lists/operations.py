@@ -11,8 +11,8 @@ from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.admin.lists.settling import BulkOperations
 from durable_agent.models import Attempt, Operation
+from durable_agent.reports import counting
 from durable_agent.rules.states import DISPUTES, IN_LEDGER, OperationState
-from durable_agent.store import counting
 from durable_agent.templatetags.durable_labels import badge, moment, short, words
 from durable_agent.templatetags.durable_values import visible
 

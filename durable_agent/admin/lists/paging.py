@@ -9,8 +9,8 @@ from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 
 from durable_agent.admin.lists import joins
-from durable_agent.models import Operation, Run
-from durable_agent.store import counting, labels, visibility
+from durable_agent.models import Operation, Run, labels, visibility
+from durable_agent.reports import counting
 
 AFTER, BEFORE = "after", "before"
 

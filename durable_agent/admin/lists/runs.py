@@ -10,9 +10,9 @@ from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.bulk import BulkAdmin
 from durable_agent.admin.lists.filters import OF_RUNS
 from durable_agent.bulk import acts
-from durable_agent.facts.sentences import sentence
-from durable_agent.facts.viewers import Viewer
 from durable_agent.models import Run
+from durable_agent.reports.sentences import sentence
+from durable_agent.reports.viewers import Viewer
 from durable_agent.templatetags.durable_labels import badge, moment
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import storable

@@ -8,8 +8,7 @@ from django.db.models import Q
 from durable_agent.admin.lists.filters import label
 from durable_agent.admin.lists.joins import Rows, by_run
 from durable_agent.evidence.hashes import sha256
-from durable_agent.models import Operation, Run
-from durable_agent.store import visibility
+from durable_agent.models import Operation, Run, visibility
 from durable_agent.text import storable
 
 MAX_RUNS = 100  # Runs can share the id of a result.

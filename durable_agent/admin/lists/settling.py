@@ -11,13 +11,13 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from durable_agent import conf
+from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.bulk import BulkAdmin, pack, row_by_row, unpack
 from durable_agent.bulk import acts, records
 from durable_agent.bulk.acts import Outcome
 from durable_agent.bulk.records.resolution import SHAPE
 from durable_agent.bulk.settlement import Fate, Settlement
-from durable_agent.engine.decisions import MAX_NOTE
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Operation
 from durable_agent.rules import permissions

@@ -2,38 +2,39 @@
 
 from django.http import HttpRequest
 
-from durable_agent import api
+from durable_agent import access, api
 from durable_agent.admin.actions import Done
 from durable_agent.admin.base import PageContext
-from durable_agent.engine import access
 from durable_agent.errors import InvalidValue
-from durable_agent.facts import spending
-from durable_agent.facts.viewers import Viewer
-from durable_agent.models import Purse, Run
+from durable_agent.models import BudgetUsage, Run
+from durable_agent.reports import spending
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget
 from durable_agent.rules.states import FINAL
 
 
 def context(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
-    purse = spending.purse_of(run, viewer)
-    is_open = run.state not in FINAL and (not run.purse_id or viewer.sees(run.purse))
-    meters = spending.meters(purse) if purse else []
-    holder = purse and run.purse_id and Run.objects.only("title").filter(pk=purse.pk).first()
+    usage = spending.usage_of(run, viewer)
+    is_open = run.state not in FINAL and (not run.shared_budget_id or viewer.sees(run.budget_id))
+    meters = spending.meters(usage) if usage else []
+    holder = (
+        usage and run.shared_budget_id and Run.objects.only("title").filter(pk=usage.pk).first()
+    )
     return {
-        "purse": purse,
-        "purse_run": holder,
+        "usage": usage,
+        "budget_run": holder,
         "meters": meters,
         "limits": {meter.name.split()[-1].lower(): meter.limit for meter in meters},
-        "caveats": purse and spending.caveats(purse),
+        "caveats": usage and spending.caveats(usage),
         "may_budget": request.user.has_perm(permissions.BUDGET) and is_open,
     }
 
 
-def budget_of(request: HttpRequest, run: Run) -> Purse:
+def budget_of(request: HttpRequest, run: Run) -> BudgetUsage:
     """The form quotes the budget and not the run, since other runs may share and change it."""
     access.require_own_budget(request.user, run)
-    return Purse(pk=run.purse)
+    return BudgetUsage(pk=run.budget_id)
 
 
 def set_budget(request: HttpRequest, run: Run) -> Done:
@@ -43,9 +44,9 @@ def set_budget(request: HttpRequest, run: Run) -> Done:
         raise InvalidValue("The budget is unchanged. Give a limit in dollars, tokens or calls.")
     budget = Budget(usd, tokens, calls)
     api.set_budget(run, budget, user=request.user)
-    purse = spending.purse_of(run, Viewer(request.user))
-    but = " The budget still allows no paid call." if purse and spending.is_used_up(purse) else ""
-    return Done(f"Set the budget to {budget.ceiling}.{but}")
+    usage = spending.usage_of(run, Viewer(request.user))
+    but = " The budget still allows no paid call." if usage and spending.is_used_up(usage) else ""
+    return Done(f"Set the budget to {budget.limits}.{but}")
 
 
 def _whole(request: HttpRequest, name: str) -> int | None:

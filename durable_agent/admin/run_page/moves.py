@@ -1,13 +1,13 @@
 """The top of a run's page: why the run stands where it does, and what would move it."""
 
 from durable_agent.admin.base import PageContext
-from durable_agent.facts import causes, family, story
-from durable_agent.facts.sentences import sentence
-from durable_agent.facts.viewers import Viewer
-from durable_agent.facts.vitals import vitals
 from durable_agent.models import Operation, Run
+from durable_agent.reports import causes, family, story
+from durable_agent.reports.sentences import sentence
+from durable_agent.reports.viewers import Viewer
+from durable_agent.reports.vitals import vitals
 from durable_agent.rules.states import ApprovalState, Reason, RunState
-from durable_agent.store import resolutions
+from durable_agent.sends import resolutions
 
 MAX_TO_RESOLVE = 3
 
@@ -79,4 +79,4 @@ def _key_holder(run: Run, viewer: Viewer) -> Operation | None:
 
 def _waits_on(run: Run, holder: Operation) -> bool:
     """A run in conflict with the key's holder gains only from a resolution that frees the key."""
-    return run.reason == Reason.SAME_KEY or resolutions.keeps_a_key_in_vain(holder)
+    return run.reason == Reason.SAME_KEY or resolutions.holds_orphaned_key(holder)

@@ -10,10 +10,10 @@ from durable_agent.admin.actions import Done, note_of
 from durable_agent.admin.base import PageContext
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import Verdict
-from durable_agent.facts.timeline import Entry
 from durable_agent.models import Run, Step
+from durable_agent.reports.timeline import Entry
 from durable_agent.rules.states import Kind, RunState, StepState
-from durable_agent.store import revisions
+from durable_agent.runs import revising
 from durable_agent.text import short_name
 
 
@@ -37,7 +37,7 @@ def is_possible(run: Run) -> bool:
 
 def form(request: HttpRequest, entries: Sequence[Entry], culprit: Step | None) -> PageContext:
     """The steps on a page of the timeline, after the one that has blocked the run."""
-    sent: dict[Step, bool | None] = {culprit: revisions.has_sent(culprit)} if culprit else {}
+    sent: dict[Step, bool | None] = {culprit: revising.has_sent(culprit)} if culprit else {}
     for entry in entries:
         if entry.row.state != StepState.SUPERSEDED:
             sent.setdefault(entry.row, None if entry.made else _has_sent(entry.row))

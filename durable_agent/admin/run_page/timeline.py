@@ -5,12 +5,12 @@ from datetime import date, datetime
 
 from django.utils import timezone
 
-from durable_agent.facts import timeline
-from durable_agent.facts.spending import Bill, Spend
-from durable_agent.facts.timeline import Entry, Span
-from durable_agent.facts.windows import Window
+from durable_agent import db
 from durable_agent.models import Run
-from durable_agent.store import db
+from durable_agent.reports import timeline
+from durable_agent.reports.spending import Bill, Spend
+from durable_agent.reports.timeline import Entry, Span
+from durable_agent.reports.windows import Window
 
 # The last few results are open, and the others one click away.
 UNFOLDED = 3

@@ -6,8 +6,8 @@ from string import Formatter
 from typing import Any
 
 from durable_agent.bulk.records.shape import fold
-from durable_agent.engine.starting import MAX_KEY
 from durable_agent.errors import InvalidValue
+from durable_agent.runs.starting import MAX_KEY
 
 # 1001 as a column of floats holds it, or a long id as a spreadsheet rounds it.
 RESPELLED = re.compile(r"\d+\.0+|\d([.,]\d+)?[Ee]\+\d+")

@@ -12,8 +12,8 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from durable_agent.engine.imports import when_imported
 from durable_agent.integrations.agents.steps import in_workflow
+from durable_agent.runs.imports import when_imported
 
 log = logging.getLogger(__name__)
 

@@ -16,13 +16,13 @@ from weakref import WeakKeyDictionary
 import anyio
 from celery import shared_task
 
-from durable_agent import engine
-from durable_agent.engine import context
-from durable_agent.engine.spec import find_spec
 from durable_agent.errors import InvalidValue, Refused
 from durable_agent.integrations.agents.conversation import Answer, Message
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.policies import Backoff, Duration, Limit, count, seconds
+from durable_agent.runs import workflow_calls
+from durable_agent.steps import context
+from durable_agent.steps.spec import find_spec
 from durable_agent.tasks import PaidTask, SendTask, StepTask
 from durable_agent.text import storable
 
@@ -141,7 +141,7 @@ async def call_tool(
 ) -> Any:
     """The result must be plain data. A changed `tool` or `arguments` blocks a replay."""
     payload = {"tool": tool, "arguments": arguments}
-    title = storable(tool, engine.calling.MAX_NAME)
+    title = storable(tool, workflow_calls.MAX_NAME)
     options: dict[str, Any] = {"channel": title, "title": title}
     if kind is PaidTask:
         options["errors"] = _unless_paid
@@ -170,7 +170,7 @@ def _step(
     assert spec is not None
     token = _body.set(body)
     try:
-        label = engine.calling.check_name(name.replace("#", "_"), "A step of the agent")
-        return to_the_end(engine.calling.step(replace(spec, **options), (), payload, label))
+        label = workflow_calls.check_name(name.replace("#", "_"), "A step of the agent")
+        return to_the_end(workflow_calls.step(replace(spec, **options), (), payload, label))
     finally:
         _body.reset(token)

@@ -11,14 +11,14 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from durable_agent.codec.annotations import resolve
-from durable_agent.engine import calling
-from durable_agent.engine.spec import StepSpec
 from durable_agent.errors import InvalidValue, Refused, Rejected, Stale
 from durable_agent.flow import approval
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.rules.policies import Review
 from durable_agent.rules.states import Kind
+from durable_agent.runs import workflow_calls
+from durable_agent.steps.spec import StepSpec
 
 # Each is final and stored. A wait or an unknown outcome is no `Exception`, and never gets here.
 REFUSALS = (Rejected, Stale, Refused)
@@ -48,7 +48,7 @@ async def review(tool: str, arguments: Any, **more: Any) -> str | None:
 
 def was_put_to_review(tool: str, arguments: Any) -> bool:
     """Whether an earlier pass called `review` with these at this point."""
-    return calling.has_asked_approval({"tool": tool, "arguments": arguments})
+    return workflow_calls.has_asked_approval({"tool": tool, "arguments": arguments})
 
 
 @contextmanager
@@ -111,7 +111,7 @@ def function_of(task: Any) -> Callable[..., Awaitable[Any]]:
             return await result if inspect.iscoroutine(result) else result
         try:
             if _needs_approval.get() and task.step_spec.kind == Kind.SEND:
-                step = calling.step(_never_waived(task.step_spec), args, kwargs, None)
+                step = workflow_calls.step(_never_waived(task.step_spec), args, kwargs, None)
             else:
                 step = task(*args, **kwargs)
             return await steps.to_the_end(step)

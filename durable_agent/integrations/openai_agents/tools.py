@@ -19,7 +19,6 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from asgiref.sync import sync_to_async
 
-from durable_agent.engine import context
 from durable_agent.errors import DurableError, InvalidValue, Unsupported
 from durable_agent.integrations.agents import delegates, state, steps
 from durable_agent.integrations.agents.steps import ToolKind
@@ -34,6 +33,7 @@ from durable_agent.integrations.openai_agents import results
 from durable_agent.integrations.openai_agents.messages import parsed
 from durable_agent.integrations.openai_agents.scope import scope
 from durable_agent.rules.states import Kind
+from durable_agent.steps import context
 from durable_agent.tasks import SendTask, StepTask
 
 # These run at the provider, within the paid request, and change nothing outside it.

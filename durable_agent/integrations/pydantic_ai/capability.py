@@ -26,14 +26,15 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolset, FunctionToolset
 
-from durable_agent.engine import calling, context
-from durable_agent.engine.call import Suspend
 from durable_agent.errors import InvalidValue, LeaseLost, Unsupported
 from durable_agent.integrations.agents import steps, tools
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.pydantic_ai import marks, messages
 from durable_agent.integrations.pydantic_ai.backend import Backend, making
 from durable_agent.integrations.pydantic_ai.models import OneRequest
+from durable_agent.runs import workflow_calls
+from durable_agent.steps import context
+from durable_agent.steps.call import Suspend
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -84,7 +85,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return conversation_id_from_run_id(run_id)
 
     async def durable_sleep(self, seconds: float) -> None:
-        await steps.to_the_end(calling.sleep(seconds))
+        await steps.to_the_end(workflow_calls.sleep(seconds))
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         present: list[Any] = []

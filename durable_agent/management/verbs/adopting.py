@@ -7,18 +7,18 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db.models import Q
 
-from durable_agent import api, conf
-from durable_agent.engine import access, resolving
+from durable_agent import access, api, conf
 from durable_agent.evidence import keys
 from durable_agent.management import filters, lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs import many
 from durable_agent.management.verbs.base import Verb
+from durable_agent.models import visibility
 from durable_agent.rules import permissions
 from durable_agent.rules.states import FINAL
-from durable_agent.store import visibility
-from durable_agent.store.steering import MAY_GO_ON
+from durable_agent.runs import resolving
+from durable_agent.runs.steering import MAY_GO_ON
 from durable_agent.text import count
 
 

@@ -3,12 +3,12 @@
 from argparse import ArgumentParser, Namespace
 
 from durable_agent import api, conf
-from durable_agent.facts import documents, export, spending
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import lookup, run_page
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
+from durable_agent.reports import documents, export, spending
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.budgets import Budget
 
 _LIMITS = {"usd": (str, "dollars"), "tokens": (int, "tokens"), "calls": (int, "paid calls")}
@@ -41,8 +41,8 @@ class SetBudget(Verb):
         shown = {**documents.run(run, viewer), **export.money(run, spending.bill(run), viewer)}
         view = [line(f"{run} is {run.state}."), *run_page.spend(shown)]
         if budget and shown["budget"] and shown["budget"]["used_up"]:
-            output.warn(f"The limit is now {budget.ceiling}, but the budget allows no paid call.")
-        if not (shown["budget"] or run.purse_id or run.pruned_at):
+            output.warn(f"The limit is now {budget.limits}, but the budget allows no paid call.")
+        if not (shown["budget"] or run.shared_budget_id or run.pruned_at):
             cap = f"the site's cap of {conf.MAX_PAID_CALLS():,} paid calls"
             view.append(line(f"It has spent nothing, and has {cap}."))
         return Report(shown, view)

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from durable_agent.engine import rehearsal
-from durable_agent.facts import documents
-from durable_agent.facts.documents import Document
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import drawing, filters, lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Run
+from durable_agent.reports import documents
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import FINAL
+from durable_agent.runs import dry_replay
 from durable_agent.text import count, storable
 
 _WITHHELD = "This code would stop it. Why may quote a payload, which this user may not see."
@@ -57,7 +57,7 @@ class Check(Verb):
 
 def _obstacle(run: Run) -> str | None:
     try:
-        return rehearsal.obstacle(run)
+        return dry_replay.obstacle(run)
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # A workflow may even call sys.exit().

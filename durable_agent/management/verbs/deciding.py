@@ -2,17 +2,18 @@
 
 from argparse import ArgumentParser, Namespace
 
-from durable_agent import api, conf
+from durable_agent import api
 from durable_agent.bulk import acts
 from durable_agent.errors import Unreadable
-from durable_agent.facts import documents
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import filters, lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs import many
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval
+from durable_agent.reports import documents
+from durable_agent.reports.viewers import Viewer
+from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.states import Action, ApprovalState, Kind
 
 _APPROVAL_HELP = "The approval's number, from `show RUN`."
@@ -39,7 +40,7 @@ class Approve(Verb):
         else:
             votes = approval.decisions.filter(action=Action.APPROVE).count()
             view = [line(f"{approval} has {votes} of the {approval.quorum} approvals it needs.")]
-        if approval.operation.kind == Kind.SEND and (why_closed := conf.why_sending_is_closed()):
+        if approval.operation.kind == Kind.SEND and (why_closed := why_sending_is_closed()):
             view.append(line(why_closed, "yellow"))
         return Report(documents.approval(approval, Viewer(user)), view)
 

@@ -8,19 +8,20 @@ from datetime import UTC, datetime
 from django.core.management.base import CommandError
 from rich.console import RenderableType
 
-from durable_agent.engine import access
+from durable_agent import access
 from durable_agent.evidence import keys
 from durable_agent.evidence.exports import with_summary
 from durable_agent.evidence.ledger import Ledger, marked
-from durable_agent.facts.documents import Document
 from durable_agent.management import filters, lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.evidence import audit, verify
 from durable_agent.management.output import Output, Report
 from durable_agent.management.streams import pour
 from durable_agent.management.verbs.base import Verb
+from durable_agent.reports import exports, verification
+from durable_agent.reports.documents import Document
 from durable_agent.rules import permissions
-from durable_agent.store import exports, receipts
+from durable_agent.store import receipts
 from durable_agent.text import count
 
 
@@ -98,7 +99,7 @@ class Verify(Verb):
         runs = exports.owing_receipts(filters.runs(options))
         with output.progress("Verifying", runs.count()) as advance:
             for run in exports.in_batches(runs):
-                problems, signed = receipts.problems(run, trusted), run.receipts.count()
+                problems, signed = verification.problems(run, trusted), run.receipts.count()
                 found["runs"] += bool(signed or problems)
                 found["receipts"] += signed
                 if problems:

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 
 from django.core.management import CommandError
 
-from durable_agent.facts import health
 from durable_agent.management.drawing import facts, line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
+from durable_agent.reports import health
 
 
 class Health(Verb):

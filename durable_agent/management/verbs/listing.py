@@ -8,15 +8,15 @@ from uuid import UUID
 from django.db.models import Count, QuerySet
 from rich.console import RenderableType
 
-from durable_agent.facts import documents, family
-from durable_agent.facts.documents import Document
-from durable_agent.facts.viewers import Viewer
+from durable_agent import db
 from durable_agent.management import drawing, filters, lookup
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval, Event, Operation, Run, Step
+from durable_agent.reports import documents, family
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import StepState
-from durable_agent.store import db
 from durable_agent.store.receipts import timestamp
 from durable_agent.text import count, short_name
 

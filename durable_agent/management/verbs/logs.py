@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from durable_agent.facts import log
-from durable_agent.facts.documents import Document
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import drawing, filters, lookup, pages
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
+from durable_agent.reports import log
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import Viewer
 from durable_agent.store.receipts import timestamp
 from durable_agent.text import storable
 

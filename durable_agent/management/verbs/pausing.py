@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Collection
 
 from durable_agent import api
-from durable_agent.engine.spec import find_spec
 from durable_agent.management import lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
@@ -12,7 +11,8 @@ from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Operation
 from durable_agent.rules.gate import EVERY_CHANNEL
 from durable_agent.rules.states import IN_LEDGER
-from durable_agent.store import channels
+from durable_agent.steps.spec import find_spec
+from durable_agent.store import pauses
 from durable_agent.text import storable
 
 
@@ -38,9 +38,9 @@ class Unpause(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         name = EVERY_CHANNEL if options.channel is None else options.channel
-        before = set(channels.paused())
+        before = set(pauses.paused())
         api.unpause(name, user=lookup.acting(options))
-        left = set(channels.paused())
+        left = set(pauses.paused())
         if lifted := before - left:
             done = f"Lifted the pause on {_named(lifted)}."
         else:
@@ -55,7 +55,7 @@ class Unpause(Verb):
 
 
 def _report(name: str, done: str, warning: str | None) -> Report:
-    document = {"channel": name, "paused": sorted(channels.paused()), "warning": warning}
+    document = {"channel": name, "paused": sorted(pauses.paused()), "warning": warning}
     return Report(document, [line(done), *([line(warning, "bold yellow")] if warning else [])])
 
 

@@ -13,14 +13,14 @@ from durable_agent.bulk import acts, records
 from durable_agent.bulk.records import json_text
 from durable_agent.bulk.records.resolution import SHAPE
 from durable_agent.bulk.settlement import Fate, Settlement, rehearsal
-from durable_agent.facts import documents, evidence
-from durable_agent.facts.documents import Document
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import drawing, filters, lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs import many
 from durable_agent.management.verbs.base import Verb
+from durable_agent.reports import documents, evidence
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import OperationState
 from durable_agent.text import count
 

@@ -13,19 +13,18 @@ from rich.console import RenderableType
 from durable_agent import api
 from durable_agent.bulk.acts import Act
 from durable_agent.codec import cipher
-from durable_agent.engine import retention
-from durable_agent.facts import documents
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import filters
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import DRY_RUN_HELP, Verb
 from durable_agent.management.verbs.many import OnRuns
 from durable_agent.models import Run
+from durable_agent.reports import documents
+from durable_agent.reports.viewers import Viewer
+from durable_agent.retention import erasure, rekeying, removal
+from durable_agent.retention.erasure import Need
+from durable_agent.retention.pruning import Terms
 from durable_agent.rules import permissions
-from durable_agent.store import erasure, rekeying
-from durable_agent.store.erasure import Need
-from durable_agent.store.pruning import Terms
 from durable_agent.text import count
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
@@ -59,7 +58,7 @@ class Prune(Verb):
         pruned = tombstones = 0
         kept: Counter[Need] = Counter()
         with output.progress("Pruning", None) as advance:
-            for batch in retention.prune(filters.runs(options), terms, dry_run=dry_run):
+            for batch in removal.prune(filters.runs(options), terms, dry_run=dry_run):
                 pruned, tombstones = pruned + batch.runs, tombstones + batch.tombstones
                 kept += batch.kept
                 advance(batch.runs)

@@ -7,12 +7,12 @@ from django.core.management.base import CommandError
 
 from durable_agent import api
 from durable_agent.bulk.records import json_text
-from durable_agent.facts import documents
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import lookup
 from durable_agent.management.drawing import command, line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
+from durable_agent.reports import documents
+from durable_agent.reports.viewers import Viewer
 
 
 class Revise(Verb):

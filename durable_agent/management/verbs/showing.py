@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from durable_agent.facts import export
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management import filters, lookup, run_page
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
+from durable_agent.reports import export
+from durable_agent.reports.viewers import Viewer
 
 
 class Show(Verb):

@@ -10,8 +10,6 @@ from rich.console import RenderableType
 
 from durable_agent.bulk import records
 from durable_agent.bulk.records import KeyTemplate, Record, Shape
-from durable_agent.facts import documents, family
-from durable_agent.facts.documents import Document
 from durable_agent.management import drawing, filters, lookup, pages, waiting
 from durable_agent.management.batch import Batch
 from durable_agent.management.drawing import line
@@ -19,6 +17,8 @@ from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs import budgeting
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Run
+from durable_agent.reports import documents, family
+from durable_agent.reports.documents import Document
 from durable_agent.rules.states import Reason, RunState
 from durable_agent.text import count
 

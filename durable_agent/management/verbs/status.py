@@ -8,19 +8,18 @@ from typing import Any
 from django.db.models import Count, QuerySet
 from rich.console import RenderableType
 
-from durable_agent import conf
-from durable_agent.facts import documents, family
-from durable_agent.facts.documents import Document
-from durable_agent.facts.viewers import Viewer
-from durable_agent.facts.vitals import vitals
 from durable_agent.management import drawing, in_flight, lookup, pages
 from durable_agent.management.drawing import facts, heading, line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.rules.gate import EVERY_CHANNEL, OUTAGE_STREAK
+from durable_agent.reports import documents, family
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import Viewer
+from durable_agent.reports.vitals import vitals
+from durable_agent.rules.gate import EVERY_CHANNEL, OUTAGE_STREAK, why_sending_is_closed
 from durable_agent.rules.states import DISPUTES, ApprovalState, OperationState, RunState
-from durable_agent.store import channels
+from durable_agent.store import pauses
 from durable_agent.text import count
 
 MAX_LISTED = 10
@@ -49,7 +48,7 @@ class Status(Verb):
             "blocked": _head(blocked.defer(*family.LARGE_COLUMNS), documents.run, viewer),
             "unknown": _head(unknown, documents.operation, viewer),
             "disputed": _head(disputed, documents.operation, viewer),
-            "sending_enabled": conf.why_sending_is_closed() is None,
+            "sending_enabled": why_sending_is_closed() is None,
             "paused": sorted(paused),
             "outages": sorted(name for name, by_outage in paused.items() if by_outage),
         }
@@ -92,7 +91,7 @@ def _paused(viewer: Viewer) -> dict[str, bool]:
     theirs = viewer.limit(Operation.objects.all())
     return {
         name: by_outage
-        for name, by_outage in channels.paused().items()
+        for name, by_outage in pauses.paused().items()
         if not viewer.is_limited or name == EVERY_CHANNEL or theirs.filter(channel=name).exists()
     }
 
@@ -101,7 +100,7 @@ def _view(status: Document) -> Iterator[RenderableType]:
     yield line("Gate", "bold")
     yield facts(
         [
-            ("flag", line(conf.why_sending_is_closed() or "Sending is open.")),
+            ("flag", line(why_sending_is_closed() or "Sending is open.")),
             *([("paused", _pause(name, status)) for name in status["paused"]] or [_NO_PAUSE]),
         ]
     )

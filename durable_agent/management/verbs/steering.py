@@ -4,12 +4,12 @@ from typing import Any
 
 from durable_agent import api
 from durable_agent.bulk import acts
-from durable_agent.facts import documents
-from durable_agent.facts.viewers import Viewer
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.many import OnRuns
 from durable_agent.models import Run
+from durable_agent.reports import documents
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import OperationState
 
 

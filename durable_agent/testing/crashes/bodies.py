@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 from uuid import UUID
 
-from durable_agent.engine.execution import Execution
-from durable_agent.engine.spec import StepSpec, find_spec
+from durable_agent.celery.execution import Execution
 from durable_agent.models import Attempt, Step
 from durable_agent.rules.states import StepState
+from durable_agent.steps.spec import StepSpec, find_spec
 
 
 @dataclass

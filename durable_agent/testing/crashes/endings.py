@@ -10,8 +10,8 @@ from celery.result import AsyncResult
 from django.apps import apps
 from django.db.models import DateField, DurationField, TimeField
 
-from durable_agent.engine.spec import find_spec
 from durable_agent.models import Run
+from durable_agent.steps.spec import find_spec
 from durable_agent.testing import commits
 from durable_agent.testing.crashes.points import Round
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from durable_agent.engine.execution import Execution
+from durable_agent.celery.execution import Execution
 from durable_agent.store.leases import Lease
 from durable_agent.testing import commits
 from durable_agent.testing.crashes.bodies import Body

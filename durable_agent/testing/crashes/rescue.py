@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 
-from durable_agent import api
-from durable_agent.engine import resolving
+from durable_agent import api, db
 from durable_agent.models import Operation, Run
 from durable_agent.rules.failures import outcome_of
 from durable_agent.rules.states import IN_DOUBT, OperationState, Reason
-from durable_agent.store import db
+from durable_agent.runs import resolving
 from durable_agent.testing import clock
 from durable_agent.testing.crashes.bodies import Body
 from durable_agent.testing.crashes.points import Round

@@ -7,7 +7,7 @@ import pytest
 from durable_agent import Budget, InvalidValue, PaidTask, WorkflowTask, start
 from durable_agent.integrations import prices
 from durable_agent.models import Charge
-from durable_agent.rules.budgets import dollars
+from durable_agent.rules.money import dollars
 
 CHAT = {
     "prompt_tokens": 10_000,

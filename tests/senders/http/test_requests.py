@@ -13,9 +13,9 @@ from django.apps import apps
 
 import durable_agent
 from durable_agent import InvalidValue, NotSent, SendTask
+from durable_agent.reports import verification
 from durable_agent.senders import HttpReply, HttpRequest, HttpTask, deliver_http, send_http
 from durable_agent.senders.http.exchange import MAX_BODY
-from durable_agent.store import receipts
 from tests.senders.http.conftest import KEYED, TOKEN, outcomes
 from tests.senders.web import DROP, answer, raw
 from tests.support.world import advance, approved, fresh, started
@@ -49,7 +49,7 @@ def test_an_approved_request_arrives_once(web, call, fields, body, media_type):
     assert seen.headers["Authorization"] == f"Bearer {TOKEN}"
     assert "Idempotency-Key" not in seen.headers
     assert (run.result.status, run.result.data()) == (200, {"id": "e-1"})
-    assert receipts.problems(run) == []
+    assert verification.problems(run) == []
 
 
 def test_a_reviewer_edits_the_body_and_nothing_else(database, web, reviewer):

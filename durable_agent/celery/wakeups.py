@@ -1,0 +1,107 @@
+"""Messages that tell a worker to look at a run. Any of them may be lost, late or doubled."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import UUID, uuid4
+
+from celery import current_app
+from celery._state import task_join_will_block
+from celery.backends.rpc import RPCBackend
+from kombu import Producer
+
+from durable_agent import db, hooks, registry
+from durable_agent.celery import publisher
+from durable_agent.celery.names import REPORT, WAKE, wake_task_for
+from durable_agent.models import Run
+from durable_agent.rules.plan import Route
+from durable_agent.rules.states import RunState
+
+# Workers empty a lane, and pass a wake-up on while it holds more. So this many are enough for it.
+MAX_FOR_A_LANE = 32
+
+
+def announce(run: Run, *, here: bool = False) -> None:
+    """After the commit, ask for what the run now needs: a worker, or a report of its end.
+
+    In eager mode, or with `here`, no message is sent. The task that would receive it does that work
+    in this process.
+    """
+    if here or current_app.conf.task_always_eager:
+        db.on_commit(partial(current_app.tasks[WAKE].work_here, run.id, run.state))
+    elif run.state == RunState.QUEUED:
+        db.on_commit(partial(wake, run.id, Route.loads(run.route_json)))
+    elif run.has_ended and run.due_at:
+        db.on_commit(partial(_ask_for_report, run.id, Route.loads(run.route_json)))
+
+
+def announce_each(runs: Sequence[Run]) -> int:
+    for run in runs:
+        announce(run)
+    return len(runs)
+
+
+def announce_new(runs: Sequence[Run], *, here: bool) -> None:
+    """For new runs. Of many on one route, the first few are enough: workers pass wake-ups on."""
+    seen: Counter[tuple[str, str]] = Counter()
+    here = here or current_app.conf.task_always_eager
+    for run in runs:
+        seen[key := (run.state, run.route_json)] += 1
+        if here or seen[key] <= MAX_FOR_A_LANE or Route.loads(run.route_json).one_step_only:
+            announce(run, here=here)
+
+
+def wake(run_id: UUID, route: Route) -> None:
+    limited = route.rate_limited_task
+    if limited and (task := registry.find_task(limited)) and not task.rate_limit:
+        limited = None  # A deploy lifted the limit, and with it went the task's own wake-up.
+    _publish(wake_task_for(limited), [str(run_id), route.lane], route)
+
+
+def expect_result() -> None:
+    """The rpc backend drops a result unless the caller has declared its reply queue."""
+    backend = current_app.backend
+    if isinstance(backend, RPCBackend) and not (task_join_will_block() or hooks.active.is_test):
+        # The backend's own `on_task_call` would wait for a dead broker for ever.
+        publisher.use(lambda producer: backend.binding(producer.channel).declare())
+
+
+def _ask_for_report(run_id: UUID, route: Route) -> None:
+    _publish(REPORT, [str(run_id)], route)
+
+
+def _publish(name: str, args: list[str], route: Route) -> None:
+    if hooks.active.is_test:
+        return
+    amqp = current_app.amqp
+    message = amqp.create_task_message(
+        str(uuid4()),
+        name,
+        args,
+        time_limit=route.time_limit,
+        soft_time_limit=route.soft_time_limit,
+        ignore_result=True,
+    )
+    fields = ("queue", "exchange", "routing_key", "priority")
+    where = {field: getattr(route, field) for field in fields}
+    send = partial(amqp.send_task_message, name=name, message=message, retry=False, **where)
+    headers = dict(message.headers)
+    publisher.use(lambda producer: send(_WithFixedHeaders(producer, headers)))
+
+
+class _WithFixedHeaders(NamedTuple):
+    """A producer that leaves out the headers which receivers of `before_task_publish` add.
+
+    A worker takes any run of the lane for a wake-up, so a run with no tenant of its own would
+    otherwise work as the tenant of whoever sent that wake-up.
+    """
+
+    producer: Producer
+    headers: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.producer, name)
+
+    def publish(self, body: Any, **options: Any) -> Any:
+        return self.producer.publish(body, **{**options, "headers": self.headers})

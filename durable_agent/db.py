@@ -1,0 +1,138 @@
+"""The connection to the configured database, its transactions and its clock."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from django.db import connections, models
+from django.db import transaction as django_transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils import timezone
+
+from durable_agent import conf
+
+T = TypeVar("T")
+
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+
+# An expression for PostgreSQL, of type text. A site's choice among the `remote_` levels stands.
+COMMIT_DURABLY = """CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+    THEN set_config('synchronous_commit', 'on', true) ELSE '' END"""
+
+_SQLITE_FULL = 2
+
+POSTGRESQL_CLOCK = "STATEMENT_TIMESTAMP()"
+_CLOCKS = {
+    "postgresql": POSTGRESQL_CLOCK,
+    "mysql": "UTC_TIMESTAMP(6)",  # Django's Now() is in the server's time zone here.
+    "sqlite": "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')",
+}
+
+
+class Now(models.Expression):
+    """The database's clock, so that workers need not agree on the time."""
+
+    output_field = models.DateTimeField()
+
+    def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, tuple[()]]:
+        return _CLOCKS[connection.vendor], ()
+
+
+def after(seconds: float) -> models.Expression:
+    return Now() + timedelta(seconds=seconds)
+
+
+def aware(moment: datetime) -> datetime:
+    """A stored time. With USE_TZ off, PostgreSQL's clock reads local time and the others' UTC."""
+    if timezone.is_aware(moment):
+        return moment
+    return moment.replace(tzinfo=timezone.get_default_timezone() if is_postgresql() else UTC)
+
+
+def connection() -> BaseDatabaseWrapper:
+    return connections[conf.DATABASE()]
+
+
+def is_postgresql() -> bool:
+    return connection().vendor == "postgresql"
+
+
+@contextmanager
+def transaction(*, for_a_body: bool = False) -> Iterator[None]:
+    """Begin a transaction, or join the caller's.
+
+    It sets what the promises rest on, whatever the server's defaults are or earlier code has set.
+    Under read committed, a read after a lock sees all that the lock's last holder wrote, such as a
+    pause. A durable commit keeps an intent on record when the server crashes during the call.
+    Both last only for this transaction, so the site's own code and a pooler see no change.
+
+    A transaction `for_a_body` keeps the site's isolation level, which that body may rely on.
+    """
+    current: Any = connection()
+    block: Any = django_transaction.atomic(current.alias)
+    begins = not current.in_atomic_block and current.get_autocommit()
+    is_set = any(hasattr(outer, "is_the_engines") for outer in current.atomic_blocks)
+    block.is_the_engines = True
+    with _on_sqlite(current, block) if begins and current.vendor == "sqlite" else block:
+        settings = [READ_COMMITTED] if begins and not for_a_body else []
+        if current.vendor == "postgresql" and not is_set:
+            _execute(current, "; ".join([*settings, f"SELECT {COMMIT_DURABLY}"]))
+        elif current.vendor == "mysql" and settings:
+            _execute(current, READ_COMMITTED)
+        yield
+
+
+@contextmanager
+def _on_sqlite(current: Any, block: AbstractContextManager[None]) -> Iterator[None]:
+    """SQLite has no row locks, so BEGIN IMMEDIATE stands in for them, whatever the settings."""
+    driver = current.connection
+    with current.wrap_database_errors:
+        [synchronous] = driver.execute("PRAGMA synchronous").fetchone()
+    with ExitStack() as stack:
+        if synchronous < _SQLITE_FULL:
+            driver.execute(f"PRAGMA synchronous = {_SQLITE_FULL}")
+            stack.callback(_restore_synchronous, driver, synchronous)
+        configured, current.transaction_mode = current.transaction_mode, "IMMEDIATE"
+        try:
+            stack.enter_context(block)
+        finally:
+            current.transaction_mode = configured
+        yield
+
+
+def _restore_synchronous(driver: sqlite3.Connection, synchronous: int) -> None:
+    with suppress(sqlite3.Error):  # The connection has been closed meanwhile.
+        driver.execute(f"PRAGMA synchronous = {synchronous}")
+
+
+def _execute(current: BaseDatabaseWrapper, sql: str) -> None:
+    with current.cursor() as cursor:
+        cursor.execute(sql)
+
+
+def by_size(items: Sequence[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """Batches that one statement can carry on every database."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        if batch and (len(batch) == 500 or total + size(item) > 1_000_000):
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size(item)
+    if batch:
+        yield batch
+
+
+def chunks(ids: Sequence[T]) -> Iterator[list[T]]:
+    return by_size(ids, lambda _: 0)
+
+
+def on_commit(action: Callable[[], object]) -> None:
+    """As Django's, which would connect only to learn that no transaction is open."""
+    if connection().connection is None:
+        action()
+    else:
+        django_transaction.on_commit(action, using=conf.DATABASE())

@@ -1,0 +1,58 @@
+"""Which runs exist for a user, by the `VISIBLE` setting. With no user, every run does."""
+
+from typing import Any, TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.utils.module_loading import import_string
+
+from durable_agent import conf, tenants
+from durable_agent.models import Run, labels
+
+M = TypeVar("M", bound=Model)
+
+
+class OfRun(Exists):
+    """That a row's run meets a condition. `run` is the path from the row to its run's id."""
+
+    def __init__(self, condition: Q, run: str = "run_id") -> None:
+        super().__init__(Run.objects.filter(condition, pk=OuterRef(run)))
+        self.condition = condition
+
+
+def is_configured() -> bool:
+    return conf.VISIBLE() is not None
+
+
+def condition(user: Any) -> Q:
+    """An empty Q if nothing limits this user."""
+    rule = conf.VISIBLE()
+    if user is None:
+        return Q()
+    if rule is None:  # The runs' tables are shared, so a tenant's own admin would show them all.
+        here = tenants.labels_here().items()
+        return labels.indexed(Q(*((f"labels__{name}", value) for name, value in here)))
+    found = (import_string(rule) if isinstance(rule, str) else rule)(user)
+    if not isinstance(found, Q):
+        raise ImproperlyConfigured(
+            f"DURABLE_AGENT['VISIBLE'] gave a {type(found).__name__}. Return a Q over runs: "
+            "Q() for all of them, and Q(pk=None) for none."
+        )
+    return labels.indexed(found)
+
+
+def is_limited(user: Any) -> bool:
+    return bool(condition(user))
+
+
+def limit(rows: QuerySet[M], user: Any, run: str = "run_id") -> QuerySet[M]:
+    """Those of `rows` whose run the user may see."""
+    if not (visible := condition(user)):
+        return rows
+    if rows.model is Run:
+        return rows.filter(visible)
+    return rows.filter(OfRun(visible, run))
+
+
+def runs(user: Any) -> QuerySet[Run]:
+    return limit(Run.objects.all(), user)

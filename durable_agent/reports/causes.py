@@ -1,0 +1,36 @@
+"""The step, the task or the event that a stopped run is about."""
+
+from durable_agent.models import Run, Step
+from durable_agent.rules import causes
+from durable_agent.rules.causes import Cause
+from durable_agent.rules.states import StepState
+
+
+def sent_with_other_input(run: Run) -> Step | None:
+    """The step that a person must now keep or send again."""
+    return _step_named_by(run, causes.SENT_WITH_OTHER_INPUT)
+
+
+def skipped(run: Run) -> Step | None:
+    """The attempted step that the run's code no longer reaches."""
+    return _step_named_by(run, causes.OPERATION_SKIPPED)
+
+
+def awaited_event(run: Run) -> str | None:
+    return _param(run, causes.EVENT, "name")
+
+
+def unknown_task(run: Run) -> str | None:
+    return _param(run, causes.UNKNOWN_TASK, "task")
+
+
+def _step_named_by(run: Run, cause: Cause) -> Step | None:
+    if (name := _param(run, cause, "step")) is None:
+        return None
+    steps = run.steps.filter(name=name).exclude(state=StepState.SUPERSEDED)
+    return next((step for step in steps if step.name == name), None)  # MariaDB ignores case.
+
+
+def _param(run: Run, cause: Cause, name: str) -> str | None:
+    stop = run.stop
+    return str(stop.params[name]) if stop and stop.cause is cause else None

@@ -1,0 +1,83 @@
+"""One run as one JSON document: what `durable show --json` prints, and its page downloads."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from durable_agent.errors import Unreadable
+from durable_agent.models import Run, Step
+from durable_agent.reports import causes, documents, family, spending, story
+from durable_agent.reports.documents import Document
+from durable_agent.reports.viewers import ANYONE, Viewer
+from durable_agent.reports.windows import Window
+
+_NOTHING: Window[Any] = Window([], total=0, page=1, pages=1)
+
+
+def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None = None) -> Document:
+    """Each list holds at most `limit` rows, and `totals` says how many there are.
+
+    An operation costs several queries, so `operations` can set a lower limit for those.
+    """
+    viewer, sent = viewer.of(run), causes.sent_with_other_input(run)
+    bill = spending.bill(run)
+
+    def step(row: Step, viewer: Viewer) -> Document:
+        return {**documents.step(row, viewer), "spend": documents.step_spend(row, bill)}
+
+    shown = {
+        **documents.outcome(run, viewer),
+        **_plan(run, limit, viewer),
+        **money(run, bill, viewer),
+        "withheld": viewer.withheld,
+        "awaited_event": causes.awaited_event(run),
+        "sent_with_other_input": sent and sent.name,
+        "children_by_state": family.census([run.pk], viewer)[run.pk],
+        "receipts": None if "receipt" in viewer.barred else run.receipts.count(),
+    }
+    approvals = calls = _NOTHING
+    if "approval" not in viewer.barred:
+        approvals = story.approvals(run, limit)
+    if "operation" not in viewer.barred:
+        calls = story.operations(run, operations or limit, viewer=viewer)
+    parts: dict[str, tuple[Window[Any], Callable[[Any, Viewer], Document]]] = {
+        "steps": (story.steps(run, limit), step),
+        "superseded": (story.superseded(run, limit), step),
+        "children": (family.children(run, limit, viewer=viewer), documents.run),
+        "events": (story.untaken_events(run, limit), documents.event),
+        "approvals": (approvals, documents.approval),
+        "operations": (calls, documents.operation),
+        "activity": (story.activity(run, limit), lambda row, _: documents.activity(row)),
+    }
+    for part, (found, describe) in parts.items():
+        shown[part] = [describe(row, viewer) for row in found.rows]
+        shown["totals"][part] = found.total
+    if viewer.is_limited:
+        shown = json.loads(viewer.without_hidden_ids(json.dumps(shown)))
+    return shown
+
+
+def money(run: Run, bill: spending.Bill, viewer: Viewer) -> Document:
+    usage = spending.usage_of(run, viewer)
+    return {
+        "spend": documents.spend(bill.total),
+        "saved": documents.spend(bill.saved),
+        "budget": usage and documents.budget(usage),
+    }
+
+
+def _plan(run: Run, limit: int, viewer: Viewer) -> Document:
+    unknown: Document = {"tasks": [], "input": None, "to_come": [], "totals": {"to_come": 0}}
+    if run.erased_at:
+        return unknown
+    try:
+        links = run.plan.nodes
+    except Unreadable as error:
+        return {**unknown, "unreadable": str(error)}
+    to_come, given = story.to_come(run, links), {"args": links[0].args, "kwargs": links[0].kwargs}
+    return {
+        "tasks": [link.task for link in links],
+        "input": given if viewer.sees_payloads else None,
+        "to_come": [link.task for link in to_come[:limit]],
+        "totals": {"to_come": len(to_come)},
+    }

@@ -1,0 +1,111 @@
+"""Who or what may repeat, reconcile or compensate an operation, as the rules stand now."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from durable_agent.reports.evidence import Effect, last_under_key, when
+from durable_agent.rules import recovery
+from durable_agent.rules.policies import ProviderKey
+from durable_agent.rules.recovery import Move
+from durable_agent.rules.states import OperationState, RunState
+from durable_agent.runs.resolving import compensator
+from durable_agent.sends import resolutions
+from durable_agent.steps.spec import StepSpec
+from durable_agent.store.loaded_operation import LoadedOperation
+from durable_agent.text import short_name
+
+_PERSON = "person with resolve_operation"
+_NOBODY_REPEATS: dict[str, str] = {
+    OperationState.DONE: "Nobody: it took effect.",
+    OperationState.ABANDONED: "Nobody: it was given up.",
+    OperationState.IN_FLIGHT: "Nobody, while an attempt is in flight.",
+}
+
+
+@dataclass(frozen=True)
+class Powers:
+    """Each has a line for each way."""
+
+    repeat: str
+    reconcile: str
+    compensate: str
+
+
+def over(seen: LoadedOperation, spec: StepSpec | None, effects: Sequence[Effect]) -> Powers:
+    return Powers(_repeat(seen, spec), _reconcile(seen, spec), _compensate(seen, spec, effects))
+
+
+def _repeat(seen: LoadedOperation, spec: StepSpec | None) -> str:
+    operation, run = seen.row, seen.run.row
+    is_unknown = operation.state == OperationState.UNKNOWN
+    if operation.state in _NOBODY_REPEATS:
+        return _NOBODY_REPEATS[operation.state]
+    if resolutions.holds_orphaned_key(operation):
+        return f"Another run with its business key, once a {_PERSON} frees that key."
+    if run.erased_at:
+        return "Nobody: its payload is erased."
+    if run.state == RunState.FAILED and not is_unknown:
+        return "A person with resume_run, by resuming its run."
+    if run.state == RunState.FAILED:
+        return f"Only a {_PERSON}, and its run must then be resumed."
+    if run.has_ended:
+        return "Nobody: its run has ended."
+    if not is_unknown:
+        return "A worker, once the gate lets it through."
+    settles_at = seen.attempts[-1].settles_at
+    person = f"{_PERSON}, from {when(settles_at)}." if settles_at > seen.run.now else f"{_PERSON}."
+    unattended = list(_unattended(seen, spec)) if spec and not operation.dispute else []
+    return "\n".join([*unattended, f"A {person}"]) if unattended else f"Only a {person}"
+
+
+def _unattended(seen: LoadedOperation, spec: StepSpec) -> Iterator[str]:
+    """The ways in which an unknown outcome is repeated with no person."""
+    needs, key = spec.timeout + spec.settle, _key(seen, spec)
+    now = replace(seen.facts(key, needs), state=OperationState.UNKNOWN)
+    move = recovery.next_move(now, spec.retries, spec.repeat_unknown)
+    if seen.run.row.state == RunState.BLOCKED:  # A worker has looked already, and stopped.
+        move = Move.STOP
+    if key and move == Move.CALL_UNDER_KEY:
+        latest = recovery.key_expiry(key, seen.attempts, seen.run.now) - timedelta(seconds=needs)
+        yield f"A worker, under the provider key, until {when(latest)}."
+    elif move == Move.CALL:
+        yield "A worker, because the task has repeat_unknown left."
+    if spec.lookup and (counts_from := recovery.absence_counts_from(seen.open_attempts)):
+        cleared = replace(now, state=OperationState.PENDING, outcomes=[])
+        if recovery.next_move(cleared, spec.retries, spec.repeat_unknown) == Move.CALL:
+            yield f"A worker, if its lookup proves an absence after {when(counts_from)}."
+
+
+def _key(seen: LoadedOperation, spec: StepSpec) -> ProviderKey | None:
+    """Only a worker calls the task's function, so what it last gave stands for it."""
+    if not callable(spec.provider_key):
+        return spec.provider_key
+    last = last_under_key(seen)
+    if last is None or last.key_expires_at is None:
+        return None
+    return ProviderKey(last.key_scope, last.key_expires_at - seen.attempts[0].started_at)
+
+
+def _reconcile(seen: LoadedOperation, spec: StepSpec | None) -> str:
+    operation = seen.row
+    if operation.state == OperationState.IN_FLIGHT:
+        return f"Its worker, which has until {when(seen.attempts[-1].deadline)}."
+    if not resolutions.allowed(operation):
+        return "Nothing is open. Later evidence is still recorded."
+    if operation.dispute or operation.state != OperationState.UNKNOWN:
+        return f"A {_PERSON}."
+    others = f"A {_PERSON}, the provider through observe(), or the worker's own late result."
+    is_asked = spec and spec.lookup and not seen.run.row.has_ended
+    return f"Its lookup, which is asked again by itself.\n{others}" if is_asked else others
+
+
+def _compensate(seen: LoadedOperation, spec: StepSpec | None, effects: Sequence[Effect]) -> str:
+    if spec is None:
+        return f"Not known: this process has no task named {seen.row.task}."
+    if (undo := compensator(seen.row)) is None:
+        return "None declared."
+    way = f"A person with compensate_operation, by starting {short_name(undo)}"
+    if any(effect.is_named for effect in effects):
+        return f"{way}, which passes the gate."
+    return f"{way}, once the provider's id for an effect is on record."

@@ -1,0 +1,69 @@
+"""Handing each reviewer an approval of their own. A claim is advice: no decision looks at it."""
+
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+
+from durable_agent import db
+from durable_agent.models import Approval, Decision, Run, visibility
+from durable_agent.reports import counting
+from durable_agent.rules.states import ApprovalState
+
+ORDER = ("-careful", "id")
+CLAIM_SECONDS = 600
+
+
+def waiting() -> QuerySet[Approval]:
+    """The queue. A review whose time is up stays `pending` until a worker gets to its run."""
+    in_time = Q(expires_at=None) | Q(expires_at__gt=db.Now())
+    return Approval.objects.filter(in_time, state=ApprovalState.PENDING).order_by(*ORDER)
+
+
+def free_for(user: Any) -> QuerySet[Approval]:
+    """What waits for this user's word and is with nobody else. The review may still refuse them."""
+    voted = Decision.objects.filter(approval=OuterRef("pk"), user_id=str(user.pk))
+    started = Run.objects.filter(pk=OuterRef("run_id"), started_by=user.pk)
+    # Not EXISTS, which under an OR may be planned as a scan of every run.
+    rows = waiting().alias(own_run=Subquery(started.values("pk")))
+    rows = rows.filter(_free(user), ~Exists(voted), Q(exclude_starter=False) | Q(own_run=None))
+    return visibility.limit(rows, user).defer("content_json", "preview_json")
+
+
+def span_of_queue(user: Any) -> Q:
+    """What the run of every pending approval meets, if that speeds up a tenant's queue.
+
+    Those runs are mostly recent. Told so, PostgreSQL reads only the tenant's recent runs.
+    """
+    if not (db.is_postgresql() and visibility.is_limited(user)):
+        return Q()
+    pending = Approval.objects.filter(state=ApprovalState.PENDING).order_by("run_id")
+    oldest = pending.values_list("run_id", flat=True).first()
+    span = Q(pk__gte=oldest) if oldest else Q()
+    return span if counting.seems_few(visibility.runs(user).filter(span)) else Q()
+
+
+def held_by(user: Any) -> QuerySet[Approval]:
+    return Approval.objects.filter(claimed_until__gt=db.Now(), claimed_by=str(user.pk))
+
+
+def take(approval: Approval, user: Any) -> bool:
+    """False if someone else has it, or is taking or deciding it at this moment."""
+    row = waiting().filter(_free(user), pk=approval.pk)
+    return _set(row, claimed_by=str(user.pk), claimed_until=db.after(CLAIM_SECONDS))
+
+
+def release(user: Any) -> None:
+    if ids := list(held_by(user).values_list("pk", flat=True)):
+        rows = Approval.objects.filter(pk__in=ids, claimed_by=str(user.pk))
+        _set(rows, claimed_by="", claimed_until=None)
+
+
+def _free(user: Any) -> Q:
+    return Q(claimed_until=None) | Q(claimed_until__lte=db.Now()) | Q(claimed_by=str(user.pk))
+
+
+def _set(rows: QuerySet[Approval], **fields: Any) -> bool:
+    """It takes no lock on the run, so it never waits for one on a row: that could deadlock."""
+    with db.transaction():
+        ids = list(rows.order_by().select_for_update(skip_locked=True).values_list("pk", flat=True))
+        return bool(Approval.objects.filter(pk__in=ids).update(**fields))

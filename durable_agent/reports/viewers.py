@@ -1,0 +1,66 @@
+"""What one person may be shown: which runs, which parts of them, and whether their payloads."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+from uuid import UUID
+
+from django.db.models import Model, QuerySet
+
+from durable_agent import db
+from durable_agent.models import Operation, Run, visibility
+from durable_agent.rules.permissions import VIEW_PAYLOAD
+
+M = TypeVar("M", bound=Model)
+
+ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """With no user, as in a shell on the server, everything may be shown."""
+
+    user: Any = None
+    #: The names of the models whose pages this user may not open.
+    barred: frozenset[str] = frozenset()
+    faces_erasure: bool = False
+
+    @cached_property
+    def sees_payloads(self) -> bool:
+        return not self.faces_erasure and (self.user is None or self.user.has_perm(VIEW_PAYLOAD))
+
+    @cached_property
+    def is_limited(self) -> bool:
+        return visibility.is_limited(self.user)
+
+    @property
+    def withheld(self) -> str | None:
+        """Why no payloads are shown."""
+        if self.faces_erasure:
+            return "erased"
+        return None if self.sees_payloads else "not_permitted"
+
+    def of(self, run: Run) -> Self:
+        """What stands in for an erased run's payloads is not to be shown as if it were them."""
+        return replace(self, faces_erasure=True) if run.erased_at else self
+
+    def limit(self, rows: QuerySet[M], run: str = "run_id") -> QuerySet[M]:
+        return visibility.limit(rows, self.user, run) if self.is_limited else rows
+
+    def sees(self, run_id: UUID) -> bool:
+        return not self.is_limited or visibility.runs(self.user).filter(pk=run_id).exists()
+
+    def without_hidden_ids(self, text: str) -> str:
+        """The keys that we make, and some results, quote the id of another run or operation."""
+        if not self.is_limited:
+            return text
+        hidden: set[str] = set()
+        for batch in db.chunks(list(set(ID.findall(text)))):
+            for rows in (Run.objects.filter(pk__in=batch), Operation.objects.filter(pk__in=batch)):
+                seen = self.limit(rows).values("pk")
+                hidden.update(map(str, rows.exclude(pk__in=seen).values_list("pk", flat=True)))
+        return ID.sub(lambda found: "(hidden)" if found[0] in hidden else found[0], text)
+
+
+ANYONE = Viewer()

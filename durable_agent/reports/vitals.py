@@ -1,0 +1,109 @@
+"""Whether work moves: the live workers and sweepers, and the head of each queue."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from celery import current_app
+
+from durable_agent import conf, db
+from durable_agent.models import Run, Worker
+from durable_agent.reports.viewers import Viewer
+from durable_agent.rules.plan import Route
+from durable_agent.rules.states import RunState
+from durable_agent.sweeper import workers
+
+MAX_LANES = 100  # Each costs a query.
+
+
+@dataclass(frozen=True)
+class Queue:
+    """One that has queued runs."""
+
+    name: str
+    waited: float  # Seconds, of the run that is next.
+    is_unread: bool
+
+    @property
+    def problem(self) -> str | None:
+        if self.is_unread:
+            return (
+                f"Runs are queued for {self.name!r}, which no live worker consumes: start one "
+                "with that queue in --queues, or mend the route."
+            )
+        if self.waited > conf.BACKLOG_SECONDS():
+            return (
+                f"The next run in the queue {self.name!r} has waited "
+                f"{timedelta(seconds=int(self.waited))}: its workers are too few, stuck, or "
+                "hear nothing from the broker."
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class Vitals:
+    workers: list[Worker]
+    queues: list[Queue]
+    is_eager: bool  # Runs then execute in the process that starts them, and need no worker.
+
+    @property
+    def consumers(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.queues]
+
+    @property
+    def sweepers(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.is_sweeping]
+
+    @property
+    def worker_problem(self) -> str | None:
+        if self.consumers or self.is_eager:
+            return None
+        if self.workers:
+            return "No worker is connected to the broker, so no run moves: check the broker."
+        return "No worker is alive, so no run moves: start `celery worker`."
+
+    @property
+    def sweeper_problem(self) -> str | None:
+        if self.sweepers or self.is_eager:
+            return None
+        fix = "see `Sweeper:` in the workers' logs" if self.workers else "each worker starts one"
+        return f"No sweeper is alive, so no timer fires and no crashed run is recovered: {fix}."
+
+    @property
+    def backlog_problems(self) -> list[str]:
+        return [queue.problem for queue in self.queues if queue.problem]
+
+    @property
+    def problems(self) -> list[str]:
+        """Sentences, the worst first. With no worker at all, each queue's would add nothing."""
+        found = [self.worker_problem, self.sweeper_problem]
+        return [*filter(None, found), *([] if self.worker_problem else self.backlog_problems)]
+
+    def problems_for(self, viewer: Viewer) -> list[str]:
+        """A backlog's sentence names its queue, which may be another tenant's."""
+        general = [one for one in (self.worker_problem, self.sweeper_problem) if one]
+        return general if viewer.is_limited else self.problems
+
+
+def vitals() -> Vitals:
+    """Two queries, and one for each lane with queued runs, however many runs there are."""
+    alive = list(workers.alive().order_by("hostname"))
+    consumed = {name for worker in alive for name in worker.queues}
+    queues: dict[str, Queue] = {}
+    for waited, route in sorted(_heads(), key=lambda head: head[0]):
+        name = route.queue or ""
+        # With an exchange or a key of its own, only the broker knows where a message lands.
+        is_unread = name not in consumed and not (route.exchange or route.routing_key)
+        queues[name] = Queue(name, waited, is_unread)
+    in_order = [queues[name] for name in sorted(queues)]
+    return Vitals(alive, in_order, bool(current_app.conf.task_always_eager))
+
+
+def _heads() -> list[tuple[float, Route]]:
+    queued = Run.objects.filter(state=RunState.QUEUED).order_by("lane", "rank", "created_at")
+    rows = queued.values_list("lane", "route_json", "queued_at", db.Now())
+    heads: list[tuple[float, Route]] = []
+    lane = ""
+    while len(heads) < MAX_LANES and (row := rows.filter(lane__gt=lane).first()):
+        lane, route, since, now = row
+        heads.append((max((now - (since or now)).total_seconds(), 0), Route.loads(route)))
+    return heads

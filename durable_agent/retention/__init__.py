@@ -1,0 +1,1 @@
+"""Erasing, pruning and re-encrypting what runs have stored."""

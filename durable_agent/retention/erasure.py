@@ -1,0 +1,118 @@
+"""Taking the values out of ended families of runs. Their keys, ledger and receipts stay."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db.models import F
+
+from durable_agent import db
+from durable_agent.codec import ERASED
+from durable_agent.errors import Conflict
+from durable_agent.models import Approval, Decision, Event, Operation, Payload, Run, Step
+from durable_agent.models.querysets import RunQuerySet
+from durable_agent.rules.states import ApprovalState
+
+
+class Need(StrEnum):
+    """Why a family is left as it is."""
+
+    UNFINISHED = "unfinished"
+    UNREPORTED = "unreported"
+    UNRESOLVED = "unresolved"
+    SHARED = "shared"
+    STARTED = "started"
+    FAILED = "failed"
+    RECENT = "recent"
+    BUSY = "busy"
+
+
+class Obstacle(NamedTuple):
+    need: Need
+    member: UUID
+    cause: UUID  # The run or the operation to see to.
+
+
+_ADVICE = {
+    Need.UNFINISHED: "the run {} has not ended. Wait for it, or cancel it",
+    Need.UNREPORTED: "the end of the run {} is not reported yet. Let a worker do that first",
+    Need.UNRESOLVED: "the operation {} is unknown or disputed. Resolve it first",
+    Need.SHARED: "the run {} shares one of its business keys. Wait for that one, or cancel it",
+}
+
+
+def lock(run_id: UUID) -> list[UUID]:
+    """The run and its descendants, locked, if nothing could still need their values."""
+    return _erasable(Run.objects.locked().get(pk=run_id), Run.objects.locked())
+
+
+def check(run: Run) -> None:
+    """Raise what `lock` would raise now."""
+    _erasable(run, Run.objects.all())
+
+
+def _erasable(run: Run, rows: RunQuerySet) -> list[UUID]:
+    if run.parent_id:
+        raise Conflict(
+            f"The run {run.id} is a child, whose input and result its parent holds too. "
+            f"Erase the run {run.parent_id}, which erases its children."
+        )
+    members = list(rows.family([run.id]))
+    if obstacle := next(obstacles(members), None):
+        advice = _ADVICE[obstacle.need].format(obstacle.cause)
+        raise Conflict(f"The run {run.id} cannot be erased yet: {advice}.")
+    return members
+
+
+def obstacles(members: Sequence[UUID]) -> Iterator[Obstacle]:
+    """A run that reaches a business key after this has looked finds it spent, and blocks."""
+    for ids in db.chunks(members):
+        own, calls = Run.objects.filter(pk__in=ids), Operation.objects.filter(run__in=ids)
+        sharing = Step.objects.filter(
+            operation__in=calls.filter(key_hash__gt="", run__erased_at=None), run__finished_at=None
+        )
+        found = {
+            Need.UNFINISHED: own.filter(finished_at=None).values_list("pk", F("pk")),
+            Need.UNREPORTED: own.exclude(due_at=None).values_list("pk", F("pk")),
+            Need.UNRESOLVED: calls.unsettled().values_list("run", "pk"),
+            Need.SHARED: sharing.order_by().values_list("operation__run", "run"),
+        }
+        for need, rows in found.items():
+            yield from (Obstacle(need, *row) for row in rows)
+
+
+def erase(members: Sequence[UUID]) -> None:
+    """The caller holds their locks."""
+    for ids in db.chunks(members):
+        erase_steps(ids)
+        erase_all_but_steps(ids)
+
+
+def erase_steps(ids: Sequence[UUID]) -> None:
+    steps = Step.objects.filter(run__in=ids)
+    steps.update(input_hashes=ERASED, error_json=None, retry_call_json=None)
+    steps.exclude(result_json=None).update(result_json=ERASED)
+
+
+def erase_all_but_steps(ids: Sequence[UUID]) -> None:
+    own = Run.objects.filter(pk__in=ids)
+    own.update(plan_json=ERASED, input_hash="", salt="", key="", error_json=None)
+    own.update(detail="", cause_params="")
+    own.exclude(result_json=None).update(result_json=ERASED)
+    own.filter(erased_at=None).update(erased_at=db.Now())
+    Event.objects.filter(run__in=ids).delete()
+
+    calls = Operation.objects.filter(run__in=ids).values_list("pk", flat=True)
+    for some in db.chunks(list(calls)):
+        payloads = Payload.objects.filter(pk__in=some)
+        # A salt that fits no receipt, for the note of whoever resolves late evidence.
+        payloads.update(arguments_json=ERASED, error_json=None, salt=secrets.token_hex(16))
+        payloads.exclude(result_json=None).update(result_json=ERASED)
+        Decision.objects.filter(operation__in=some).update(note="")
+
+    approvals = Approval.objects.filter(run__in=ids)
+    approvals.update(title="erased", content_json=ERASED, preview_json=ERASED, void_because="")
+    pending = approvals.filter(state=ApprovalState.PENDING)  # A failed run may have left one.
+    pending.update(state=ApprovalState.VOID, closed_at=db.Now())

@@ -1,0 +1,1 @@
+"""A run's life: starting it, working through its steps, waiting, ending and revising it."""

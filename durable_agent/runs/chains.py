@@ -1,0 +1,56 @@
+"""The built-in workflow that every run is: it walks the plan."""
+
+from contextlib import suppress
+from functools import partial
+
+from durable_agent.celery import routing
+from durable_agent.codec import Tree
+from durable_agent.rules import causes
+from durable_agent.rules.plan import GROUP, Plan, PlanNode
+from durable_agent.rules.states import Kind
+from durable_agent.runs import children, starting, workflows
+from durable_agent.runs.replay import Replay, Request
+from durable_agent.steps import option_errors
+from durable_agent.steps.call import StepFailed, Suspend
+from durable_agent.steps.spec import find_spec
+
+
+def walk(plan: Plan, replay: Replay) -> Tree:
+    """An error in a router holds the run, which goes on by itself once that is mended."""
+    try:
+        return _walk(plan, replay)
+    except Exception as error:
+        if (task := routing.unrouted_task(error)) is None:
+            raise
+        if replay.is_real:
+            option_errors.report(replay.lease.run_id, f"task_routes, for {task},", error)
+        raise Suspend(causes.UNROUTABLE(finding=f"{type(error).__name__}: {error}")) from None
+
+
+def _walk(plan: Plan, replay: Replay) -> Tree:
+    first, result = plan.nodes[0], None
+    replay.root_id = first.options.get("root_id") or first.id
+    replay.parent_id = first.options.get("parent_id")
+    for position, node in enumerate(plan.nodes):
+        replay.position = position
+        result = _follow(node.given([result]) if position else node, replay, plan)
+        replay.parent_id = node.id
+        for callback in node.callbacks:
+            _call_back(replay, callback.given([result]))
+    return result
+
+
+def _follow(node: PlanNode, replay: Replay, plan: Plan) -> Tree:
+    if node.task == GROUP:
+        return replay.step(children.request(node.branches))
+    spec = find_spec(node.task)
+    if spec and spec.kind == Kind.WORKFLOW:
+        return workflows.perform(replay, spec, node)
+    return replay.step(Request(node, spec, needs_result=plan.uses_result_of(replay.position)))
+
+
+def _call_back(replay: Replay, plan: Plan) -> None:
+    """What is wrong with a callback is its own failure, and not the chain's."""
+    start = partial(starting.start, plan, here=not replay.should_yield, is_checked=True)
+    with suppress(StepFailed):
+        replay.step(children.request_start(plan, f"link:{plan.title}", start))

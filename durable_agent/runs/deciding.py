@@ -1,0 +1,164 @@
+"""Deciding an approval: who may do it, what it is checked against, and waking the run."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from django.core.exceptions import PermissionDenied
+
+from durable_agent import access, codec
+from durable_agent.celery import wakeups
+from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.models import Approval, Run
+from durable_agent.rules.edits import InvalidEdit, apply_edits, misfits
+from durable_agent.rules.mail import without_stale_parts
+from durable_agent.rules.people import Person
+from durable_agent.rules.policies import Review
+from durable_agent.rules.states import Kind
+from durable_agent.runs import dry_replay
+from durable_agent.sends import approvals, review
+from durable_agent.sends.review import Request
+from durable_agent.steps import context
+from durable_agent.steps.context import Current
+from durable_agent.steps.spec import StepSpec, find_spec
+
+
+def why_not_decider(approval: Approval, user: Any) -> str | None:
+    """None if the review's rules let `user` decide it."""
+    who = approval.permission or _who_by_function(approval)
+    with context.inside(_current(approval)) if callable(who) else nullcontext():
+        return _why_not(Review(who, exclude_starter=approval.exclude_starter), user, approval.run)
+
+
+def approve(
+    approval: Approval,
+    user: Any,
+    digest: str,
+    edits: Mapping[str, Any] | None,
+    note: str,
+    *,
+    by_sight: bool = False,
+) -> Approval:
+    """`by_sight` is for a person at a page: an edit that changes the preview gets no vote."""
+    person = _decider(approval, user, note)
+    for stored in (approval.content_json, approval.preview_json):
+        codec.loads(stored)  # Nobody approves what nobody can read.
+    if edits and (request := _edited(approval, edits)):
+        with context.inside(_current(approval)):
+            vote = not _why_not(request.review, user, approval.run) and _preview_stands(approval)
+        vote = vote and (not by_sight or _was_shown(approval, request.preview))
+        run, approval = approvals.edit(approval, person, digest, note, request, vote=vote)
+    else:
+        run, approval = approvals.approve(approval, person, digest, note)
+    wakeups.announce(run)
+    return approval
+
+
+def reject(approval: Approval, user: Any, note: str) -> Approval:
+    run, approval = approvals.reject(approval, _decider(approval, user, note), note)
+    wakeups.announce(run)
+    return approval
+
+
+def types_of(approval: Approval) -> codec.Types:
+    """What an edit is validated against."""
+    return _spec(approval).types
+
+
+def _decider(approval: Approval, user: Any, note: str) -> Person:
+    access.require_visible(user, approval)
+    if why_not := why_not_decider(approval, user):
+        raise PermissionDenied(f"{user} may not decide {approval}: {why_not}")
+    return access.person_of(user, note)
+
+
+def _why_not(policy: Review, user: Any, run: Run) -> str | None:
+    if not user.is_active:
+        return "the account is not active."
+    if policy.exclude_starter and run.started_by_id == user.pk:
+        return "whoever started the run is excluded from its review."
+    if callable(policy.who):
+        return None if policy.who(user, run) else "its review names other people."
+    return None if user.has_perm(policy.who) else f"that needs the permission {policy.who}."
+
+
+def _who_by_function(approval: Approval) -> Any:
+    with context.inside(_current(approval)):
+        policy = review.policy(_spec(approval), codec.loads(approval.content_json))
+    return (policy or Review()).who
+
+
+def _edited(approval: Approval, edits: Mapping[str, Any]) -> Request | None:
+    """The request that the edits lead to, or None if they change nothing."""
+    spec, before = _spec(approval), codec.loads(approval.content_json)
+    edited = codec.with_notes_of(before, apply_edits(before, edits, approval.editable))
+    after = _validated(spec.types, edited, edits)
+    if in_step := without_stale_parts(spec.types, before, after):
+        after = _validated(spec.types, codec.with_notes_of(after, in_step), edits)
+    if codec.canonical(after) == codec.canonical(before):
+        return None
+    try:
+        with context.inside(_current(approval)):
+            _check_same_work(spec, before, after)
+            return review.request(spec, after)
+    except InvalidValue:
+        raise
+    except Exception as error:  # Such as a preview that finds no row with the edited id.
+        raise InvalidEdit(
+            f"With these edits, key=, review= or preview= of {spec.types.task} raised "
+            f"{type(error).__name__}. Nothing changed. Check the edits."
+        ) from error
+
+
+def _check_same_work(
+    spec: StepSpec, before: Mapping[str, codec.Tree], after: Mapping[str, codec.Tree]
+) -> None:
+    """The operation holds the first business key, so another run could send the edited work too."""
+    if spec.key and spec.ask(spec.key, before) != spec.ask(spec.key, after):
+        raise InvalidEdit(
+            f"These edits change the business key of {spec.types.task}, which makes it other work. "
+            "Nothing changed. Reject this send, and start that work as a run of its own."
+        )
+
+
+def _validated(
+    types: codec.Types, payload: Mapping[str, codec.Tree], edits: Mapping[str, Any]
+) -> dict[str, codec.Tree]:
+    try:
+        return types.payload(*types.spread(payload))
+    except InvalidValue as error:
+        raise InvalidEdit(str(error), misfits(types, payload, edits)) from None
+
+
+def _preview_stands(approval: Approval) -> bool:
+    """An edit takes a new preview, which would carry any other change past the gate unseen."""
+    try:
+        now = review.preview(_spec(approval), codec.loads(approval.content_json))
+    except Exception:
+        return False
+    return _was_shown(approval, now)
+
+
+def _was_shown(approval: Approval, preview: codec.Tree) -> bool:
+    return codec.canonical(preview) == codec.canonical(codec.loads(approval.preview_json))
+
+
+def _current(approval: Approval) -> Current:
+    run, operation = approval.run, approval.operation
+    attempt = operation.attempt_count + 1
+    return Current(run.id, operation.step_name, attempt, run.signing_key_id, operation.id)
+
+
+def _spec(approval: Approval) -> StepSpec:
+    task = approval.operation.task
+    if approval.operation.kind == Kind.APPROVAL:
+        task = approval.run.title
+        spec = dry_replay.spec_of(approval.run, approval.operation.step_name)
+    else:
+        spec = find_spec(task)
+    if spec is None:
+        raise Conflict(
+            f"{approval} needs the code of {task}, which this process does not have. "
+            "Import the project's Celery app in the project's __init__.py."
+        )
+    return spec

@@ -1,0 +1,170 @@
+"""From a draft to a stored run, or to the run that has its key already."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import IntegrityError
+
+from durable_agent import codec, db
+from durable_agent.celery import wakeups
+from durable_agent.codec import storage
+from durable_agent.errors import Conflict
+from durable_agent.evidence import keys
+from durable_agent.evidence.hashes import is_same_input, salted, sha256
+from durable_agent.models import BudgetUsage, Run, key_holders
+from durable_agent.models.base import new_id
+from durable_agent.models.key_holders import Asker
+from durable_agent.rules import causes
+from durable_agent.rules.budgets import BudgetLimits
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.failures import Failure
+from durable_agent.rules.plan import Plan, Route
+from durable_agent.rules.states import RunState
+from durable_agent.store import starts, transitions
+from durable_agent.text import storable
+
+
+class Started(NamedTuple):
+    run: Run
+    needs_wake_up: bool
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run that is yet to be inserted."""
+
+    plan: Plan
+    route: Route
+    hold: Stop | None = None
+    key: str | None = None
+    asker: Asker | None = None  # Who has chosen the key. None for one that this app makes up.
+    started_by_id: Any = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    deadline: float | None = None
+    failure: Failure | None = None
+    origin_position: int | None = None  # Of the step that starts it.
+    trace: str = ""
+    is_local: bool = False  # Its starter works on it, so no backlog serves it.
+    limits: BudgetLimits | None = None
+    is_routed: bool = True  # Otherwise `route` only takes it to a worker, which routes it again.
+
+    @property
+    def moments(self) -> dict[str, float | None]:
+        """The run's times, in seconds from now."""
+        deadlines = [node.options.get("deadline") for node in self.plan.nodes] + [self.deadline]
+        return {
+            "created_at": 0,
+            "queued_at": 0,
+            "parked_at": 0 if self.hold else None,
+            "due_at": (self.hold.seconds or 0) if self.hold else transitions.FIRST_REMINDER_SECONDS,
+            "deadline_at": min((one for one in deadlines if one is not None), default=None),
+            "finished_at": 0 if self.failure else None,
+        }
+
+
+def heritage(run_id: UUID) -> Run:
+    """A run, with only what it passes on to the runs that stem from it."""
+    passed_on = ("labels", "started_by", "signing_key_id", "shared_budget_id", "restored_at")
+    return Run.objects.only("state", "salt", "tenant_hash", *passed_on).get(pk=run_id)
+
+
+def build(draft: Draft, origin: Run | None) -> Run:
+    """All of the run but its times.
+
+    It keeps its origin's key, or a copy could send through the children of runs that it distrusts.
+    It keeps its origin's `restored_at` too: the origin may have started this same work after the
+    backup was made, and this run would then repeat those calls.
+    """
+    plan, hold, key, first = draft.plan, draft.hold, draft.key, draft.plan.nodes[0]
+    versions = [node.options["version"] for node in plan.nodes if "version" in node.options]
+    run = Run.unsaved(
+        id=(run_id := new_id()),
+        title=plan.title,
+        task=first.task,
+        plan_json=plan.dumps(run_id),
+        input_hash=plan.input_hash,
+        salt=secrets.token_hex(16),
+        key=storable(key or ""),
+        key_hash=None if key is None else sha256(key),
+        tenant_hash=draft.asker.tenant_hash if draft.asker else "",
+        labels={**(origin.labels if origin else {}), **draft.labels},
+        started_by_id=draft.started_by_id or (origin.started_by_id if origin else None),
+        signing_key_id=origin.signing_key_id if origin else keys.signer().id,
+        restored_at=origin.restored_at if origin else None,
+        origin_id=origin.id if origin and draft.origin_position is not None else None,
+        origin_position=draft.origin_position,
+        version=storable(str(versions[0])) if versions else "",
+        trace=draft.trace,
+        result_id=plan.nodes[-1].id,
+        state=hold.state if hold else RunState.QUEUED,
+        **(hold.columns if hold else {}),
+        **transitions.route_columns(f"0:{first.task}" if draft.is_routed else "", draft.route),
+    )
+    if failure := draft.failure:
+        vars(run).update(causes.UNRUNNABLE(error=str(failure)).columns)
+        run.state, run.error_json = RunState.FAILED, failure.dumps()
+    return run
+
+
+def create(draft: Draft, origin: Run | None = None) -> Started:
+    """Insert a run in the caller's transaction, or find the one with its key.
+
+    An erased run keeps its key, and stands for any input, since nothing is left to compare.
+    """
+    if draft.key is None:
+        return _insert(build(draft, origin), draft, origin)
+    key = _without_values(draft.key, origin)
+    if (first := key_holders.of_start_key(key, draft.asker)) is None:
+        run = build(replace(draft, key=key), origin)
+        try:
+            with db.transaction():
+                return _insert(run, draft, origin)
+        except IntegrityError:
+            if run.plan_json.startswith(storage.PREFIX):
+                storage.delete(run.id)
+            if (first := key_holders.of_start_key(key, draft.asker)) is None:
+                raise
+    if draft.asker and not key_holders.may_share(first, draft.asker):
+        # Before the input is compared, or this would be a test of a guess at it.
+        raise Conflict(
+            f"The key {key!r} is taken by a run that this start may not see. Give the run its "
+            "tenant's label, or choose another key."
+        )
+    if (work := codec.opened(first.input_hash)) and not is_same_input(work, draft.plan.input_hash):
+        raise Conflict(
+            f"The key {key!r} already started the run {first.id}, with other tasks or input. "
+            "Start that same work again, or choose another key."
+        )
+    return Started(first, needs_wake_up=False)
+
+
+def _without_values(key: str, origin: Run | None) -> str:
+    """The key that a step makes up holds a hash of the input, which would confirm a guess at it."""
+    if origin is None or not key.startswith(prefix := f"step:{origin.id}:"):
+        return key
+    if not origin.salt:
+        raise Conflict(f"The run {origin.id} is erased, so its step may start no other.")
+    return prefix + salted(origin.salt, key)
+
+
+def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
+    """A run that a step starts with no budget of its own shares its origin's, if that has one."""
+    if draft.limits:
+        limits = {f"max_{name}": limit for name, limit in draft.limits._asdict().items()}
+        BudgetUsage.objects.create(
+            id=run.id, is_set=True, **limits
+        )  # First, so no call can precede it.
+    elif (
+        origin
+        and run.origin_id
+        and BudgetUsage.objects.filter(pk=origin.budget_id, is_set=True).exists()
+    ):
+        run.shared_budget_id = origin.budget_id
+    is_in_a_backlog = starts.insert(run, draft.moments, wakeups.MAX_FOR_A_LANE)
+    is_served = is_in_a_backlog and not (
+        draft.route.one_step_only or draft.is_local or draft.failure
+    )
+    return Started(run, needs_wake_up=not is_served)

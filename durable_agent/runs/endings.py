@@ -1,0 +1,106 @@
+"""Ending a run. Its `due_at` stays set until everyone who waits for its end has been told."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+
+from durable_agent import conf, db
+from durable_agent.errors import Stale
+from durable_agent.evidence.receipts import ReceiptKind
+from durable_agent.models import Run, Slot, Step
+from durable_agent.rules import causes
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.states import OperationState, RunState, StepState
+from durable_agent.sends import ledger
+from durable_agent.steps.call import StepFailed
+from durable_agent.store import notices, receipts, transitions
+from durable_agent.store.loaded import LoadedRun, load_for_ending, locked_together
+
+
+def complete(run: LoadedRun, result_json: str, *, report: bool) -> None:
+    _end(run, RunState.COMPLETED, None, report=report, result_json=result_json)
+
+
+def fail(run: LoadedRun, failed: StepFailed, *, report: bool) -> None:
+    """The error says whether the run ends as failed, rejected or cancelled."""
+    failure, state = failed.failure, RunState(failed.failure.ends)
+    if state == RunState.CANCELLED:
+        cause = causes.STALE if failure.is_a(Stale) else causes.GIVEN_UP
+    else:
+        cause = causes.FAILED if state == RunState.FAILED else causes.REJECTED
+    stop = failed.stop or cause(step=failed.step, error=str(failure))
+    _end(run, state, stop, report=report, error_json=failure.dumps(), failed_step=failed.step)
+
+
+def cancel(run: LoadedRun, stop: Stop) -> None:
+    """It takes the lease away, so the run's worker stores nothing more but evidence."""
+    _end(run, RunState.CANCELLED, stop, report=True)
+
+
+def cancel_all(rows: QuerySet[Run], why: Callable[[Run], Stop]) -> None:
+    """Those that are unfinished, and their descendants, in a few statements for each 500."""
+    for ids in db.chunks(list(rows.unfinished().values_list("pk", flat=True))):  # type: ignore[attr-defined]
+        with locked_together(Run.objects.locked().unfinished().filter(pk__in=ids)) as runs:
+            load_for_ending(runs)
+            for run in runs:
+                _end_alone(run, RunState.CANCELLED, why(run.row), report=True)
+        _tidy_up_after([run.row for run in runs])
+
+
+def _end(
+    run: LoadedRun, state: RunState, stop: Stop | None, *, report: bool, **fields: Any
+) -> None:
+    _end_alone(run, state, stop, report=report, **fields)
+    if state == RunState.FAILED:
+        return  # It may be resumed, so all that it has begun stays as it is.
+    if state == RunState.CANCELLED or run.row.revision or run.has_unfinished_children:
+        run.require_lock()
+        _tidy_up_after([run.row])
+
+
+def _end_alone(
+    run: LoadedRun, state: RunState, stop: Stop | None, *, report: bool, **fields: Any
+) -> None:
+    fields["due_at"] = run.now + timedelta(seconds=conf.LEASE_SECONDS()) if report else None
+    fields["deadline_at"] = run.row.deadline_at if state == RunState.FAILED else None
+    transitions.move(run, state, stop, finished_at=run.now, **fields)
+    _close_operations(run)
+    if run.last_receipt[0]:
+        receipts.append(run, ReceiptKind.CLOSING, state=state)
+
+
+def _close_operations(run: LoadedRun) -> None:
+    """What has not left never will, unless the run failed and is resumed."""
+    for operation in run.open_operations():
+        row = operation.row
+        if row.state == OperationState.IN_FLIGHT:
+            ledger.lose_attempt(run, operation, f"the run was {run.row.state}")
+        elif row.state == OperationState.PENDING:
+            if run.row.state != RunState.FAILED:
+                ledger.void_approval(run, operation, f"The run was {run.row.state}.")
+            ledger.settle(run, operation)
+        else:
+            notices.note_operation(run, row)
+            if row.state == OperationState.UNKNOWN and row.held_key:
+                ledger.change(run, operation)  # Runs that wait on its key must hear of this.
+
+
+def _tidy_up_after(ended: Sequence[Run]) -> None:
+    """Cancel what these runs leave behind. They are locked, and none of them can be resumed."""
+    if cancelled := [run.id for run in ended if run.state == RunState.CANCELLED]:
+        running = Step.objects.filter(run__in=cancelled, state=StepState.RUNNING)
+        running.update(state=StepState.PENDING)
+        Slot.objects.filter(run_id__in=cancelled, lease_token=None).delete()  # Places in a line.
+    states = {run.id: run.state for run in ended}
+    cancel_all(
+        Run.objects.filter(parent__in=states),
+        lambda child: causes.PARENT_ENDED(run=child.parent_id, state=states[child.parent_id]),  # type: ignore[index]
+    )
+    for run in (run for run in ended if run.revision):
+        unreached = run.steps.filter(revision__lt=run.revision).values("position")
+        cancel_all(
+            Run.objects.filter(origin_id=run.id, origin_position__in=unreached),
+            lambda started: causes.STARTER_REVISED(run=started.origin_id),
+        )

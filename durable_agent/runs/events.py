@@ -1,0 +1,105 @@
+"""Delivering an event to a run. One that comes before its `wait_for` is kept, in order."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from durable_agent import access, codec, db, tenants
+from durable_agent.celery import wakeups
+from durable_agent.codec import storage
+from durable_agent.errors import Conflict
+from durable_agent.evidence.hashes import salted, sha256
+from durable_agent.models import Event, Run, key_holders, visibility
+from durable_agent.rules import permissions
+from durable_agent.rules.people import Person
+from durable_agent.rules.states import AT_THE_GATE, HEARS_EVENTS, Reason
+from durable_agent.runs import drafts, workflow_calls
+from durable_agent.steps import context
+from durable_agent.store import activity, transitions
+from durable_agent.store.loaded import locked, locked_together
+from durable_agent.tenants import Tenant
+from durable_agent.text import storable
+
+
+def notify(run_or_key: Run | UUID | str, name: str, data: Any, user: Any) -> Any:
+    """In a workflow's own function it is a step, so that a replay does not deliver it again."""
+    workflow_calls.check_name(name, "An event")
+    tree = codec.encode(data, "The event's data")
+    codec.check_size(tree, "The event's data")
+    deliver = partial(_deliver, run_or_key, name, tree, user)
+    if context.flow():
+        target = run_or_key.pk if isinstance(run_or_key, Run) else run_or_key
+        return workflow_calls.notify(name, [str(target), tree], deliver)
+    return deliver()
+
+
+def _deliver(run_or_key: Run | UUID | str, name: str, tree: codec.Tree, user: Any) -> bool:
+    by = access.require(user, permissions.NOTIFY)
+    run_id, sender = _find(run_or_key, user), None
+    if step := context.active():
+        sender = step.next_start_key(f"event:{run_id}:{name}:{sha256(codec.bare_text(tree))}")
+    woken = _store(run_id, name, codec.dumps(tree, run=run_id), sender, by)
+    wakeups.announce_each(woken or [])
+    return woken is not None
+
+
+def _store(
+    run_id: UUID, name: str, data_json: str, sender: str | None, by: Person | None
+) -> list[Run] | None:
+    """The runs to wake, or None if it has ended. One `sender` delivers only once."""
+    with locked(run_id) as run:
+        if run.row.erased_at:
+            if data_json.startswith(storage.PREFIX):
+                db.on_commit(partial(storage.delete, run.id))
+            return None
+        sender_hash = salted(run.row.salt, sender) if sender else None
+        if sender and Event.objects.filter(sender_hash=sender_hash).exists():
+            return []
+        if run.row.has_ended:
+            return None
+        event = Event(
+            run_id=run.id,
+            name=storable(name),
+            name_hash=sha256(name),
+            data_json=data_json,
+            sender_hash=sender_hash,
+            created_at=run.now,
+        )
+        run.add(event)
+        activity.record("notify", by, run.id, name)
+        woken = [run.row]
+        if run.row.reason in HEARS_EVENTS:
+            transitions.wake(run)
+        elif run.row.reason == Reason.CHILDREN:
+            woken += _wake_descendants_at_the_gate(run.id)
+    return woken
+
+
+def _wake_descendants_at_the_gate(run_id: UUID) -> list[Run]:
+    """Their sends may have a precondition that the event ends."""
+    woken = []
+    for ids in db.chunks(list(Run.objects.family([run_id]))[1:]):
+        with locked_together(
+            Run.objects.locked().filter(pk__in=ids, reason__in=AT_THE_GATE)
+        ) as runs:
+            for run in runs:
+                transitions.wake(run)
+                woken.append(run.row)
+    return woken
+
+
+def _find(run_or_key: Run | UUID | str, user: Any) -> UUID:
+    if isinstance(run_or_key, Run):
+        access.require_visible(user, run_or_key)
+        return run_or_key.pk
+    visible, step = visibility.runs(user), context.active()
+    with suppress(ValueError):
+        if visible.filter(pk=(run_id := UUID(str(run_or_key)))).exists():
+            return run_id
+    labels = {**(drafts.heritage(step.run_id).labels if step else {}), **tenants.labels_here()}
+    if (run := key_holders.find_by_key(visible, str(run_or_key), Tenant.of(labels))) is None:
+        raise Conflict(
+            f"No run has the key or id {str(run_or_key)!r}. Start it before you notify it."
+        )
+    return run.pk

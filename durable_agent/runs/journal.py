@@ -1,0 +1,175 @@
+"""A run's stored steps, found by name, and the two guards of a replay."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from django.db.models import F
+
+from durable_agent import codec
+from durable_agent.evidence.hashes import is_same_input, without_notes
+from durable_agent.models import Run, Step
+from durable_agent.rules import causes
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.plan import Plan
+from durable_agent.rules.states import Kind, StepState
+from durable_agent.runs import revising
+from durable_agent.sends import results
+from durable_agent.steps.call import Suspend
+from durable_agent.steps.spec import StepSpec
+from durable_agent.store.leases import Lease
+
+
+class Journal:
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self._attempted: set[int] = set()  # The positions of steps whose call has been attempted.
+        self._disputed: set[int] = set()
+        steps = self._load() if lease.has_steps else []
+        self.size = len(steps)
+        self.last_node = max((step.node_index for step in steps), default=-1)
+        self.replaced: dict[str, Step] = {}  # Fan-outs whose input a revision has changed.
+        set_aside = [step for step in steps if step.state == StepState.SUPERSEDED]
+        self.predecessors = Counter(step.name for step in set_aside)
+        self._set_aside = {step.name: step for step in set_aside}
+        self._live = {step.name: step for step in steps if step.state != StepState.SUPERSEDED}
+        self._kept = {_work(step): step for step in self._live.values() if step.is_kept}
+        self._unpassed = {name: step for name, step in self._live.items() if not step.is_kept}
+        self._occurrences: Counter[str] = Counter()
+        self._answers: dict[tuple[object, int], bool] = {}
+
+    def name_next(self, label: str) -> str:
+        """`draft`, then `draft#2`: never an attempt number or a time."""
+        name = self._next_name(label)
+        self._occurrences[label] += 1
+        self._unpassed.pop(name, None)
+        return name
+
+    def has_next(self, label: str, hashes: str) -> bool:
+        """Whether the next step with this label is stored already, and with this input."""
+        step = self._live.get(self._next_name(label))
+        return step is not None and is_same_input(step.input_hashes, hashes)
+
+    def find(
+        self, name: str, hashes: str, spec: StepSpec | None, plans: Sequence[Plan]
+    ) -> Step | None:
+        """The stored step, or None if it is new or a revision has changed its input.
+
+        This is the first guard. Any other change of its input blocks the run, since the stored
+        result would no longer be the answer to what is asked.
+        """
+        if (step := self._live.get(name)) is None:
+            return None
+        is_revised = step.revision < self.lease.revision
+        if changed := _changes(step, hashes, spec):
+            if not is_revised:
+                raise Suspend(causes.INPUT_CHANGED(step=name, arguments=changed))
+            if spec and spec.kind == step.kind == Kind.CHILDREN:
+                self.replaced[name] = step  # It is set aside as its successor is spawned.
+                can_go = self.lease.read(partial(revising.can_replace, step, plans))
+            else:
+                can_go = self.supersede(step)
+            if not can_go:
+                raise Suspend(causes.SENT_WITH_OTHER_INPUT(step=name, arguments=changed))
+            self.predecessors[name] += 1
+            return None
+        if is_revised:
+            step.revision = self.lease.revision
+            self.save(step)
+        if step.operation_id and step.position in self._disputed and step.result_json is not None:
+            results.stop_if_disputed(name, self.lease.run.operation(step.operation_id).row)
+        return step
+
+    def supersede(self, step: Step) -> bool:
+        return self.lease.commit(partial(revising.supersede, step))
+
+    def save(self, step: Step) -> None:
+        stored = step.snapshot()
+        self.lease.commit(lambda run: run.save_step(stored))
+
+    def guard(self, step: Step, call: Kind) -> None:
+        """The second guard: block the run if this replay skipped a call that an earlier pass made.
+
+        A deploy may have renamed that call to this one, and making it would repeat the effect.
+        """
+        if stop := self.skipped(step.name, step.position, call):
+            raise Suspend(stop)
+        if not self._kept:
+            return
+        for _, hashes in self._kept:
+            codec.opened(hashes)
+        kept = self._kept.get(_work(step))
+        if kept and kept.name != step.name and self._ask(revising.has_sent, kept):
+            raise Suspend(causes.REPEATS_A_KEPT_SEND(step=step.name, kept_step=kept.name))
+
+    def skipped(self, name: str, position: int, call: Kind) -> Stop | None:
+        """A revision may take another path, so of older steps only sends guard, and only sends."""
+        before = self._set_aside.get(name)
+        is_ordered_again = before is not None and self._ask(revising.has_sent, before)
+        for step in self._unpassed.values():
+            if step.position > position:
+                break  # It came after this step, as when a failed one is resumed.
+            is_attempted = step.position in self._attempted
+            if not (is_attempted or step.kind == Kind.CHILDREN or step.position in self._starters):
+                continue
+            if step.revision == self.lease.revision:
+                blocks = is_attempted or self._ask(revising.may_have_called, step)
+            else:
+                is_guarded = call == Kind.SEND and not is_ordered_again
+                blocks = is_guarded and self._ask(revising.has_sent, step)
+            if blocks:
+                return causes.OPERATION_SKIPPED(step=step.name, label=step.name.partition("#")[0])
+        return None
+
+    def _load(self) -> list[Step]:
+        rows = Step.objects.filter(run=self.lease.run_id).order_by("position")
+        of_operation = {
+            "calls": F("operation__attempt_count"),
+            "dispute": F("operation__dispute"),
+            "owner": F("operation__run"),
+        }
+        names = [field.attname for field in Step._meta.concrete_fields]
+        steps = []
+        for row in self.lease.read(lambda: list(rows.values(*names, **of_operation))):
+            if row.pop("calls"):
+                self._attempted.add(row["position"])
+            if row.pop("dispute"):
+                self._disputed.add(row["position"])
+            if row.pop("owner") not in (None, self.lease.run_id):
+                self.lease.run.shared_operation_ids.add(row["operation_id"])
+            steps.append(Step.unsaved(**row))
+        return steps
+
+    @cached_property
+    def _starters(self) -> set[int | None]:
+        """The positions of the steps that have started runs."""
+        started = Run.objects.filter(origin_id=self.lease.run_id)
+        return self.lease.read(lambda: set(started.values_list("origin_position", flat=True)))
+
+    def _next_name(self, label: str) -> str:
+        earlier = self._occurrences[label]
+        return f"{label}#{earlier + 1}" if earlier else label
+
+    def _ask(self, question: Callable[[Step], bool], step: Step) -> bool:
+        if (key := (question, step.position)) not in self._answers:
+            self._answers[key] = self.lease.read(partial(question, step))
+        return self._answers[key]
+
+
+def _work(step: Step) -> tuple[str, str]:
+    return step.task, without_notes(step.input_hashes)
+
+
+def _changes(stored: Step, hashes: str, spec: StepSpec | None) -> list[str]:
+    """The names of the arguments that differ from those of the stored step."""
+    if spec and spec.kind != stored.kind and spec.types.task != stored.task:
+        return ["its task"]  # Two tasks have been given one name.
+    if stored.is_kept or stored.input_hashes == hashes:
+        return []
+    before, now = codec.loads(stored.input_hashes), codec.loads(hashes)
+    different = [
+        spec.types.name_at(int(key)) if spec and key.isdecimal() else key
+        for key in {**before, **now}
+        if not is_same_input(before.get(key), now.get(key))
+    ]
+    return [name for name in different if not (spec and name in spec.volatile)]

@@ -1,0 +1,175 @@
+"""Steps by name: a stored one gives its result, and a new one runs here or is handed over."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from uuid import uuid5
+
+from celery.exceptions import QueueNotFound, TaskRevokedError
+
+from durable_agent import codec, hooks
+from durable_agent.celery import routing
+from durable_agent.codec import Tree
+from durable_agent.evidence.hashes import input_hashes
+from durable_agent.models import Step
+from durable_agent.rules import causes
+from durable_agent.rules.failures import Failure
+from durable_agent.rules.plan import GROUP, Plan, PlanNode, Route
+from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, StepState
+from durable_agent.runs import steps
+from durable_agent.runs.journal import Journal
+from durable_agent.sends import send
+from durable_agent.steps.call import Call, StepFailed, Suspend
+from durable_agent.steps.spec import StepSpec, find_spec
+from durable_agent.store.leases import Lease
+
+
+@dataclass
+class Request:
+    """A step that a chain or a workflow asks for."""
+
+    node: PlanNode  # With all its arguments.
+    spec: StepSpec | None  # None if this worker does not know the task.
+    label: str | None = None
+    needs_result: bool = False
+    # For waits and fan-outs, which run wherever the run is. They do their own work.
+    perform: Callable[[Call], Tree] | None = None
+    plans: Sequence[Plan] = ()  # Of the runs that it makes.
+
+    @property
+    def worst_call(self) -> Kind | None:
+        """The costliest call that it may make, itself or through those runs."""
+        return _worst([self.spec.kind] if self.spec and not self.plans else _kinds(self.plans))
+
+
+def _worst(kinds: Iterable[Kind]) -> Kind | None:
+    found = set(kinds)
+    if found & {Kind.SEND, Kind.WORKFLOW}:
+        return Kind.SEND
+    return Kind.PAID if Kind.PAID in found else None
+
+
+def _kinds(plans: Sequence[Plan]) -> Iterator[Kind]:
+    for node in (node for plan in plans for node in plan.nodes):
+        yield from _kinds([*node.branches, *node.callbacks])
+        if node.task != GROUP:
+            yield spec.kind if (spec := find_spec(node.task)) else Kind.SEND
+
+
+class Replay:
+    """One pass over a claimed run.
+
+    `should_yield` says when the worker wants the run off its hands. A local pass, as in eager
+    mode, has none, and ignores routes and delays as Celery does there.
+    """
+
+    journal_class = Journal
+    is_real = True
+
+    def __init__(self, lease: Lease, should_yield: Callable[[], bool] | None) -> None:
+        self.lease, self.should_yield = lease, should_yield
+        self.route = Route.loads(lease.route_json)
+        self.routes = routing.Routes()
+        self.journal = self.journal_class(lease)
+        self.executed = 0
+        self.has_business_key = False
+        # Not the connections of a local pass's caller, nor once a workflow's function uses them.
+        self.may_close_connections = should_yield is not None
+        # Where the pass is in the plan. The chain's walk keeps these.
+        self.position = 0
+        self.root_id = ""
+        self.parent_id: str | None = None
+        self.version: object = None
+        self.home: Route | None = None  # A workflow's route, for its steps that have none.
+
+    def step(self, request: Request) -> Tree:
+        node = request.node
+        name = self.journal.name_next(request.label or node.task)
+        hashes = input_hashes(node.args, node.kwargs)
+        stored = self.journal.find(name, hashes, request.spec, request.plans)
+        if stored and stored.result_json is not None:
+            return codec.loads(stored.result_json)
+        if stored and stored.state == StepState.FAILED and stored.error:
+            raise StepFailed(name, stored.error)
+        return self.execute(request, name, hashes, stored)
+
+    def execute(self, request: Request, name: str, hashes: str, stored: Step | None) -> Tree:
+        node, spec = request.node, request.spec
+        hooks.active.before_step(self.lease.run_id, name)
+        is_routed_here = self.lease.routed_step.startswith(f"{self.position}:")
+        if not request.perform and (spec or not is_routed_here):
+            self.be_in_place(name, node, is_new=not stored)
+        if spec is None:
+            raise Suspend(causes.UNKNOWN_TASK(task=node.task))
+        step = stored or self._new_step(request, spec, name, hashes)
+        if step.kind != spec.kind:
+            if step.operation_id or step.state == StepState.RUNNING or request.perform:
+                raise Suspend(causes.KIND_CHANGED(step=name, before=step.kind, now=spec.kind))
+            step.kind = spec.kind  # A deploy changed the base class of a step that is unfinished.
+        if (kind := request.worst_call) and not (stored and spec.kind in MAKES_RUNS):
+            self.journal.guard(step, kind)
+        self.has_business_key |= spec.key is not None
+        call = self.call(spec, node if node.id else self._with_id(node, name), step)
+        call.replacing = self.journal.replaced.get(name)
+        call.predecessors = self.journal.predecessors[name]
+        if request.perform:
+            return request.perform(call)
+        if spec.kind not in IN_LEDGER:  # Those have passed the guard already.
+            call.guard_start = partial(self._guard_start, step)
+        self.executed += 1
+        return send.perform(call) if spec.kind in IN_LEDGER else steps.perform(call)
+
+    def call(self, spec: StepSpec, node: PlanNode, step: Step) -> Call:
+        call = Call(self.lease, spec, node, step, self.route, self.root_id, self.parent_id)
+        call.version, call.may_close_connections = self.version, self.may_close_connections
+        call.is_local, call.is_first_since_claim = not self.should_yield, not self.executed
+        return call
+
+    def be_in_place(self, name: str, node: PlanNode, *, is_new: bool) -> None:
+        """Return if the step may start here and now. Otherwise hand the run over."""
+        if (
+            is_new
+            and not self.lease.revision
+            and node.options.get("expires", _NEVER) <= time.time()
+        ):
+            expired = causes.EXPIRED(step=name)
+            raise StepFailed(name, Failure.of(TaskRevokedError(expired.detail)), expired)
+        destination = f"{self.position}:{name}"
+        # If the message was made for this step, trust it. Or two workers whose routes disagree
+        # would pass the run back and forth.
+        if not self.should_yield or destination == self.lease.routed_step:
+            return
+        try:
+            route = self.routes.of(node, self.home)
+        except QueueNotFound as error:
+            raise StepFailed(name, Failure.of(error)) from None
+        delay = routing.delay_of(node) if is_new else None
+        is_used_up = self.executed and (route.one_step_only or self.should_yield())
+        if delay or route != self.route or is_used_up:
+            raise Suspend(delay, (destination, route))
+
+    def _guard_start(self, step: Step, plan: Plan) -> None:
+        if kind := _worst(_kinds([plan])):
+            self.journal.guard(step, kind)
+
+    def _new_step(self, request: Request, spec: StepSpec, name: str, hashes: str) -> Step:
+        self.journal.size += 1
+        return Step.unsaved(
+            run_id=self.lease.run_id,
+            position=self.journal.size - 1,
+            node_index=self.position,
+            revision=self.lease.revision,
+            name=name,
+            task=request.node.task,
+            kind=spec.kind,
+            state=StepState.PENDING,
+            input_hashes=hashes,
+            needs_result=request.needs_result,
+        )
+
+    def _with_id(self, node: PlanNode, name: str) -> PlanNode:
+        return replace(node, id=str(uuid5(self.lease.run_id, name)))
+
+
+_NEVER = float("inf")

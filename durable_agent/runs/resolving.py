@@ -1,0 +1,104 @@
+"""What a person does about an unknown outcome or a dispute."""
+
+from typing import Any
+
+from durable_agent import access, codec, db, registry
+from durable_agent.access import person_of
+from durable_agent.celery import wakeups
+from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.evidence.hashes import sha256
+from durable_agent.models import Observation, Operation, Payload, Run
+from durable_agent.rules import permissions
+from durable_agent.rules.people import Person
+from durable_agent.rules.plan import Plan, PlanNode
+from durable_agent.rules.policies import Found
+from durable_agent.rules.states import FINAL, Kind
+from durable_agent.runs import starting, steering
+from durable_agent.sends import resolutions
+from durable_agent.sends.ledger import Effect
+from durable_agent.sends.lookups import effect_of
+from durable_agent.steps.spec import find_spec
+
+
+def happened(
+    operation: Operation, attempt: int, user: Any, note: str, ref: str, result: Any
+) -> None:
+    person = resolver(operation, user, note)
+    if not ref.strip():
+        raise InvalidValue(f"The effect of {operation} has no id. Give the provider's id for it.")
+    types, result_json = registry.types_of(operation.task), None
+    if result is not None:
+        result_json = codec.dumps(types.conform(result), "The result", run=operation.run_id)
+    elif _result_is_missed(operation) and not types.may_return_none():
+        raise InvalidValue(
+            f"The step after {operation} takes its result, and none was given. "
+            "Give the result that the call would have returned."
+        )
+    effect = Effect(effect_of(Found(ref)).ref, result_json)
+    wakeups.announce(resolutions.happened(operation, attempt, person, note, effect))
+
+
+def resend(operation: Operation, attempt: int, user: Any, note: str) -> None:
+    wakeups.announce(resolutions.resend(operation, attempt, resolver(operation, user, note), note))
+
+
+def abandon(operation: Operation, attempt: int, user: Any, note: str) -> None:
+    person = resolver(operation, user, note)
+    wakeups.announce(resolutions.abandon(operation, attempt, person, note))
+
+
+def caught_up(run: Run, user: Any) -> bool:
+    """End the doubt that a restore left on the run's later calls. False if there was none."""
+    return steering.mark_caught_up(run.pk, access.require(user, permissions.ADOPT, run))
+
+
+def compensator(operation: Operation) -> str | None:
+    """The name of the task that undoes the operation's effects."""
+    undo = getattr(find_spec(operation.task), "compensate", None)
+    return None if undo is None else str(getattr(undo, "name", undo))
+
+
+def compensate(operation: Operation, effect: str, user: Any, note: str) -> Run:
+    """Asking again gives the same run, unless that one was turned down before it sent anything."""
+    person, undo = resolver(operation, user, note), compensator(operation)
+    if undo is None or getattr(find_spec(undo), "kind", None) != Kind.SEND:
+        raise Conflict(
+            f"Nothing undoes {operation}. Give {operation.task} compensate=, a SendTask."
+        )
+    named = operation.observations.filter(kind=Observation.EFFECT, is_stand_in=False)
+    if effect not in (refs := sorted(set(named.values_list("ref", flat=True)))):
+        raise Conflict(
+            f"{effect!r} is not an effect of {operation}. "
+            f"The provider's ids on record are: {', '.join(refs) or 'none'}."
+        )
+    key = f"compensate:{operation.id}:{effect}"
+    while (earlier := Run.objects.filter(key_hash=sha256(key)).first()) and _came_to_nothing(
+        earlier
+    ):
+        key = f"compensate:after:{earlier.id}"
+    if earlier:
+        return earlier
+    with db.transaction():
+        plan = Plan([PlanNode(undo, sha256(key)[:32], [effect])])
+        undoing = starting.start(plan, key=key, by=user, origin=operation.run)
+        resolutions.record_compensation(operation, person, note, effect, undoing)
+    return undoing
+
+
+def _came_to_nothing(run: Run) -> bool:
+    return run.state in FINAL and all(one.verdict == "no_effect" for one in run.operations.all())
+
+
+def _result_is_missed(operation: Operation) -> bool:
+    if Payload.objects.get(pk=operation.id).result_json not in (None, "null"):
+        return False
+    waiting = operation.steps.filter(result_json=None, run__finished_at=None)
+    return waiting.filter(needs_result=True).exists()
+
+
+def resolver(operation: Operation, user: Any, note: str) -> Person:
+    if user is None:
+        raise InvalidValue(f"Resolving {operation} needs a user, whom its receipt will name.")
+    if not note.strip():
+        raise InvalidValue(f"Resolving {operation} needs a note. Say what you found, and where.")
+    return person_of(user, note)

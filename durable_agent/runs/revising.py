@@ -1,0 +1,316 @@
+"""Opening a new revision of a run, and setting its steps aside."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.db.models import F
+
+from durable_agent import codec, db, registry
+from durable_agent.access import person_of
+from durable_agent.celery import results, wakeups
+from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.evidence.hashes import without_notes
+from durable_agent.evidence.verdicts import Verdict
+from durable_agent.models import Approval, Operation, Run, Step
+from durable_agent.models.ledger import is_absent_by_lookup
+from durable_agent.models.querysets import RunQuerySet
+from durable_agent.rules import causes, permissions
+from durable_agent.rules.people import Person
+from durable_agent.rules.plan import GROUP, Plan
+from durable_agent.rules.states import (
+    Action,
+    ApprovalState,
+    Kind,
+    OperationState,
+    RunState,
+    StepState,
+)
+from durable_agent.runs import endings, starting, steering
+from durable_agent.sends import ledger
+from durable_agent.store import activity, receipts, transitions
+from durable_agent.store.loaded import LoadedRun, locked
+from durable_agent.text import short_name
+
+_REVISED = "The run was revised."
+
+
+@dataclass(frozen=True)
+class Revision:
+    plan: Plan | None
+    redo: Sequence[str]
+    keep: Sequence[str]
+    resend: Sequence[str]
+    person: Person | None
+    note: str
+
+    def __str__(self) -> str:
+        named = {"redo": self.redo, "keep": self.keep, "resend": self.resend}
+        said = [f"{how} {', '.join(map(short_name, one))}" for how, one in named.items() if one]
+        return "; ".join(["new input", *said] if self.plan else said)
+
+
+# A person revises a run
+
+
+def revise(
+    run: Run, new_input: list[Any], names: Mapping[str, Sequence[str]], user: Any, note: str
+) -> Run:
+    """`new_input` holds the new input, if there is one."""
+    for what, listed in names.items():
+        if isinstance(listed, str):
+            raise InvalidValue(f"{what}= is one string. Write [{listed!r}].")
+    if names["resend"] and not (user and user.has_perm(permissions.RESOLVE) and note.strip()):
+        raise PermissionDenied(
+            f"Sending again needs a user with {permissions.RESOLVE}, and a note."
+        )
+    plan = _with_input(run.plan, *new_input) if new_input else None
+    person = person_of(user, note) if user else None
+    return _revise(
+        run.pk, Revision(plan, names["redo"], names["keep"], names["resend"], person, note)
+    )
+
+
+def _revise(run_id: UUID, revision: Revision) -> Run:
+    """A fan-out that ended the run joins again, once the children that ended it have gone on."""
+    with locked(run_id) as run:
+        stopped_at = run.row.failed_step
+        _open_revision(run, revision)
+        results.forget(run.row)
+        wakeups.announce(run.row)
+        fan_outs = run.row.steps.filter(kind=Kind.CHILDREN, state=StepState.PENDING)
+        for step in fan_outs.filter(name=stopped_at):
+            children = Run.objects.children_of(step)
+            stopped = children.filter(state__in=[RunState.FAILED, RunState.REJECTED])
+            for child_id in stopped.values_list("pk", flat=True):
+                _revise(child_id, Revision(None, (), (), (), revision.person, ""))
+    return run.row
+
+
+def _open_revision(run: LoadedRun, revision: Revision) -> None:
+    """It takes the lease away, so a step that is running now stores nothing."""
+    row = run.row
+    _check_settled(run)
+    live = list(row.steps.exclude(state=StepState.SUPERSEDED).select_related("operation"))
+    redo, keep, resend = (
+        [_named(row, live, name) for name in names]
+        for names in (revision.redo, revision.keep, revision.resend)
+    )
+    _check_named(redo, keep)
+    stopped = [step for step in live if _stopped_the_run(row, step)]
+    fields: dict[str, Any] = {"result_json": None, "error_json": None, "failed_step": ""}
+    if revision.plan:
+        fields["plan_json"] = revision.plan.dumps(run.id)
+        row.steps.update(is_kept=False)
+    if row.deadline_at and row.deadline_at <= run.now:
+        fields["deadline_at"] = None
+    counts = {"revision": row.revision + 1, "restarts": row.restarts + 1, "crashes": 0}
+    transitions.queue(run, routed_step="", **counts, **fields)
+    for step in resend:
+        _record_order(run, step, revision)
+    for step in set(stopped) - {*redo, *resend, *keep}:
+        if step.kind == Kind.CHILDREN:  # It joins again, with the children that it has.
+            row.steps.filter(pk=step.pk).update(state=StepState.PENDING)
+        elif not has_sent(step):
+            set_aside(run, step)
+    for step in {*redo, *resend} - set(keep):
+        set_aside(run, step)
+        for holder in row.operations.filter(step_name=step.name).exclude(held_key=None):
+            # One with no effect may have a late one, so the key's next holder must find it.
+            key_hash = holder.key_hash if holder.verdict == Verdict.NO_EFFECT else ""
+            ledger.change(run, run.operation(holder.id), held_key=None, key_hash=key_hash)
+    row.steps.filter(pk__in=[step.pk for step in keep]).update(is_kept=True)
+    activity.record("revise", revision.person, run.id, str(revision))
+
+
+def _with_input(plan: Plan, value: Any) -> Plan:
+    """The input is the first task's first argument, however it was passed."""
+    first, tree = plan.nodes[0], codec.encode(value, "The new input")
+    name = registry.types_of(first.task).name_at(0)
+    if first.task == GROUP:
+        raise InvalidValue("A run that begins with a group has no one input. Revise its children.")
+    if name in first.kwargs:
+        first = replace(first, kwargs={**first.kwargs, name: tree})
+    else:
+        first = replace(first, args=[tree, *first.args[1:]])
+    starting.check(plan := Plan([first, *plan.nodes[1:]]))
+    return plan
+
+
+def _check_settled(run: LoadedRun) -> None:
+    if run.row.state == RunState.CANCELLED:
+        raise Conflict(f"The run {run.id} is cancelled. To do it again, start a new run.")
+    steering.check_can_go_on(run)
+    _stop_calls_of(list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True)))
+    for ids in db.chunks(_stop_calls_of([run.id])):
+        if operation := Operation.objects.unsettled().filter(run__in=ids).first():
+            raise Conflict(
+                f"{operation} is {operation.dispute or operation.state}, so the run cannot be "
+                "revised yet. Wait for its outcome, or resolve it."
+            )
+    is_running = run.row.state == RunState.RUNNING
+    if is_running and run.row.steps.filter(state=StepState.RUNNING).exists():
+        raise Conflict(f"The run {run.id} is inside a plain task. Revise it when that has ended.")
+
+
+def _check_named(redo: Sequence[Step], keep: Sequence[Step]) -> None:
+    for step in redo:
+        if has_sent(step):
+            raise Conflict(
+                f"{short_name(step.name)} has sent, or may have, and redo never sends again. "
+                "To send it a second time, name it in resend."
+            )
+    for step in keep:
+        if step.kind == Kind.CHILDREN and step.state != StepState.COMPLETED:
+            raise Conflict(
+                f"{short_name(step.name)} has no result to keep yet. Revise its children one "
+                "by one, or name it in resend."
+            )
+
+
+def _record_order(run: LoadedRun, step: Step, revision: Revision) -> None:
+    """A receipt for each send that is ordered again, but not for one that the step shared."""
+    person, note = revision.person, revision.note
+    assert person is not None
+    for sent in [one for one in _calls(step) if one.kind == Kind.SEND]:
+        if sent.run_id == run.id:
+            receipts.record_decision(run, sent, Action.RESEND, person, note)
+        elif sent.id != step.operation_id:
+            with locked(sent.run_id) as owner:
+                receipts.record_decision(owner, sent, Action.RESEND, person, note)
+
+
+def _stopped_the_run(run: Run, step: Step) -> bool:
+    """The error that ended the run is asked again. One that a workflow caught stays history."""
+    given_up = step.operation is not None and step.operation.state == OperationState.ABANDONED
+    return step.name == run.failed_step or (given_up and step.state == StepState.PENDING)
+
+
+def _named(run: Run, steps: Sequence[Step], name: str) -> Step:
+    found = [s for s in steps if s.name == name] or [s for s in steps if short_name(s.name) == name]
+    if len(found) != 1:
+        names = ", ".join(step.name for step in (found or steps)[:20]) or "none"
+        finding = "several steps" if found else "no step"
+        raise InvalidValue(f"The run {run.id} has {finding} named {name!r}. Choose from: {names}.")
+    return found[0]
+
+
+# The replay of a revised run
+
+
+def supersede(step: Step, run: LoadedRun, successors: Sequence[Plan] | None = None) -> bool:
+    """Set aside a step whose input has changed. False if replacing it would send again.
+
+    For a fan-out, `successors` are the plans of the one that takes its place.
+    """
+    run.require_lock()
+    _stop_calls_of(_runs_of(step))
+    can_go = not has_sent(step) if successors is None else can_replace(step, successors)
+    if can_go:
+        set_aside(run, step)
+    return can_go
+
+
+def can_replace(fan_out: Step, plans: Sequence[Plan]) -> bool:
+    """Each child that has sent must have completed and be asked for again, so it is taken over."""
+    if not has_sent(fan_out):
+        return True
+    others = set(_runs_of(fan_out)) - set(to_take_over(fan_out, plans))
+    return not _has_a_send(_calls_of(list(others)), fan_out)
+
+
+def to_take_over(fan_out: Step, plans: Sequence[Plan]) -> list[UUID | None]:
+    """For each plan, a completed child of the fan-out that did the same work."""
+    done: defaultdict[str, list[UUID]] = defaultdict(list)
+    completed = Run.objects.children_of(fan_out).filter(state=RunState.COMPLETED)
+    for work, pk in completed.order_by("-place").values_list("input_hash", "pk"):
+        done[work].append(pk)
+    wanted = (plan.input_hash for plan in plans)
+    alike = (done[work] or done[without_notes(work)] for work in wanted)
+    return [same.pop() if same else None for same in alike]
+
+
+def void_unreached(run: LoadedRun) -> None:
+    """A revised run is about to wait, so nobody should be asked about content that may change."""
+    run.require_lock()
+    unreached = run.row.steps.filter(revision__lt=run.row.revision).values("operation")
+    pending = Approval.objects.filter(run=run.id, state=ApprovalState.PENDING)
+    for operation_id in pending.filter(operation__in=unreached).values_list("operation", flat=True):
+        ledger.void_approval(run, run.operation(operation_id), _REVISED)
+
+
+def set_aside(run: LoadedRun, step: Step) -> None:
+    run.row.steps.filter(position=step.position).update(state=StepState.SUPERSEDED)
+    endings.cancel_all(_made_by(step), lambda _: causes.STARTER_REVISED(run=run.id))
+    if step.operation_id == step.own_operation_id:
+        operation = run.operation(step.own_operation_id)
+        if operation.row.state == OperationState.PENDING:
+            ledger.void_approval(run, operation, _REVISED)
+            ledger.settle(run, operation, give_up=True)
+
+
+def _stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
+    """Lock these runs and their descendants, so that none commits an attempt meanwhile.
+
+    Their workers read their ancestry once, so this counts as a change that they must see.
+    """
+    for ids in db.chunks(run_ids):
+        list(Run.objects.locked().unfinished().filter(pk__in=ids).values_list("pk"))
+    members = list(Run.objects.locked().family(run_ids))
+    for ids in db.chunks(members):
+        running = Run.objects.filter(pk__in=ids, state=RunState.RUNNING)
+        running.update(change_count=F("change_count") + 1)
+    return members
+
+
+# What a step has sent
+
+
+def has_sent(step: Step) -> bool:
+    return _has_a_send(_calls(step), step)
+
+
+def may_have_called(step: Step) -> bool:
+    """Whether the runs that the step made have attempted a call, or still might."""
+    return _made_by(step).unfinished().exists() or any(one.attempt_count for one in _calls(step))
+
+
+def _has_a_send(calls: Iterator[Operation], step: Step) -> bool:
+    """A lookup's `Absent()` is enough only for the step's own send, whose successor asks again.
+
+    The runs that replace the step's runs know nothing of their calls, so they could not ask.
+    """
+    return any(
+        one.verdict != Verdict.NO_EFFECT
+        or (one.id != step.operation_id and is_absent_by_lookup(one.observations.all()))
+        for one in calls
+        if one.kind == Kind.SEND
+    )
+
+
+def _calls(step: Step) -> Iterator[Operation]:
+    """The step's own operation, or those of the runs that it made."""
+    if step.operation_id:
+        operation = Operation.objects.get(pk=step.operation_id)
+        if operation.run_id == step.run_id or step.state == StepState.COMPLETED:
+            yield operation  # Otherwise it only waited for another run's.
+    yield from _calls_of(_runs_of(step))
+
+
+def _calls_of(run_ids: list[UUID]) -> Iterator[Operation]:
+    for ids in db.chunks(list(Run.objects.family(run_ids, with_started=True))):
+        yield from Operation.objects.filter(run__in=ids, attempt_count__gt=0)
+
+
+def _made_by(step: Step) -> RunQuerySet:
+    """Its children, or the runs that it started."""
+    if step.kind == Kind.CHILDREN:
+        return Run.objects.children_of(step)
+    return Run.objects.started_by_step(step)
+
+
+def _runs_of(step: Step) -> list[UUID]:
+    return list(_made_by(step).values_list("pk", flat=True))

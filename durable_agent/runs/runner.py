@@ -1,0 +1,190 @@
+"""What a worker does with a wake-up: claim a run, walk its plan, and look for the next."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from uuid import UUID
+
+from django.db import connections as djangos_connections
+
+from durable_agent import codec, hooks, tenants
+from durable_agent.celery import headers, wakeups
+from durable_agent.celery.worker import this_worker
+from durable_agent.errors import LeaseLost, Unreadable
+from durable_agent.models import Run
+from durable_agent.rules import causes
+from durable_agent.rules.plan import Route
+from durable_agent.rules.states import Reason, RunState
+from durable_agent.runs import chains, endings, reporting, revising
+from durable_agent.runs.replay import Replay
+from durable_agent.steps import tracing
+from durable_agent.steps.call import StepFailed, Suspend
+from durable_agent.store import claims, connections, heartbeat, leaks, transitions
+from durable_agent.store.leases import Lease, StartOver
+from durable_agent.store.loaded import LoadedRun
+
+log = logging.getLogger(__name__)
+
+# How long one message keeps a worker taking queued runs before other messages get their turn.
+TURN_SECONDS = 1.0
+
+_is_in_a_pass: ContextVar[bool] = ContextVar("durable_agent.is_in_a_pass", default=False)
+
+
+def on_wake_up(lane: str) -> None:
+    """Work on the runs that are queued in this lane, the most urgent first."""
+    if this_worker.is_stopping:
+        return  # This may be the very run that it just handed back. A sweeper repeats the message.
+    started = time.monotonic()
+    # Celery's global time limit counts from the message, so each step must start near its top.
+    limit = this_worker.time_limit()
+    fresh_for = min(TURN_SECONDS, limit / 20) if limit else None
+
+    def should_yield() -> bool:
+        stale = fresh_for is not None and time.monotonic() - started > fresh_for
+        return stale or this_worker.is_stopping
+
+    with leaks.as_a_task():
+        if (lease := claims.claim(lane=lane)) is None:
+            return
+        route, is_passed_on = Route.loads(lease.route_json), lease.has_followers
+        # A backlog has fewer wake-ups than runs, so each is passed on, at once if need be.
+        if is_passed_on and not route.one_step_only:
+            wakeups.wake(lease.run_id, route)
+        while lease:
+            drive(lease, should_yield)
+            if route.one_step_only:
+                break
+            if should_yield() or time.monotonic() - started > TURN_SECONDS:
+                if not is_passed_on:
+                    wakeups.wake(lease.run_id, Route.loads(lease.route_json))
+                break
+            lease = claims.claim(lane=lane)
+
+
+def on_report(run_id: UUID) -> None:
+    with leaks.as_a_task():
+        reporting.report_later(run_id, connections.for_worker())
+
+
+def run_here(run_id: UUID) -> None:
+    """Work on one run in this process, up to its end or its first wait."""
+    try:
+        if lease := claims.claim(run_id=run_id):
+            drive(lease, None)
+    finally:  # A web process or a test run should not be left with connections of ours.
+        if not (_is_in_a_pass.get() or this_worker.is_attached):
+            connections.close_idle()
+
+
+def drive(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
+    """One pass over a claimed run. If it raises, the lease runs out and that counts as a crash."""
+    hooks.active.around_pass(lease, partial(_pass, lease, should_yield))
+
+
+def _pass(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
+    lease.callers = leaks.Connections(djangos_connections.all())
+    outer = _is_in_a_pass.set(True)
+    try:
+        with (
+            heartbeat.keeping_alive(lease),
+            tracing.span("run", under=lease.trace, run_id=lease.run_id, crashes=lease.crashes),
+        ):
+            replay = Replay(lease, should_yield)
+            try:
+                _within_its_headers(replay)
+            except StartOver:
+                _release(replay, Suspend(None))
+            except Exception:
+                lease.flush()  # It may hold the outcome of a call.
+                raise
+        if replay.has_business_key:  # Sooner than the next sweep would.
+            wakeups.announce_each(lease.read(transitions.wake_awaiting))
+    except LeaseLost:
+        log.info("Run %s is no longer this worker's.", lease.run_id)
+        if lease.has_left_evidence:
+            wakeups.announce(lease.run.row)
+    finally:
+        _is_in_a_pass.reset(outer)
+        lease.callers.roll_back_leaks()
+
+
+def _within_its_headers(replay: Replay) -> None:
+    lease = replay.lease
+    try:
+        given = headers.of(lease.plan)
+    except Unreadable as error:
+        _release(replay, Suspend(causes.UNREADABLE(finding=str(error))))
+    else:
+        headers.call_within(given, lease.run_id, partial(_advance, replay))
+
+
+def _advance(replay: Replay) -> None:
+    lease, plan = replay.lease, replay.lease.plan
+    try:
+        if problem := tenants.why_not_entered(headers.of(plan)):
+            raise Suspend(causes.NO_TENANT(finding=problem))
+        if plan.nodes[-1].id in this_worker.revoked:
+            _end(replay, partial(endings.cancel, stop=causes.REVOKED()))
+            return
+        result_json = codec.dumps(chains.walk(plan, replay), run=lease.run_id)
+    except Unreadable as error:
+        _release(replay, Suspend(causes.UNREADABLE(finding=str(error))))
+    except Suspend as suspend:
+        _release(replay, suspend)
+    except StepFailed as failed:
+        _fail(replay, failed)
+    else:
+        report = reporting.is_needed(lease, failed=False)
+        _end(replay, partial(endings.complete, result_json=result_json, report=report))
+
+
+def release(lease: Lease, suspend: Suspend) -> Run:
+    """Give the run back: parked, or to the queue if somebody has changed it since the claim.
+
+    That change may be the very thing that it was about to wait for, such as an approval.
+    """
+    stop = suspend.stop
+    route = transitions.route_columns(*suspend.destination) if suspend.destination else {}
+
+    def decide(run: LoadedRun) -> None:
+        if stop and lease.revision:
+            revising.void_unreached(run)
+        is_by_the_clock = stop and stop.reason in (Reason.TIMER, Reason.RETRY)
+        if stop and (is_by_the_clock or run.row.change_count == lease.change_count):
+            transitions.park(run, stop, **route)
+        else:
+            transitions.queue(run, **route)
+
+    lease.commit(decide)
+    return lease.run.row
+
+
+def _release(replay: Replay, suspend: Suspend) -> None:
+    run = release(replay.lease, suspend)
+    level = logging.WARNING if run.state == RunState.BLOCKED else logging.INFO
+    log.log(level, "Run %s is %s %s", run.id, run.state, run.reason)
+    tracing.note(state=run.state, reason=run.reason)
+    wakeups.announce(run, here=not replay.should_yield)
+
+
+def _fail(replay: Replay, failed: StepFailed) -> None:
+    lease, failure = replay.lease, failed.failure
+    report = reporting.is_needed(lease, failed=True)
+    # The message may hold personal data, so it stays in the database.
+    log.warning("Run %s %s: %s raised %s.", lease.run_id, failure.ends, failed.step, failure.name)
+    error = failure.name if failure.ends == RunState.FAILED else None
+    _end(replay, partial(endings.fail, failed=failed, report=report), error)
+
+
+def _end(replay: Replay, decide: Callable[[LoadedRun], None], error: str | None = None) -> None:
+    lease = replay.lease
+    lease.commit(decide)
+    run = lease.run.row
+    tracing.note(state=run.state, error=error)
+    if run.due_at:
+        lease.callers.roll_back_leaks()
+        run.plan_json = lease.plan_json  # A run that was loaded again lacks it.
+        reporting.report(run, lease.database)

@@ -1,0 +1,200 @@
+"""Running a workflow's function. It starts from the top each time, and its steps are replayed."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+
+from durable_agent import codec, db, hooks
+from durable_agent.celery import routing
+from durable_agent.celery.execution import Execution
+from durable_agent.codec import Tree
+from durable_agent.errors import InvalidValue, Unsupported
+from durable_agent.models import Run, Step
+from durable_agent.rules.failures import Failure, leaves
+from durable_agent.rules.plan import Plan, PlanNode
+from durable_agent.runs import children, side_effects
+from durable_agent.runs.replay import Replay, Request
+from durable_agent.steps.call import StepFailed
+from durable_agent.steps.spec import StepSpec
+
+
+class _Trouble(BaseException):
+    """Carries an error of the engine's own past the workflow's `except Exception`."""
+
+
+class Flow:
+    """What a workflow's calls go through, one at a time, whether it is plain or async."""
+
+    def __init__(self, replay: Replay, watch: side_effects.Watch) -> None:
+        self.replay, self.watch = replay, watch
+        self._stop: BaseException | None = None
+        self._failures: dict[int, tuple[Exception, StepFailed]] = {}
+        self._one_thread = threading.Lock()
+        self._line: list[asyncio.Task[Any]] = []
+        self._thread, self._connections = threading.get_ident(), connections.all()
+        self._connection = db.connection()
+        self._open_transactions = len(self._connection.atomic_blocks)
+
+    @property
+    def stop(self) -> BaseException | None:
+        """What ends this pass, even if the function catches it.
+
+        A wait comes before a refusal in a `finally` block, which a later pass meets again.
+        """
+        return self._stop or (self.watch.refused and self.watch.refused.suspend())
+
+    @property
+    def is_in_the_engine(self) -> bool:
+        return self._one_thread.locked()
+
+    def take(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+        """The step's result or, inside an event loop, a coroutine that gives it."""
+        taken = self.take_in_turn(request, typed)
+        return _result_of(taken) if isinstance(taken, asyncio.Task) else taken
+
+    def take_in_turn(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+        """In an event loop, steps run in the order of their calls, whoever awaits them and when."""
+        if (loop := asyncio._get_running_loop()) is None:
+            return self._take(request, typed)
+        self._line.append(loop.create_task(self._take_after(self._line[-1:], request, typed)))
+        return self._line[-1]
+
+    def start(self, plan: Plan, terms: Tree, begin: Callable[[], Run]) -> Any:
+        """Start a run as a step. Awaiting it is optional, since `chain.delay()` gives no way to."""
+        self.refuse_transactions("start()")
+        request = children.request_start(plan, f"start:{plan.title}", begin, terms)
+        started = self.take_in_turn(request, lambda run_id: Run.objects.get(pk=run_id))
+        if not isinstance(started, Run):
+            started.result_id = plan.nodes[-1].id
+        return started
+
+    async def finish(self) -> None:
+        """What was called is taken, even if the function has ended meanwhile."""
+        if self._line:
+            await asyncio.wait(self._line)
+        # asyncio would only log an error that nobody has awaited.
+        unseen = [task.exception() for task in self._line if getattr(task, "_log_traceback", False)]
+        if unseen and unseen[0]:
+            raise unseen[0]
+
+    def failure_behind(self, error: BaseException | None) -> StepFailed | None:
+        """The step whose error this is, or was raised `from`. `resume` goes on there."""
+        for _ in range(20):
+            if error is None or id(error) in self._failures:
+                break
+            if isinstance(error, BaseExceptionGroup) and error.__cause__ is None:
+                return next(filter(None, map(self.failure_behind, leaves(error))), None)
+            error = error.__cause__
+        return self._failures.get(id(error), (None, None))[1]
+
+    async def _take_after(
+        self, before: list[asyncio.Task[Any]], request: Request, typed: Callable[[Tree], Any]
+    ) -> Any:
+        if before:
+            await asyncio.wait(before)
+        if threading.get_ident() == self._thread:
+            return await sync_to_async(self._take_on_loan, thread_sensitive=False)(request, typed)
+        return await sync_to_async(self._take)(request, typed)
+
+    def _take_on_loan(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+        """A plain function runs a loop on the worker's thread, so another uses its connections."""
+        for connection in self._connections:
+            connection.inc_thread_sharing()
+            connections[connection.alias] = connection
+        try:
+            return self._take(request, typed)
+        finally:
+            for connection in self._connections:
+                del connections[connection.alias]
+                connection.dec_thread_sharing()
+
+    def _take(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+        with self._one_thread, side_effects.watched_by(None):
+            if self.stop:  # Someone caught even that, and went on.
+                raise self.stop
+            try:
+                return typed(self._step(request))
+            except StepFailed as failed:
+                error = failed.failure.revive()  # The first time too, so that a replay is alike.
+                self._failures[id(error)] = error, failed
+            except BaseException as stop:
+                self._stop = _Trouble(stop) if isinstance(stop, Exception) else stop
+                raise self._stop from None
+        raise error
+
+    def _step(self, request: Request) -> Tree:
+        self.replay.may_close_connections &= not self.watch.has_queried
+        try:
+            result = self.replay.step(request)
+        except StepFailed:
+            self.replay.lease.flush()
+            raise
+        self.replay.lease.flush()  # The function goes on from here, and it is the user's code.
+        return result
+
+    def refuse_transactions(self, step: str) -> None:
+        is_in_one = len(self._connection.atomic_blocks) > self._open_transactions
+        if is_in_one and not self.is_in_the_engine:
+            raise Unsupported(
+                f"{step} was called inside transaction.atomic(), where a wait would roll its "
+                "checkpoint back. Put the transaction in a StepTask with atomic=True."
+            )
+
+
+async def _result_of(taken: asyncio.Task[Any]) -> Any:
+    return await asyncio.shield(taken)
+
+
+def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
+    routed_to = int(replay.lease.routed_step.partition(":")[0] or -1)
+    is_new = replay.journal.last_node < replay.position
+    if is_new and routed_to < replay.position:
+        replay.be_in_place(node.task, node, is_new=True)
+    try:
+        args, kwargs = spec.types.arguments(node.args, node.kwargs)
+    except InvalidValue as error:
+        raise StepFailed(node.task, Failure.of(error)) from None
+    replay.version = node.options.get("version")
+    call = replay.call(spec, node, Step(name=f"{replay.position}:{node.task}"))
+    current = call.current(1)
+    replay.parent_id = node.id
+    replay.home = routing.route_of(node)
+    watch = None
+    try:
+        execution = Execution(call, current, args, kwargs)
+        execution.is_replay, execution.is_silent = not is_new, not replay.is_real
+        current.flow = flow = Flow(replay, watch := side_effects.Watch(execution))
+        with execution:
+            return _run(flow, execution, spec)
+    except _Trouble as trouble:
+        raise trouble.args[0] from None
+    finally:
+        replay.home = None
+        if watch and watch.refused and replay.is_real:
+            hooks.active.on_side_effect(str(watch.refused))
+            side_effects.report(str(watch.refused))
+
+
+def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
+    try:
+        value = flow.watch.run()
+        result = spec.types.conform(value)
+        codec.check_size(result, f"The result of {spec.types.task}")
+    except BaseException as error:
+        if flow.stop or not isinstance(error, Exception):
+            raise flow.stop or error from None
+        execution.current.flow = None
+        execution.failed(error)
+        behind = flow.failure_behind(error)
+        if behind and type(error).__qualname__ == behind.failure.name:
+            raise behind from None
+        raise StepFailed(behind.step if behind else spec.types.task, Failure.of(error)) from None
+    if flow.stop:
+        raise flow.stop
+    execution.current.flow = None
+    execution.succeeded(value)
+    return result

@@ -1,0 +1,254 @@
+"""The gate: all that must hold for a paid call or a send to leave.
+
+`CHECKS`, at the end of this file, is the one list of them. A check takes a `Send`, and returns None
+to let it pass or else an objection. Any error in one of the user's functions holds the call.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from durable_agent import codec
+from durable_agent.codec import Tree
+from durable_agent.evidence import keys
+from durable_agent.evidence.hashes import approval_digest
+from durable_agent.models import Run
+from durable_agent.rules import budgets, causes
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.gate import flag_hold, pause_hold
+from durable_agent.rules.policies import Review
+from durable_agent.rules.states import ApprovalState, Kind, OperationState
+from durable_agent.sends import ledger, lookups, review
+from durable_agent.sends.review import Request, Score
+from durable_agent.steps.call import Call
+from durable_agent.store.loaded import LoadedRun
+
+
+class NeedsReview(NamedTuple):
+    request: Request
+    because: str  # Why the approval before it, if there is one, is void.
+
+
+class ReviewExpired:
+    pass
+
+
+class NoLongerWanted:
+    pass
+
+
+Objection: TypeAlias = Stop | NeedsReview | ReviewExpired | NoLongerWanted
+
+
+class Send:
+    """One operation at the gate. Each of the user's functions is asked at most once."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.spec, self.step = call, call.spec, call.step.name
+        self.run, self.operation = call.lease.run, call.operation
+        self._as_asked = self._all_that_answers_rest_on()
+
+    def is_unchanged_in(self, run: LoadedRun) -> bool:
+        """Look at the run as it is now. False if the answers so far may no longer apply."""
+        self.run, self.operation = run, run.operation(self.operation.id)
+        return self._all_that_answers_rest_on() == self._as_asked
+
+    def _all_that_answers_rest_on(self) -> object:
+        row, approval = self.operation.row, self.operation.approval
+        return (
+            *(row.revision, row.state, row.attempt_count, row.held_key, row.payload_hash),
+            approval and (approval.pk, approval.state),
+            self.run.row.restored_at,
+        )
+
+    @cached_property
+    def payload(self) -> dict[str, Tree]:
+        return self.operation.payload.arguments
+
+    @cached_property
+    def is_wanted(self) -> bool:
+        if self.spec.precondition is None:
+            return True
+        with self._asking("precondition"):
+            return bool(self.spec.ask(self.spec.precondition, self.payload))
+
+    @cached_property
+    def policy(self) -> Review | None:
+        with self._asking("review", only_if=callable(self.spec.review)):
+            return review.policy(self.spec, self.payload if self.spec.review else {})
+
+    @cached_property
+    def score(self) -> Score:
+        with self._asking("score", only_if=bool(self.spec.score)):
+            return review.score(self.spec, self.payload if self.spec.score else {})
+
+    @cached_property
+    def preview(self) -> Tree:
+        with self._asking("preview", only_if=bool(self.spec.preview)):
+            return review.preview(self.spec, self.payload)
+
+    @cached_property
+    def is_policy_met(self) -> bool:
+        approval, voters = self.operation.approval, self.operation.approvers
+        if self.policy is None or approval is None:
+            return True
+        run = self.call.lease.read(lambda: Run.objects.get(pk=self.run.id))
+        with self._asking("review"):
+            return review.is_met(self.policy, approval, run, voters)
+
+    @cached_property
+    def verified(self) -> Tree:
+        """What `verify=` returned."""
+        assert self.spec.verify is not None
+        with self._asking("verify"):
+            returned = self.spec.ask(self.spec.verify, self.payload)
+            return codec.bare(codec.encode(returned, "What verify returned"))
+
+    def clearance(self) -> dict[str, Tree]:
+        """What the attempt's row and its receipts say of the gate, once every check has passed."""
+        approval, findings = self.operation.approval, {}
+        if self.spec.kind == Kind.SEND:
+            findings = {
+                "flag": "open",
+                "review": "approved" if approval else "waived",
+                "precondition": "held" if self.spec.precondition else "none",
+                "verify": {"returned": self.verified} if self.spec.verify else "none",
+            }
+        approvers = [one.for_receipt() for one in self.operation.approvers]
+        return {"approvers": approvers, "digest": approval and approval.digest, "gate": findings}
+
+    def unless_in_doubt(self, objection: Callable[[], Objection]) -> Objection:
+        """An unknown attempt may itself be the cause of the objection, so a person must look."""
+        if self.operation.row.state == OperationState.UNKNOWN:
+            return lookups.unknown_stop(self.call, self.operation)
+        return objection()
+
+    def needs_review(self, because: str) -> Objection:
+        def objection() -> NeedsReview:
+            policy = self.policy or Review()
+            request = Request(self.payload, self.preview, self.score, policy, self.spec.title)
+            return NeedsReview(request, because)
+
+        return self.unless_in_doubt(objection)
+
+    def _asking(self, option: str, *, only_if: bool = True) -> AbstractContextManager[None]:
+        return self.call.asking(option, self.operation.row.attempt_count + 1, only_if=only_if)
+
+
+def check(send: Send) -> Objection | None:
+    """The first objection, or None if the call may be made."""
+    for one in CHECKS:
+        if objection := one(send):
+            return objection
+    return None
+
+
+def signing_key_is_trusted(send: Send) -> Stop | None:
+    """A copy of the production database, such as on a laptop, must not send its runs' calls."""
+    key_id = send.run.row.signing_key_id
+    return None if key_id in keys.trusted() else causes.UNTRUSTED_KEY(key_id=key_id)
+
+
+def still_wanted(send: Send) -> Objection | None:
+    return None if send.is_wanted else send.unless_in_doubt(NoLongerWanted)
+
+
+def reviewed(send: Send) -> Objection | None:
+    """A low or failed score asks for a person even where review is waived."""
+    approval = send.operation.approval
+    if approval is None and send.policy is None and not send.score.is_doubtful(Review()):
+        return None
+    if approval is None or approval.state not in (ApprovalState.PENDING, ApprovalState.APPROVED):
+        return send.needs_review(_CONTENT_CHANGED)
+    if approval.state == ApprovalState.APPROVED:
+        return None
+    left = (approval.expires_at - send.run.now).total_seconds() if approval.expires_at else None
+    if left is not None and left <= 0:
+        return ReviewExpired()
+    return causes.APPROVAL(title=approval.title).for_seconds(left)
+
+
+def sending_is_enabled(send: Send) -> Objection | None:
+    return flag_hold() if send.spec.kind == Kind.SEND else None
+
+
+def channel_is_open(send: Send) -> Objection | None:
+    """An outage's pause lets an operation in doubt be repeated, which is how its end shows."""
+    switch, paused = send.run.pauses()
+    if paused and send.operation.was_in_doubt:
+        paused = {name: by_outage for name, by_outage in paused.items() if not by_outage}
+    stop = pause_hold(send.operation.row.channel, paused)
+    return stop and stop.until_unpaused(switch.revision)
+
+
+def run_is_in_time(send: Send) -> Objection | None:
+    """The sweeper cancels an overdue run, but it may not have got to this one yet."""
+    for deadline in filter(None, [send.run.row.deadline_at, send.run.ancestry.deadline_at]):
+        if not send.run.commits_before(deadline):
+            return causes.PAST_DEADLINE()
+    return None
+
+
+def parents_still_ask_for_it(send: Send) -> Objection | None:
+    above = send.run.ancestry
+    return causes.PARENT_REVISED() if above.is_disowned or above.is_in_question else None
+
+
+def nothing_is_disputed(send: Send) -> Objection | None:
+    """Even a step that the replay no longer comes to, as when a revision has replaced it."""
+    for operation in (*send.run.open_operations(), *send.run.shared_operations()):
+        if operation.row.dispute:
+            return ledger.dispute_stop(operation.row.step_name, operation.row)
+    return None
+
+
+def approval_covers_the_content(send: Send) -> Objection | None:
+    if (approval := send.operation.approval) is None:
+        return None
+    salt, task = send.operation.payload.salt, send.call.step.task
+    is_covered = approval.digest == approval_digest(salt, task, send.payload, send.preview)
+    return None if is_covered else send.needs_review(_CONTENT_CHANGED)
+
+
+def approvals_are_enough(send: Send) -> Objection | None:
+    """Ask a `review=` function again, since what it reads may have changed during the review.
+
+    Without this, a send would leave on one approval when a running total now calls for two.
+    """
+    if not (send.operation.approval and callable(send.spec.review)) or send.is_policy_met:
+        return None
+    return send.needs_review("Its review now asks for more than these approvals.")
+
+
+def identity_is_verified(send: Send) -> Objection | None:
+    if send.spec.verify and send.verified is False:
+        return causes.OPTION_FAILED(step=send.step, option="verify", finding="It returned False.")
+    return None
+
+
+def within_budget(send: Send) -> Objection | None:
+    if send.spec.kind != Kind.PAID:
+        return None
+    usage = send.run.budget()
+    stop = budgets.hold(send.step, usage.limits, usage.totals)
+    return stop and stop.until_changed(usage)
+
+
+_CONTENT_CHANGED = "The content changed after it was reviewed."
+
+#: In this order. A paid call has none of a send's options, so it passes their checks.
+CHECKS: list[Callable[[Send], Objection | None]] = [
+    signing_key_is_trusted,
+    still_wanted,  # Early, so that a send which waits for anything below goes stale when it does.
+    reviewed,
+    sending_is_enabled,
+    channel_is_open,
+    run_is_in_time,
+    parents_still_ask_for_it,
+    nothing_is_disputed,
+    approval_covers_the_content,
+    approvals_are_enough,
+    identity_is_verified,
+    within_budget,
+]

@@ -1,0 +1,270 @@
+"""A paid call or a send, through its seven stages.
+
+1. Persist the operation with its payload.   `persist`
+2. Score it.                                 `gate.Send.score`
+3. Open a review.                            `gate.reviewed` asks for it, and `_obey` opens it.
+4. A person approves.                        `approvals.approve`, while the run waits.
+5. Pass the gate.                            `gate.CHECKS`
+6. Commit the attempt, and then call.        `commit_attempt` and `call_provider`
+7. Attest what came of it.                   `attest`
+
+The operation's stored state decides each move. So a worker can die at any line, or the run can wait
+for days, and the next pass comes through `perform` again and goes on from the right place.
+"""
+
+import time
+from functools import partial
+
+from celery.exceptions import Retry
+
+from durable_agent import codec
+from durable_agent.celery.execution import Execution, cause_of, countdown_of
+from durable_agent.codec import Tree
+from durable_agent.codec.types import Arguments
+from durable_agent.errors import InvalidValue, NotSent, Stale
+from durable_agent.models import Attempt
+from durable_agent.rules import causes, recovery
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.failures import Failure, outcome_of
+from durable_agent.rules.http import retry_after
+from durable_agent.rules.policies import ProviderKey
+from durable_agent.rules.recovery import Move
+from durable_agent.rules.states import Kind, OperationState, Outcome, StepState
+from durable_agent.sends import (
+    approvals,
+    budgets,
+    channels,
+    gate,
+    ledger,
+    limits,
+    lookups,
+    results,
+)
+from durable_agent.sends.ledger import Report, Terms
+from durable_agent.sends.persisting import persist
+from durable_agent.steps.call import Call, Suspend
+from durable_agent.store import transitions
+from durable_agent.store.loaded import LoadedRun
+from durable_agent.text import short_name
+
+_CALLS = (Move.CALL, Move.CALL_UNDER_KEY)
+
+
+def perform(call: Call) -> Tree:
+    """Returns the step's result. Raises `Suspend` if the run must wait, or `StepFailed`."""
+    persist(call)
+    if call.operation.row.state == OperationState.DONE:
+        return results.reuse(call)
+    if stop := gate.signing_key_is_trusted(gate.Send(call)):  # A copy must not even ask a lookup.
+        raise Suspend(stop)
+    key = _provider_key(call)
+    lookups.ask_before_calling(call)
+    while (move := _next_move(call, key)) in _CALLS:
+        arguments = _arguments(call)
+        if objection := gate.check(send := gate.Send(call)):
+            _obey(call, objection)
+            continue
+        with limits.slot(call, lambda: call.operation.payload.arguments):
+            terms = _terms(call, key, relies_on_key=move == Move.CALL_UNDER_KEY)
+            return call_provider(call, commit_attempt(call, send, terms), terms, arguments)
+    if move == Move.REUSE:
+        return results.reuse(call)
+    raise _give_up(call)
+
+
+def review_only(call: Call) -> Tree:
+    """A workflow's `approval()`: stages 1 to 4, with nothing to send."""
+    persist(call)
+    while (operation := call.operation).row.state == OperationState.PENDING:
+        if objection := gate.reviewed(gate.Send(call)):
+            _obey(call, objection)
+            continue
+        content = operation.payload.arguments["content"]
+        call.mark_completed(codec.dumps(content, run=call.lease.run_id))
+        call.save(
+            lambda run: ledger.change(run, run.operation(operation.id), state=OperationState.DONE)
+        )
+        return content
+    raise call.store_failure(operation.failure)
+
+
+def _obey(call: Call, objection: gate.Objection) -> None:
+    """Do what the gate asks for. Returns if the operation needs another look."""
+    lease, operation_id = call.lease, call.operation.id
+    match objection:
+        case Stop():
+            raise Suspend(objection)
+        case gate.NeedsReview(request, because):
+            replacing = call.operation.approval
+            lease.commit(partial(approvals.ask, operation_id, request, replacing, because))
+            if not request.expires_at_once:
+                raise Suspend(request.wait(call.operation.row))
+        case gate.ReviewExpired():
+            lease.commit(partial(approvals.expire, operation_id))
+        case gate.NoLongerWanted():
+            stale = Stale(f"The precondition of {short_name(call.step.name)} no longer holds.")
+            lease.commit(partial(approvals.withdraw, operation_id, stale))
+
+
+def commit_attempt(call: Call, send: gate.Send, terms: Terms) -> Attempt:
+    """Stage 6. From this commit on, the call counts as made until something shows otherwise.
+
+    The gate is checked once more as part of the decision, so all that it reads is fenced: a pause,
+    a cancel or an edit that commits first stops the attempt. The user's functions are not asked
+    again, since `send` has kept their answers.
+    """
+
+    def decide(run: LoadedRun) -> Attempt | Stop:
+        if not send.is_unchanged_in(run):
+            return causes.LOOK_AGAIN()
+        if terms.relies_on_key and not send.operation.facts(terms.key, terms.needs).key_covers:
+            return causes.LOOK_AGAIN()
+        if objection := gate.check(send):
+            return objection if isinstance(objection, Stop) else causes.LOOK_AGAIN()
+        if call.spec.kind == Kind.PAID:
+            budgets.open_call(run)
+        attempt = ledger.begin_attempt(run, send.operation, terms, send.clearance())
+        run.save_step(call.step, state=StepState.RUNNING, attempts=attempt.number)
+        return attempt
+
+    call.retries = len(call.operation.tries)
+    if isinstance(attempt := call.lease.commit(decide), Stop):
+        raise Suspend(attempt)
+    call.step.attempts = attempt.number
+    return attempt
+
+
+def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Arguments) -> Tree:
+    """Run the task's body, and store what came of it before any handler hears of that."""
+    current, operation = call.current(attempt.number), call.operation
+    was_in_doubt = operation.was_in_doubt
+    current.deadline = time.monotonic() + call.lease.clock.seconds_until(attempt.deadline)
+    current.key_number = attempt.key_number
+    call.release_connections()
+    with Execution(call, current, *arguments) as execution:
+        try:
+            if not current.remaining:
+                raise NotSent("The deadline passed before the call was made.")
+            value = execution.run()
+        except Exception as error:
+            raise _after_error(call, attempt, terms, execution, error) from None
+        report = results.report_success(call, attempt, value)
+        dispute = attest(call, attempt, execution, report)
+        if was_in_doubt:
+            channels.note_recovery(operation.row.channel, call.lease)
+        if report.failure:
+            stop = causes.UNUSABLE_RESULT(step=call.step.name, finding=report.failure.message)
+            raise Suspend(stop.until_changed(call.operation.row))
+        execution.succeeded(value)
+    if dispute or call.step.result_json is None:
+        return results.reuse(call)
+    return codec.loads(call.step.result_json)
+
+
+def attest(call: Call, attempt: Attempt, execution: Execution, report: Report) -> str:
+    """Stage 7: the evidence, its receipt, the cost and the checkpoint, in one commit.
+
+    Evidence needs no lease, because a worker that was given up for dead still knows what it saw.
+    Returns the operation's dispute, if it now has one.
+    """
+    lease, step, cost = call.lease, call.step, execution.current.cost
+    step.seconds = execution.seconds
+    step.error_json = report.failure.dumps() if report.failure else None
+    stored = step.snapshot()
+
+    def decide(run: LoadedRun) -> str:
+        operation = run.operation(attempt.operation_id)
+        before = operation.standing
+        if ledger.record_outcome(run, operation, attempt.number, report):
+            if step.kind == Kind.PAID:
+                budgets.close_call(run, report.outcome, cost)
+            budgets.charge(run, step.position, attempt.number, cost)
+            if report.effect and run.row.restored_at and lookups.has_caught_up(call, operation):
+                run.change(run.row, restored_at=None)
+        if lease.holds(run):
+            run.save_step(stored)
+        elif operation.standing != before:
+            transitions.wake(run)
+        return operation.row.dispute
+
+    commit = lease.commit_later if step.state == StepState.COMPLETED else lease.commit
+    return commit(decide, is_evidence=True)
+
+
+def _after_error(
+    call: Call, attempt: Attempt, terms: Terms, execution: Execution, error: Exception
+) -> BaseException:
+    """Attest the error. Returns what stops the run: a retry's wait, a block or a failure."""
+    cause = cause_of(error)
+    failure = Failure.of(cause)
+    outcome = outcome_of(cause, results.classifier(call), call.spec.kind)
+    attest(call, attempt, execution, Report(outcome, failure=failure))
+    if outcome == Outcome.UNKNOWN:
+        call.lease.read(partial(channels.note_unknown, call.operation.row.channel))
+    lookups.ask_if_unknown(call)
+    move, operation = _next_move(call, terms.key), call.operation
+    delay = 0.0 if move == Move.REUSE else None
+    if move in _CALLS and not execution.is_out_of_retries:
+        delay = call.spec.retries.wait(
+            len(operation.tries),
+            elapsed=operation.elapsed,
+            at_least=retry_after(cause),
+            exactly=countdown_of(error) if isinstance(error, Retry) else None,
+        )
+    if delay is not None:
+        execution.will_retry(error)
+        return call.retry_after(delay, failure)
+    stop = _give_up(call)
+    execution.failed(cause)
+    return stop
+
+
+def _give_up(call: Call) -> BaseException:
+    """No further attempt is made. The step fails if no effect is in doubt, and otherwise blocks."""
+    operation = call.operation
+    if operation.row.dispute:
+        return Suspend(ledger.dispute_stop(call.step.name, operation.row))
+    if operation.row.state in (OperationState.UNKNOWN, OperationState.IN_FLIGHT):
+        return Suspend(lookups.unknown_stop(call, operation))
+    return call.store_failure(operation.failure)
+
+
+def _next_move(call: Call, key: ProviderKey | None) -> Move:
+    spec, operation = call.spec, lookups.admit_doubt(call)
+    row = operation.row
+    if row.state == OperationState.UNKNOWN and row.key_hash and not row.held_key:
+        return Move.STOP  # Another run has taken its business key.
+    facts = operation.facts(key, spec.timeout + spec.settle)
+    return recovery.next_move(facts, spec.retries, spec.repeat_unknown)
+
+
+def _arguments(call: Call) -> Arguments:
+    """The body gets the stored payload, which is what was hashed and approved."""
+    operation = call.operation
+    payload = operation.payload.arguments
+    if not operation.is_new and operation.payload.hash_of(payload) != operation.row.payload_hash:
+        raise Suspend(causes.PAYLOAD_CHANGED(step=call.step.name))
+    try:
+        return call.spec.types.exactly(payload)
+    except InvalidValue as error:
+        if operation.row.state == OperationState.UNKNOWN:
+            raise _give_up(call) from None
+        call.fail(error)
+
+
+def _provider_key(call: Call) -> ProviderKey | None:
+    if not callable(key := call.spec.provider_key):
+        return key
+    operation = call.operation
+    with call.asking("provider_key", operation.row.attempt_count + 1):
+        given = call.spec.ask(key, operation.payload.arguments)
+        if given is None or isinstance(given, ProviderKey):
+            return given
+        raise InvalidValue(f"It gave a {type(given).__name__}. Give a ProviderKey or None.")
+
+
+def _terms(call: Call, key: ProviderKey | None, *, relies_on_key: bool) -> Terms:
+    spec = call.spec
+    unknowns = sum(one.result == Outcome.UNKNOWN for one in call.operation.open_attempts)
+    recoverable = bool(key or spec.lookup) or unknowns < spec.repeat_unknown
+    return Terms(spec.timeout, spec.settle, recoverable, key, relies_on_key)

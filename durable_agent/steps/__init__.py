@@ -1,0 +1,1 @@
+"""What every kind of step has while it runs: its options, its context and its way to stop."""

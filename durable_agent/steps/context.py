@@ -1,0 +1,93 @@
+"""What a body, or an option's callable, can learn about the step that it is in."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from uuid import UUID, uuid5
+
+from durable_agent.errors import Unsupported
+from durable_agent.rules import recovery
+from durable_agent.rules.budgets import Cost
+from durable_agent.rules.money import Dollars
+from durable_agent.rules.plan import Plan
+
+
+class PastAttempt(NamedTuple):
+    """What came of one call, for a lookup that must know what its silence is worth."""
+
+    outcome: str  # "unknown", "not_sent", "refused" or "key_conflict".
+    error: str  # The name of the class that the body raised. Empty if no worker reported any.
+
+
+@dataclass
+class Current:
+    run_id: UUID
+    step: str
+    attempt: int
+    signing_key_id: str
+    operation_id: UUID | None = None
+    version: Any = None  # Of the workflow, when the run started.
+    position: int | None = None  # Of the step, if this is one.
+    predecessors: int = 0  # Steps of its name that revisions have set aside.
+    guard_start: Callable[[Plan], None] | None = None  # The replay's say on a run that it starts.
+    flow: Any = None  # Set in a workflow's own function, and not in its steps.
+    deadline: float = math.inf  # On the monotonic clock.
+    is_body: bool = False  # As opposed to an option's callable.
+    cost: Cost | None = None
+    key_number: int = 0  # Which of its operation's idempotency keys a body or a lookup is given.
+    past_attempts: tuple[PastAttempt, ...] = ()  # In a lookup, oldest first.
+    started: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def idempotency_key(self) -> str:
+        """A UUID, as text, that is the same on every attempt that may have an effect."""
+        if self.operation_id is None:
+            return str(uuid5(self.run_id, self.step))
+        return str(recovery.idempotency_key(self.operation_id, self.key_number))
+
+    @property
+    def remaining(self) -> float | None:
+        """Seconds until this attempt counts as unknown. None where there is no deadline."""
+        return None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
+
+    def spend(self, *, usd: Dollars | None = None, tokens: int = 0) -> None:
+        """Add to what this attempt has cost. It is stored with the attempt's outcome."""
+        if not self.is_body or self.flow:
+            raise Unsupported(
+                "spend() was called in a workflow's own function or in an option, which run again "
+                "on each replay. Call it in the body of the step that pays."
+            )
+        cost = self.cost or Cost()
+        cost.add(usd, tokens)
+        self.cost = cost
+
+    def next_start_key(self, work: str) -> str:
+        """The key of a run or an event that this step makes, so that a retry finds it again."""
+        self.started[work] += 1
+        return f"step:{self.run_id}:{self.step}:{self.predecessors}:{work}:{self.started[work]}"
+
+
+_current: ContextVar[Current | None] = ContextVar("durable_agent.current", default=None)
+enter, leave = _current.set, _current.reset
+
+
+def active() -> Current | None:
+    return _current.get()
+
+
+def flow() -> Any:
+    return step.flow if (step := _current.get()) else None
+
+
+@contextmanager
+def inside(step: Current) -> Iterator[None]:
+    token = _current.set(step)
+    try:
+        yield
+    finally:
+        _current.reset(token)

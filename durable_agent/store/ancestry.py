@@ -1,0 +1,49 @@
+"""What the runs above a run make of it: its parents, and the run whose step started it."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db.models import F
+
+from durable_agent.models import Run, Step
+from durable_agent.rules.states import RunState, StepState
+
+
+class Ancestry(NamedTuple):
+    #: One of them was cancelled, or a revision has replaced the step that this run stems from.
+    is_disowned: bool = False
+    #: One of them was revised, and its replay has not reached that step yet.
+    is_in_question: bool = False
+    #: The earliest of its parents' deadlines.
+    deadline_at: datetime | None = None
+
+
+NONE = Ancestry()
+
+
+def of(run: Run) -> Ancestry:
+    is_in_question, deadlines = False, []
+    if run.origin_id and run.origin_position is not None:
+        starting = Step.objects.filter(run_id=run.origin_id, position=run.origin_position)
+        for state, revision, latest in starting.values_list(
+            "state", "revision", F("run__revision")
+        ):
+            if state == StepState.SUPERSEDED:
+                return Ancestry(is_disowned=True)
+            is_in_question = revision < latest
+    parent_id, position = run.parent_id, run.parent_position
+    while parent_id and position is not None:
+        steps = Step.objects.select_related("run").only(*_OF_A_PARENT)
+        parent = (step := steps.get(run_id=parent_id, position=position)).run
+        if parent.state == RunState.CANCELLED or step.state == StepState.SUPERSEDED:
+            return Ancestry(is_disowned=True)
+        is_in_question |= step.revision < parent.revision
+        deadlines += [parent.deadline_at] if parent.deadline_at else []
+        parent_id, position = parent.parent_id, parent.parent_position
+    return Ancestry(False, is_in_question, min(deadlines, default=None))
+
+
+_OF_A_PARENT = (
+    *("state", "revision", "run__state", "run__revision"),
+    *("run__deadline_at", "run__parent", "run__parent_position"),
+)

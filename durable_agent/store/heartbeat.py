@@ -1,0 +1,67 @@
+"""One thread in each process renews the leases of all the runs whose steps take long."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from uuid import UUID
+
+from durable_agent import conf, db
+from durable_agent.models import Run
+from durable_agent.store.connections import Pool
+from durable_agent.store.leases import Lease
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def keeping_alive(lease: Lease) -> Iterator[None]:
+    """On the caller's connection there is none to keep: no other could see that run."""
+    if not isinstance(lease.database, Pool):
+        yield
+        return
+    held = _leases_of(lease.database, os.getpid())
+    held.add(lease)
+    try:
+        yield
+    finally:
+        held.discard(lease)
+
+
+def renew(leases: Sequence[Lease]) -> set[UUID]:
+    """Returns the runs that it renewed. It skips one that is locked, rather than delay the rest."""
+    ours = Run.objects.filter(
+        pk__in=[one.run_id for one in leases], lease_token__in={one.token for one in leases}
+    )
+    with db.transaction():
+        ids = set(ours.locked(skip_locked=True).values_list("pk", flat=True))
+        Run.objects.filter(pk__in=ids).update(lease_until=db.after(conf.LEASE_SECONDS()))
+    return ids
+
+
+@cache
+def _leases_of(pool: Pool, process_id: int) -> set[Lease]:
+    """Threads do not survive a fork, so each process starts its own."""
+    held: set[Lease] = set()
+    threading.Thread(target=_beat, args=[pool, held], name="durable-heartbeat", daemon=True).start()
+    return held
+
+
+def _beat(pool: Pool, held: set[Lease]) -> None:
+    while True:
+        interval = conf.LEASE_SECONDS() / 3
+        time.sleep(min(interval / 4, 0.5))
+        began = time.monotonic()
+        due = [lease for lease in held.copy() if began - lease.renewed_at >= interval]
+        try:
+            for batch in db.chunks(due):
+                with pool.connected(pool.for_leases):
+                    renewed = renew(batch)
+                for lease in batch:
+                    if lease.run_id in renewed:
+                        lease.renewed_at = began
+        except Exception as error:
+            log.warning("A lease could not be renewed (%s).", type(error).__name__)

@@ -1,0 +1,107 @@
+"""Users' code may leave a transaction open on one of Django's connections.
+
+Its locks could keep the engine waiting for ever, and whatever ran next on that connection would
+join it and never commit. So it is rolled back, as it is at the end of a plain Celery task.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.db import Error, close_old_connections, connections
+
+log = logging.getLogger(__name__)
+
+_POSTGRESQL_IN_A_TRANSACTION = (1, 2, 3)  # libpq's ACTIVE, INTRANS and INERROR.
+_MYSQL_IN_A_TRANSACTION = 1
+
+
+class Connections:
+    """Some of Django's connections, as they are now. A test's own transaction may be open."""
+
+    def __init__(self, every: Iterable[Any]) -> None:
+        # The caller of `apply()` may have turned autocommit off, which is then no leak.
+        self._depths = [(one, len(one.atomic_blocks)) for one in every if not _is_manual(one)]
+
+    def again(self) -> "Connections":
+        return Connections(connection for connection, _ in self._depths)
+
+    def roll_back_leaks(self) -> list[str]:
+        """Returns the aliases on which a transaction was rolled back."""
+        return [one.alias for one, depth in self._depths if _reset(one, depth)]
+
+    def close_obsolete(self) -> None:
+        """As `CONN_MAX_AGE` says, which by default is all of them. Or back to Django's pool."""
+        for connection, _ in self._depths:
+            if not connection.in_atomic_block:
+                connection.close_if_unusable_or_obsolete()
+
+    def close_broken(self) -> None:
+        for connection, _ in self._depths:
+            if connection.errors_occurred and not connection.in_atomic_block:
+                if connection.connection is None or connection.is_usable():
+                    connection.errors_occurred = False
+                else:
+                    connection.close()
+
+
+@contextmanager
+def as_a_task() -> Iterator[None]:
+    """Around a worker's message: what Celery does for a plain task, or Django for a request.
+
+    With `CELERY_DB_REUSE_MAX`, an earlier task may have left its transaction open.
+    """
+    for connection in connections.all(initialized_only=True):
+        _reset(connection, 0)
+    close_old_connections()
+    try:
+        yield
+    finally:
+        close_old_connections()
+
+
+def _reset(connection: Any, depth: int) -> bool:
+    """Put the connection back to `depth` open blocks. True if that rolled a transaction back."""
+    leaked = connection.atomic_blocks[depth:]
+    for block in reversed(leaked):
+        block.__exit__(Error, Error(), None)
+    was_open = bool(leaked)
+    if _is_manual(connection):
+        was_open |= _is_in_a_transaction(connection)
+        with suppress(Error):  # For SQLite in memory, which is never closed.
+            connection.rollback()
+            connection.set_autocommit(True)
+        connection.close()
+    if was_open:
+        log.warning("A task left a transaction open on %r. It was rolled back.", connection.alias)
+    return was_open
+
+
+def _is_manual(connection: Any) -> bool:
+    """Whether a write outside `atomic` would wait for a commit, whatever Django believes."""
+    driver = connection.connection
+    if driver is None or connection.in_atomic_block or not connection.settings_dict["AUTOCOMMIT"]:
+        return False
+    if not connection.autocommit:
+        return True
+    if connection.vendor == "postgresql":
+        return not driver.autocommit or _is_in_a_transaction(connection)
+    if connection.vendor == "sqlite":
+        return driver.isolation_level is not None or _is_in_a_transaction(connection)
+    # PyMySQL shows a raw BEGIN, and mysqlclient does not.
+    has_begun = bool(getattr(driver, "server_status", 0) & _MYSQL_IN_A_TRANSACTION)
+    return connection.vendor == "mysql" and (has_begun or not driver.get_autocommit())
+
+
+def _is_in_a_transaction(connection: Any) -> bool:
+    """Where the database cannot say, the answer is yes."""
+    driver = connection.connection
+    if connection.vendor == "postgresql":
+        return driver.info.transaction_status in _POSTGRESQL_IN_A_TRANSACTION
+    if connection.vendor == "sqlite":
+        return bool(driver.in_transaction)
+    with suppress(Error), connection.cursor() as cursor:
+        cursor.execute("SELECT @@in_transaction")  # MariaDB's.
+        return bool(cursor.fetchone()[0])
+    return True

@@ -1,0 +1,279 @@
+"""A run in memory, as a decision reads and changes it.
+
+Each part is loaded when it is first needed, and kept in step with the decision's own changes. What
+the run owns is covered by one fence, on its `change_count`. What it shares with other runs, such as
+the pauses and the budget, adds a fence of its own when it is read.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import cached_property
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from durable_agent import db
+from durable_agent.errors import Unreadable
+from durable_agent.models import (
+    Approval,
+    Attempt,
+    BudgetUsage,
+    Observation,
+    Operation,
+    Receipt,
+    Run,
+    Step,
+)
+from durable_agent.models.base import Table
+from durable_agent.models.indexes import MOVING
+from durable_agent.rules.states import RunState, StepState
+from durable_agent.store import ancestry, commit, pauses
+from durable_agent.store.changes import Changes, Stale, Verb, Write
+from durable_agent.store.loaded_operation import LoadedOperation
+
+T = TypeVar("T")
+
+
+class LoadedRun:
+    def __init__(self, row: Run, changes: Changes | None = None) -> None:
+        """Without `changes`, the row is locked and each change is written at once."""
+        self.row, self.id, self.now = row, row.id, row.now
+        self.changes = changes
+        self.is_locked = True
+        self.is_changed = False
+        #: A lease sets it, so that each query borrows one of the engine's connections.
+        self.reader: Callable[[Callable[[], Any]], Any] | None = None
+        #: Operations of other runs that this one's steps share through a business key.
+        self.shared_operation_ids: set[UUID] = set()
+        self.operations: dict[UUID, LoadedOperation] = {}  # Those that are loaded.
+        self.has_loaded_open_operations = False
+        self._budget: BudgetUsage | None = None
+        self._has_budget_row = True
+
+    # Reading
+
+    def read(self, query: Callable[[], T], /) -> T:
+        found: T = self.reader(query) if self.reader else query()
+        return found
+
+    def operation(self, operation_id: UUID) -> LoadedOperation:
+        if (operation := self.find_operation(operation_id)) is None:
+            raise Operation.DoesNotExist(f"No operation has the id {operation_id}.")
+        return operation
+
+    def find_operation(self, operation_id: UUID) -> LoadedOperation | None:
+        if operation_id not in self.operations and not self.is_locked:
+            self.open_operations()  # It is most likely one of these, and the gate needs them all.
+        if operation_id not in self.operations:
+            self._load(Operation.objects.filter(pk=operation_id))
+        return self.operations.get(operation_id)
+
+    def open_operations(self) -> list[LoadedOperation]:
+        """Its own that are yet to be called, in flight, unknown or disputed."""
+        if not self.has_loaded_open_operations:
+            self._load(Operation.objects.open().filter(run_id=self.id))
+            self.has_loaded_open_operations = True
+        return [one for one in self.operations.values() if one.is_open and one.is_own]
+
+    def shared_operations(self) -> list[LoadedOperation]:
+        if missing := self.shared_operation_ids - self.operations.keys():
+            for ids in db.chunks(list(missing)):
+                self._load(Operation.objects.filter(pk__in=ids))
+        shared = [self.operations[pk] for pk in sorted(self.shared_operation_ids)]
+        for operation in shared:
+            self._fence(operation.row, ["revision"], is_shared=True)
+        return shared
+
+    def key_holder(self, key_hash: str) -> LoadedOperation | None:
+        """The operation that holds this business key. A unique index is the fence for None."""
+        holders = self._load(Operation.objects.filter(held_key=key_hash))
+        return holders[0] if holders else None
+
+    @cached_property
+    def last_receipt(self) -> tuple[int, str | None]:
+        """The sequence and the hash at the end of its chain."""
+        chain = Receipt.objects.filter(run=self.id).order_by("-sequence")
+        return self.read(chain.values_list("sequence", "hash").first) or (0, None)
+
+    @cached_property
+    def has_unfinished_children(self) -> bool:
+        return bool(self.read(Run.objects.unfinished().filter(parent=self.id).exists))
+
+    @cached_property
+    def ancestry(self) -> ancestry.Ancestry:
+        """It needs no fence of its own: revising a run counts as a change to its descendants."""
+        if not (self.row.parent_id or self.row.origin_id):
+            return ancestry.NONE
+        return self.read(lambda: ancestry.of(self.row))
+
+    @cached_property
+    def known_pauses(self) -> pauses.Pauses:
+        return self.read(lambda: pauses.load(lock=self.is_locked))
+
+    def pauses(self) -> pauses.Pauses:
+        if not self.is_locked:
+            self._fence(self.known_pauses.switch, ["revision"], is_shared=True)
+        return self.known_pauses
+
+    def budget(self) -> BudgetUsage:
+        """The row that counts its paid calls. There is none until the first is made."""
+        if self._budget is None:
+            self.assume_budget(self.read(self._load_budget))
+        assert self._budget is not None
+        if self._has_budget_row and not self.is_locked:
+            self._fence(self._budget, BudgetUsage.COLUMNS)
+        return self._budget
+
+    def commits_before(self, moment: datetime) -> bool:
+        """False if that moment has come. Otherwise the commit is refused once it has."""
+        if self.now < moment and self.changes:
+            self.changes.expire_at(moment)
+        return self.now < moment
+
+    # Changing
+
+    def add(self, row: Table, verb: Verb = Verb.INSERT) -> None:
+        self.is_changed = True
+        if self.changes:
+            self.changes.add(row, verb)
+        else:
+            commit.apply([Write(verb, row)])
+
+    def change(self, row: Table, **fields: Any) -> None:
+        vars(row).update(fields)
+        self.is_changed = True
+        if self.changes:
+            self.changes.update(row, fields)
+        else:
+            commit.apply([Write(Verb.UPDATE, row, tuple(fields))])
+
+    def add_operation(self, row: Operation) -> LoadedOperation:
+        """A new operation, together with its payload."""
+        self.add(row)
+        self.add(row.payload)
+        operation = self.operations[row.id] = LoadedOperation.new(row, self)
+        return operation
+
+    def change_budget(self, **totals: int) -> None:
+        budget = self.budget()
+        if not self._has_budget_row:
+            self.add(budget)  # If another run inserts it first, this commit is stale.
+        self.change(budget, **totals)
+
+    def save_step(self, step: Step, **fields: Any) -> None:
+        """The checkpoint: the step as it is now, but for `fields`. `step` itself is not changed."""
+        row = Step.unsaved(**{**step.columns(), **fields, "updated_at": self.now})
+        self.add(row, Verb.UPSERT)
+        if self.row.crashes and row.state != StepState.RUNNING:
+            self.change(self.row, crashes=0)
+
+    def require_lock(self) -> None:
+        """For a decision that makes queries of its own, for which there are no fences."""
+        if not self.is_locked:
+            raise Stale
+
+    # For `Lease`
+
+    def assume_budget(self, row: BudgetUsage | None) -> None:
+        self._has_budget_row = row is not None
+        self._budget = row or BudgetUsage.unsaved(id=self.row.budget_id)
+
+    def after_commit(self) -> None:
+        """Forget what other runs keep changing, and what a long run would pile up."""
+        if self.changes and self._budget and self._budget.identity() in self.changes.writes:
+            self._has_budget_row = True
+        if self.row.shared_budget_id:
+            self._budget = None
+        self.operations = {
+            pk: one for pk, one in self.operations.items() if one.is_open or not one.is_own
+        }
+        self.changes, self.is_locked = Changes(), False
+
+    def _fence(self, row: Table, fields: Sequence[str], *, is_shared: bool = False) -> None:
+        (changes := self.changes or Changes()).fence(row, fields, is_shared=is_shared)
+        if self.changes is None:
+            commit.check(changes.fences[0])
+
+    def _load(self, rows: QuerySet[Operation]) -> list[LoadedOperation]:
+        def query() -> list[Operation]:
+            found = list(rows.select_related("payload"))
+            for row in found:
+                if row.payload.position is not None:  # It may copy from earlier payloads.
+                    with suppress(Unreadable):
+                        row.payload.arguments_text  # noqa: B018
+            return found
+
+        loaded = [LoadedOperation(row, self) for row in self.read(query)]
+        return [self.operations.setdefault(one.id, one) for one in loaded]
+
+    def _load_budget(self) -> BudgetUsage | None:
+        if self.is_locked:
+            return lock_budget(self.row.budget_id)
+        return BudgetUsage.objects.filter(pk=self.row.budget_id).first()
+
+
+@contextmanager
+def locked(run_id: UUID) -> Iterator[LoadedRun]:
+    """A transaction in which to decide about a run, for anybody but the worker that holds it."""
+    with db.transaction():
+        run = LoadedRun(Run.objects.locked().get(pk=run_id))
+        was_running = run.row.state == RunState.RUNNING
+        yield run
+        count_change(run, was_running=was_running)
+
+
+@contextmanager
+def locked_together(rows: QuerySet[Run]) -> Iterator[list[LoadedRun]]:
+    """The same for a batch of `locked()` rows. Their changes are written at the end, together."""
+    with db.transaction():
+        changes = Changes()
+        runs = [LoadedRun(row, changes) for row in rows]
+        running = {run.id for run in runs if run.row.state == RunState.RUNNING}
+        yield runs
+        for run in runs:
+            count_change(run, was_running=run.id in running)
+        commit.apply(changes.writes.values())
+
+
+def count_change(run: LoadedRun, *, was_running: bool) -> None:
+    """Make the worker that holds the run load it again, and look again before it waits.
+
+    The row of a queued run is only rewritten, which a claim that is under way notices.
+    """
+    if run.is_changed and run.row.state in MOVING:
+        run.change(run.row, change_count=run.row.change_count + was_running)
+
+
+def load_for_ending(runs: Sequence[LoadedRun]) -> None:
+    """Load in a few queries what each of these would load by itself in order to end."""
+    by_id = {run.id: run for run in runs}
+    loaded = {}
+    for row in Operation.objects.open().filter(run__in=by_id):
+        run = by_id[row.run_id]
+        if row.id not in run.operations:
+            loaded[row.id] = run.operations[row.id] = LoadedOperation.new(row, run)
+    for ids in db.chunks(list(loaded)):
+        for attempt in Attempt.objects.filter(operation__in=ids):
+            loaded[attempt.operation_id].attempts.append(attempt)
+        for observation in Observation.objects.filter(operation__in=ids):
+            loaded[observation.operation_id].observations.append(observation)
+        approvals = Approval.objects.filter(operation__in=ids).defer("content_json", "preview_json")
+        for approval in approvals.order_by("id"):
+            loaded[approval.operation_id].approval = approval
+    last: defaultdict[UUID, tuple[int, str | None]] = defaultdict(lambda: (0, None))
+    receipts = Receipt.objects.filter(run__in=by_id).order_by("run_id", "sequence")
+    for run_id, sequence, own_hash in receipts.values_list("run_id", "sequence", "hash"):
+        last[run_id] = sequence, own_hash
+    for run in runs:
+        run.has_loaded_open_operations, run.last_receipt = True, last[run.id]
+
+
+def lock_budget(budget_id: UUID) -> BudgetUsage:
+    row = BudgetUsage.objects.select_for_update().filter(pk=budget_id)
+    if budget := row.first():
+        return budget
+    BudgetUsage.objects.bulk_create([BudgetUsage(id=budget_id)], ignore_conflicts=True)
+    return row.get()

@@ -1,0 +1,110 @@
+"""Moving a run from state to state. `rules.states.RUN_MOVES` says which moves there are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, Subquery
+
+from durable_agent.errors import Conflict
+from durable_agent.models import BudgetUsage, Channel, Operation, Run
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.plan import Route
+from durable_agent.rules.states import DISPUTES, PARKED, RUN_MOVES, Reason, RunState
+from durable_agent.store import notices, pauses
+from durable_agent.store.loaded import LoadedRun, locked_together
+
+# A queued run that nobody claims in this time has its wake-up repeated.
+FIRST_REMINDER_SECONDS = 3.0
+BATCH = 100
+
+_CLEARED = {
+    **dict.fromkeys(["lease_token", "lease_until", "due_at", "parked_at", "finished_at"]),
+    **dict.fromkeys(["reason", "cause", "cause_params", "detail"], ""),
+}
+
+
+def move(run: LoadedRun, state: RunState, stop: Stop | None = None, **fields: Any) -> None:
+    check_not_erased(run.row)
+    if (run.row.state, state) not in RUN_MOVES:
+        raise Conflict(f"The run {run.id} is {run.row.state}, so it cannot become {state}.")
+    run.change(run.row, **{**_CLEARED, **(stop.columns if stop else {}), "state": state, **fields})
+
+
+def queue(run: LoadedRun, **fields: Any) -> None:
+    due_at = run.now + timedelta(seconds=FIRST_REMINDER_SECONDS)
+    move(run, RunState.QUEUED, due_at=due_at, queued_at=run.now, reminders=0, **fields)
+
+
+def park(run: LoadedRun, stop: Stop, **fields: Any) -> None:
+    """Let the run wait, or block it until a person comes. It then holds no worker."""
+    if stop.reason == Reason.RETRY and not stop.seconds:
+        queue(run, **fields)
+        return
+    if stop.reason == Reason.RETRY:
+        fields["restarts"] = run.row.restarts + 1
+    due_at = None if stop.seconds is None else run.now + timedelta(seconds=stop.seconds)
+    fields["awaited_id"], fields["awaited_revision"] = stop.awaits or (None, None)
+    move(run, stop.state, stop, due_at=due_at, parked_at=run.now, **fields)
+    notices.note_parked(run)
+
+
+def wake(run: LoadedRun) -> None:
+    """What the run waits for may have come: queue it or, if it is running, have it look again."""
+    if run.row.state in PARKED:
+        queue(run, change_count=run.row.change_count + 1, crashes=0)
+    elif not run.row.has_ended:
+        run.change(run.row, change_count=run.row.change_count + 1)
+
+
+def wake_awaiting() -> list[Run]:
+    """Queue a batch of the runs whose awaited operation, budget or pause has changed.
+
+    Whoever made that change could not wake them in the same transaction, since locking other runs
+    there could deadlock.
+    """
+    newer = Q(pk=OuterRef("awaited_id"), revision__gt=OuterRef("awaited_revision"))
+    changed = Exists(Operation.objects.filter(newer)) | Exists(BudgetUsage.objects.filter(newer))
+    reasons = [Reason.SAME_KEY, Reason.UNUSABLE_RESULT, Reason.BUDGET, *DISPUTES]
+    switch = Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision"))
+    switched = Q(awaited_revision=None) | Q(awaited_revision__lt=switch)
+    return queue_batch(Q(changed, reason__in=reasons) | Q(switched, reason=Reason.PAUSED))
+
+
+def queue_batch(which: Q) -> list[Run]:
+    with batch(which & Q(state__in=PARKED)) as runs:
+        for run in runs:
+            queue(run)
+    return [run.row for run in runs]
+
+
+@contextmanager
+def batch(which: Q) -> Iterator[list[LoadedRun]]:
+    """Lock a bounded number of runs, skipping those that somebody else has locked.
+
+    It looks without a lock first, so that finding nothing writes nothing.
+    """
+    if ids := list(Run.objects.filter(which).values_list("pk", flat=True)[:BATCH]):
+        with locked_together(
+            Run.objects.locked(skip_locked=True).filter(which, pk__in=ids)
+        ) as runs:
+            yield runs
+    else:
+        yield []
+
+
+def route_columns(step: str, route: Route) -> dict[str, Any]:
+    return {
+        "routed_step": step,
+        "route_json": route.dumps(),
+        "lane": route.lane,
+        "rank": route.rank,
+    }
+
+
+def check_not_erased(run: Run) -> None:
+    if run.erased_at:
+        raise Conflict(
+            f"The payloads of the run {run.id} are erased, so it cannot go on. Start a new run."
+        )

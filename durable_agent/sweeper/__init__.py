@@ -1,0 +1,1 @@
+"""The process beside each worker that repairs what crashes and lost messages leave behind."""

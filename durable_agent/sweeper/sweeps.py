@@ -1,0 +1,155 @@
+"""One sweep: it takes back what dead workers held, and repeats what the broker lost.
+
+Each function handles one bounded batch and returns its runs. Rows that someone else has locked are
+skipped, so any number of sweepers can work at once.
+"""
+
+from collections.abc import Callable
+from datetime import timedelta
+from uuid import UUID
+
+from django.db.models import Q
+
+from durable_agent import conf, db
+from durable_agent.celery import wakeups
+from durable_agent.evidence import keys
+from durable_agent.models import Operation, Run, Step
+from durable_agent.rules import causes
+from durable_agent.rules.gate import flag_hold
+from durable_agent.rules.states import ENDED, OperationState, Reason, RunState, StepState
+from durable_agent.runs import endings
+from durable_agent.sends import channels, ledger, limits
+from durable_agent.store import claims, holders, transitions
+from durable_agent.store.loaded import LoadedRun
+from durable_agent.store.transitions import BATCH, FIRST_REMINDER_SECONDS
+from durable_agent.sweeper import notices
+
+MAX_CRASHES = 3
+# A worker that is woken takes queued runs from its lane until none is left, so reminding the head
+# of each lane is enough, however long the backlog.
+LANE_HEAD = 16
+
+
+def sweep(tell: Callable[[], None] = notices.tell) -> dict[str, int]:
+    """One batch of each kind. Returns how many runs each touched."""
+    counts = {}
+    for name, kinds in _KINDS.items():
+        counts[name] = sum(wakeups.announce_each(find()) for find in kinds)
+    tell()
+    return counts
+
+
+def has_more(counts: dict[str, int]) -> bool:
+    return max(counts.values()) >= BATCH
+
+
+def take_from_the_dead() -> list[Run]:
+    """Take back the runs of processes on this host that have died."""
+    if not (here := holders.here()):
+        return []
+    running = Run.objects.filter(state=RunState.RUNNING, holder__startswith=here)
+    dead = list(filter(holders.is_dead, set(running.values_list("holder", flat=True))))
+    return _take_back(Q(state=RunState.RUNNING, holder__in=dead[:BATCH]), "its worker died")
+
+
+def expire_leases() -> list[Run]:
+    expired = Q(state=RunState.RUNNING, lease_until__lt=db.Now())
+    return _take_back(expired, "its worker's lease ran out")
+
+
+def expire_attempts() -> list[Run]:
+    """An attempt past its deadline is unknown, even while its worker lives and its body hangs."""
+    overdue = Operation.objects.filter(state=OperationState.IN_FLIGHT, deadline__lt=db.Now())
+    return _take_back(
+        Q(pk__in=list(overdue.values_list("run_id", flat=True)[:BATCH])),
+        "its deadline passed",
+        is_crash=False,
+        only_if=lambda run: overdue.filter(run=run.id).exists(),
+    )
+
+
+def expire_runs() -> list[Run]:
+    """One to a transaction, since a cancel locks the run's children too."""
+    overdue, cancelled = Q(deadline_at__lte=db.Now(), finished_at=None), []
+    for pk in Run.objects.filter(overdue).values_list("pk", flat=True)[:BATCH]:
+        with transitions.batch(overdue & Q(pk=pk)) as runs:
+            for run in runs:
+                endings.cancel(run, causes.DEADLINE_PASSED())
+                cancelled.append(run.row)
+    return cancelled
+
+
+def wake_due() -> list[Run]:
+    """Queue parked runs whose time has come, unless this site would only park them again."""
+    reasons = [one for one in Reason if one != Reason.SENDING_CLOSED or not flag_hold()]
+    trusted = ~Q(reason=Reason.UNTRUSTED_KEY) | Q(signing_key_id__in=list(keys.trusted()))
+    return transitions.queue_batch(Q(reason__in=reasons, due_at__lte=db.Now()) & trusted)
+
+
+def remind_queued() -> list[Run]:
+    """Runs at the head of their lane whose wake-up may have been lost."""
+    queued = Run.objects.filter(state=RunState.QUEUED)
+    lanes = queued.order_by("lane").values_list("lane", flat=True)
+    heads: list[UUID] = []
+    lane: str | None = ""
+    while lane := lanes.filter(lane__gt=lane).first():
+        in_order = queued.filter(lane=lane).order_by(*claims.ORDER)
+        heads += in_order.values_list("pk", flat=True)[:LANE_HEAD]
+    return _remind(Q(pk__in=heads, state=RunState.QUEUED), 2 * FIRST_REMINDER_SECONDS, longest=20)
+
+
+def remind_unreported() -> list[Run]:
+    """Ended runs whose outcome has not reached their parent, or Celery's result backend."""
+    return _remind(Q(state__in=ENDED, reason=""), conf.LEASE_SECONDS(), longest=3600)
+
+
+def _remind(which: Q, first: float, *, longest: float) -> list[Run]:
+    with transitions.batch(which & Q(due_at__lte=db.Now())) as runs:
+        for run in runs:
+            wait = timedelta(seconds=min(first * 2 ** min(run.row.reminders, 16), longest))
+            run.change(run.row, reminders=run.row.reminders + 1, due_at=run.now + wait)
+    return [run.row for run in runs]
+
+
+def _take_back(
+    which: Q,
+    why: str,
+    *,
+    is_crash: bool = True,
+    only_if: Callable[[LoadedRun], bool] = lambda run: True,
+) -> list[Run]:
+    """A call in flight becomes unknown. The run goes on by itself, unless that needs a person."""
+    failing = set()
+    with transitions.batch(which) as found:
+        runs = list(filter(only_if, found))
+        for run in runs:
+            lost = [operation.row for operation in ledger.in_flight(run)]
+            for call in lost:
+                ledger.lose_attempt(run, run.operation(call.id), why)
+                running = Step.objects.filter(run=run.id, operation=call, state=StepState.RUNNING)
+                running.update(state=StepState.PENDING)
+            unknown = [call for call in lost if call.state == OperationState.UNKNOWN]
+            failing |= {call.channel for call in unknown}
+            if run.row.state != RunState.RUNNING:
+                continue
+            counts = {"crashes": run.row.crashes + is_crash, "restarts": run.row.restarts + 1}
+            if stuck := next((call for call in unknown if not call.recoverable), None):
+                transitions.park(run, causes.UNKNOWN_OUTCOME(step=stuck.step_name), **counts)
+            elif counts["crashes"] >= MAX_CRASHES and not lost:
+                transitions.park(run, causes.CRASH_LOOP(crashes=MAX_CRASHES), **counts)
+            else:
+                transitions.queue(run, **counts)
+    for channel in failing:
+        channels.note_unknown(channel)
+    return [run.row for run in runs]
+
+
+_KINDS: dict[str, list[Callable[[], list[Run]]]] = {
+    "dead_workers": [take_from_the_dead],
+    "expired_leases": [expire_leases],
+    "overdue_attempts": [expire_attempts],
+    "overdue_runs": [expire_runs],
+    "woken": [wake_due, transitions.wake_awaiting, limits.admit_waiting],
+    "reminded": [remind_queued],
+    "unreported": [remind_unreported],
+}

@@ -1,0 +1,36 @@
+"""Signs of life."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from durable_agent import conf, db
+from durable_agent.models import Worker
+from durable_agent.text import storable
+
+_LONGEST_SILENCE = 30.0
+
+
+def silence() -> float:
+    """After this many seconds with no report, a worker counts as dead."""
+    return min(conf.LEASE_SECONDS(), _LONGEST_SILENCE)
+
+
+def alive() -> QuerySet[Worker]:
+    return Worker.objects.filter(alive_until__gt=db.Now())
+
+
+def report(worker_id: UUID, hostname: str, queues: Sequence[str], *, is_sweeping: bool) -> None:
+    """Vouch for this worker, and forget those that are dead."""
+    fields = {
+        "hostname": storable(hostname),
+        "queues": list(queues),
+        "is_sweeping": is_sweeping,
+        "alive_until": db.after(silence()),
+    }
+    if not Worker.objects.filter(pk=worker_id).update(**fields):
+        Worker.objects.create(pk=worker_id, **fields)
+    dead = Worker.objects.filter(alive_until__lte=db.Now())
+    if ids := list(dead.values_list("pk", flat=True)[:100]):
+        dead.filter(pk__in=ids).delete()

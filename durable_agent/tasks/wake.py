@@ -1,0 +1,82 @@
+"""The tasks that carry this app's own messages."""
+
+import logging
+import re
+from typing import Any
+from uuid import UUID
+
+from celery import Celery, Task, shared_task
+from celery.app.task import Context
+
+from durable_agent.celery.names import PASS, REPORT, WAKE, wake_task_for
+from durable_agent.rules.states import ENDED, RunState
+from durable_agent.runs import reporting, runner
+from durable_agent.sweeper import notices
+from durable_agent.tasks.base import LikeTheAppsTasks
+
+log = logging.getLogger(__name__)
+
+
+class WakeTask(LikeTheAppsTasks, Task):
+    """Acknowledged early and stored nowhere: the sweeper repeats any that is lost."""
+
+    Strategy = "durable_agent.tasks.garbled:rejecting_strategy"
+    ignore_result = True
+    acks_late = False
+    track_started = False
+    store_errors_even_if_ignored = False
+    rate_limit = 0  # None would mean the project's default.
+
+    @property
+    def request(self) -> Context:
+        """Celery's Django fixup closes the connection around every task that is not eager."""
+        request = self._get_request()
+        request.is_eager = True
+        return request
+
+    def work_here(self, run_id: UUID, state: str) -> None:
+        """What a message about this run would make a worker and its sweeper do, for eager mode."""
+        if state == RunState.QUEUED:
+            runner.run_here(run_id)
+            return
+        if self.app.conf.task_always_eager:
+            notices.tell()
+        if state in ENDED:
+            reporting.report_later(run_id)
+
+
+def _wake(run_id: Any = None, lane: Any = None, *_: Any, **__: Any) -> None:
+    if not (isinstance(lane, str) and re.fullmatch("[0-9a-f]+", lane)):
+        log.warning("Dropped a wake-up that names no lane.")
+    elif _parse(run_id):
+        runner.on_wake_up(lane)
+
+
+def _report(run_id: Any = None, *_: Any, **__: Any) -> None:
+    if parsed := _parse(run_id):
+        runner.on_report(parsed)
+
+
+def _pass(self: Task) -> None:
+    if callable(work := self.request.get("durable_work")):  # No message can carry a function.
+        work()
+
+
+shared_task(name=PASS, base=WakeTask, bind=True)(_pass)
+wake = shared_task(name=WAKE, base=WakeTask)(_wake)
+report = shared_task(name=REPORT, base=WakeTask)(_report)
+
+
+def add_rate_limited_wake_ups(app: Celery) -> None:
+    for name, task in list(app.tasks.items()):
+        if task.rate_limit and not isinstance(task, WakeTask):
+            options = {"rate_limit": task.rate_limit, "shared": False, "lazy": False}
+            app.task(name=wake_task_for(name), base=WakeTask, **options)(_wake)
+
+
+def _parse(run_id: Any) -> UUID | None:
+    try:
+        return UUID(str(run_id))
+    except ValueError:
+        log.warning("Dropped a wake-up that names no run.")
+        return None
