@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar, cast
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.utils.functional import empty
 
 T = TypeVar("T")
 
-_LAZY = vars(settings)
+# `settings` keeps each value that has been read as an attribute of its own, until it is changed.
+_ALREADY_READ = vars(settings)
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,19 @@ class Setting(Generic[T]):
 
 
 def configured() -> Mapping[str, object]:
-    # Each step reads several settings, and Django's lazy wrapper would cost a tenth of its time.
-    wrapped = _LAZY["_wrapped"]
-    values = getattr(settings if wrapped is empty else wrapped, "DURABLE_AGENT", {})
+    """The `DURABLE_AGENT` dict as it is now."""
+    values = _django_setting("DURABLE_AGENT")
     if not isinstance(values, dict):
         raise ImproperlyConfigured(f"DURABLE_AGENT is a {type(values).__name__}. Make it a dict.")
     return values
+
+
+def _django_setting(name: str) -> Any:
+    """As `getattr(settings, name, {})`, whose lazy wrapper would cost each step a tenth more.
+
+    A cache of our own would miss `mock.patch.object(settings, ...)`, which sends no signal.
+    """
+    return _ALREADY_READ[name] if name in _ALREADY_READ else getattr(settings, name, {})
 
 
 def _is_seconds(value: Any) -> bool:
@@ -64,7 +71,7 @@ BACKLOG_SECONDS = Setting("BACKLOG_SECONDS", 300.0, _is_seconds, _SECONDS)
 DATABASE = Setting(
     "DATABASE",
     "default",
-    lambda v: isinstance(v, str) and v in settings.DATABASES,
+    lambda v: isinstance(v, str) and v in _django_setting("DATABASES"),
     "one of the aliases in DATABASES",
 )
 # Even with every byte escaped, the default fits MariaDB's default packet of 16 MiB.

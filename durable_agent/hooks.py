@@ -14,6 +14,9 @@ class Hooks:
     #: In a test, the engine uses the test's own connection, so that it sees uncommitted rows. It
     #: also renews no leases and publishes no wake-ups, since the kit looks in the database itself.
     is_test = False
+    #: The kit has killed the worker. Unlike a real process, it still unwinds its stack, and on the
+    #: way it must send no signal and call no handler.
+    is_dead = False
 
     def around_pass(self, lease: Any, work: Callable[[], None]) -> None:
         """All that a worker does with one claimed run. `lease` is a `store.leases.Lease`."""

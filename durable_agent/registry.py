@@ -1,12 +1,11 @@
 """Celery's tasks and their types, by name."""
 
 import os
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
-from celery import Celery, Task, current_app
-from celery._state import get_current_app
-from celery.utils.functional import arity_greater
+from celery import Celery, Task
+from celery.app import app_or_default
 
 from durable_agent.codec import Tree, Types
 from durable_agent.rules.plan import GROUP, Plan
@@ -17,7 +16,7 @@ _SKIP_CHECKS = "CELERY_SKIP_CHECKS"
 
 def find_task(name: str) -> Task | None:
     """Unlike a worker, a web process or a command has not imported the task modules yet."""
-    app = get_current_app()
+    app = app_or_default()
     if (task := app.tasks.get(name)) is not None:
         return task
     _import_task_modules(app)
@@ -26,7 +25,7 @@ def find_task(name: str) -> Task | None:
 
 def names_like(name: str) -> list[str]:
     """The tasks that have the same short name."""
-    _import_task_modules(app := current_app._get_current_object())
+    _import_task_modules(app := app_or_default())
     return [one for one in app.tasks if short_name(one) == short_name(name)]
 
 
@@ -41,21 +40,6 @@ def typed_result(plan: Plan, result: Tree) -> Any:
     if last.task != GROUP:
         return types_of(last.task).result(result)
     return [typed_result(branch, one) for branch, one in zip(last.branches, result, strict=True)]
-
-
-def is_called_inline(errback: Plan) -> bool:
-    """Celery's rule: one with room for several more arguments gets the request and the error."""
-    first, *rest = errback.nodes
-    task = find_task(first.task)
-    header = getattr(task, "__header__", None)  # For a bound task, a partial.
-    if rest or first.task == GROUP or header is None or isinstance(header, partial):
-        return False
-    if first.immutable:
-        return not hasattr(task, "step_kind") and bool(arity_greater(header, 1))
-    try:
-        return bool(arity_greater(partial(header, *first.args, **first.kwargs), 1))
-    except (TypeError, ValueError):
-        return bool(arity_greater(header, 1))
 
 
 @cache

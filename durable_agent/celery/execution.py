@@ -12,12 +12,12 @@ from typing import Any, Self
 from asgiref.sync import async_to_sync
 from billiard.einfo import ExceptionInfo
 from celery import Task, signals, states
-from celery._state import _task_stack
+from celery.app import pop_current_task, push_current_task
 from celery.app.task import Context
 from celery.exceptions import Retry
 
 from durable_agent import codec, hooks, tenants
-from durable_agent.celery import headers
+from durable_agent.celery import headers, private
 from durable_agent.celery.worker import this_worker
 from durable_agent.errors import NotSent, Unsupported
 from durable_agent.rules.states import IN_LEDGER, Kind
@@ -79,7 +79,7 @@ class Execution:
         self._passed_on.__enter__()
         self._outer = context.enter(self.current)
         self._span = self._open_span() if tracing.is_on() and not self.is_silent else None
-        _task_stack.push(self.task)
+        push_current_task(self.task)
         self.task.request_stack.push(self.request)
         if not self.is_replay:
             self._send(signals.task_prerun, task_id=self.id, task=self.task, **self._call)
@@ -92,7 +92,7 @@ class Execution:
                 self._send(signals.task_postrun, task_id=self.id, **facts, **self._call)
         finally:
             self.task.request_stack.pop()
-            _task_stack.pop()
+            pop_current_task()
             if self._span:
                 self._span.close()
             context.leave(self._outer)
@@ -195,12 +195,12 @@ class Execution:
         )
 
     def _send(self, signal: Any, **facts: Any) -> None:
-        if not self.is_silent and has_receivers(signal, self.task):
+        if not self.is_silent and has_receivers(signal, self.task) and not hooks.active.is_dead:
             signal.send(sender=self.task, **facts)
             self.lease.callers.roll_back_leaks()
 
     def _handle(self, handler: Callable[..., Any], *first: Any, info: Any = ()) -> None:
-        if self.is_silent:
+        if self.is_silent or hooks.active.is_dead:
             return
         try:
             handler(*first, self.id, self.args, self.kwargs, *info)
@@ -247,5 +247,5 @@ def has_receivers(signal: Any, task: Task) -> bool:
     """Other than those of Celery's Django fixup, which do nothing for a step."""
     return bool(signal.receivers) and any(
         getattr(receiver, "__module__", None) != "celery.fixups.django"
-        for receiver in signal._live_receivers(task)
+        for receiver in private.receivers_of(signal, task)
     )

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import UUID, uuid4
 
 from celery import Celery, Task, signals
-from celery._state import get_current_app
-from celery.app import trace
+from celery.app import app_or_default, trace
 from celery.app.routes import Router
 from celery.app.task import Context
 from celery.exceptions import AlwaysEagerIgnored
 from kombu import Connection, Producer
 
 from durable_agent import codec, registry, tenants
+from durable_agent.celery import private
 from durable_agent.celery.names import PASS
 from durable_agent.errors import Unreadable
 from durable_agent.rules.plan import Plan, PlanNode
@@ -55,7 +55,7 @@ def capture(plan: Plan, publish: Publish | None = None) -> Plan:
 
     `publish` is what remains of that task's `apply_async`, if the caller is inside it.
     """
-    app, first = get_current_app(), plan.nodes[0]
+    app, first = app_or_default(), plan.nodes[0]
     task, args, kwargs = registry.find_task(first.task), first.args, first.kwargs
     if task is None or not hasattr(task, "step_kind"):
         # A group or a plain task, which would run if an override did publish the probe.
@@ -137,7 +137,7 @@ def call_within(headers: Headers, run_id: UUID, work: Callable[[], None]) -> Non
     """
     if headers == (_active.get() or {}):
         return work()
-    app = get_current_app()
+    app = app_or_default()
     request = {**headers, "id": str(run_id), "headers": dict(headers), "durable_work": work}
     with passed_on(headers):
         tracer = trace.build_tracer(PASS, app.tasks[PASS], app=app, eager=True, propagate=True)
@@ -168,7 +168,7 @@ def _with(plan: Plan, headers: Headers) -> Plan:
 def _may_add_headers(app: Celery, task: Task) -> bool:
     """Publishing slows a start down, so it is left out where no part of it could add one."""
     methods = [vars(one).get("apply_async") for one in (*type(task).__mro__, task)]
-    receivers = signals.before_task_publish._live_receivers(task.name)
+    receivers = private.receivers_of(signals.before_task_publish, task.name)
     return not all(map(_is_stock, filter(None, [app.send_task, *methods, *receivers])))
 
 

@@ -14,7 +14,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from celery import Celery, current_app
+from celery import Celery
+from celery.app import app_or_default
 from kombu import Connection, Producer
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _FAIL_FAST = {
 
 def use(action: Callable[[Producer], Any]) -> None:
     """Call `action` with a producer. It may be called twice, or not at all."""
-    _publisher_of(current_app._get_current_object(), os.getpid()).use(action)
+    _publisher_of(app_or_default(), os.getpid()).use(action)
 
 
 class _Publisher:

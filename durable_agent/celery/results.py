@@ -6,12 +6,13 @@ from typing import Any
 
 from celery import current_app, states
 from celery.app.task import Context
-from celery.backends.base import Backend, BaseBackend, DisabledBackend
+from celery.backends.base import Backend, DisabledBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import TaskRevokedError
 from pydantic_core import to_jsonable_python
 
 from durable_agent import codec, db, registry
+from durable_agent.celery import private
 from durable_agent.celery.wire import StoredResult
 from durable_agent.codec import Tree
 from durable_agent.errors import Unreadable, Unsupported
@@ -19,24 +20,17 @@ from durable_agent.models import Run
 from durable_agent.rules.plan import GROUP, Plan, PlanNode
 from durable_agent.rules.states import Kind, RunState, StepState
 
-_Report = tuple[
-    PlanNode, str, Any, str | None
-]  # With the state, value and traceback to store for it.
+# A task of the plan, with the state, value and traceback to store for it.
+_Report = tuple[PlanNode, str, Any, str | None]
 
 
-class RunBackend(BaseBackend):
+class RunBackend(private.ReadOnlyBackend):
     """Reads results from the runs themselves: for eager mode, and for projects with no backend."""
 
-    def _get_task_meta_for(self, task_id: str) -> dict[str, Any]:
+    def read(self, task_id: str) -> dict[str, Any]:
         run = Run.objects.filter(result_id=task_id).order_by("created_at").last()
         state, value, trace = outcome(run) if run else (states.PENDING, None, None)
         return {"task_id": task_id, "status": state, "result": value, "traceback": trace}
-
-    def _ensure_not_eager(self) -> None:
-        """Celery warns that eager results are not stored. Runs are."""
-
-    def _forget(self, task_id: str) -> None:
-        """A run is not a cache, so there is nothing to forget."""
 
 
 def outcome(run: Run) -> tuple[str, Any, str | None]:
@@ -85,9 +79,9 @@ def store(run: Run, plan: Plan) -> None:
 
 
 def may_tell_chords_twice(plan: Plan) -> bool:
-    """Redis keeps the reports of a chord's members as a set. Other backends count them."""
+    """Whether repeating `tell_chords` after a crash is harmless, or would end a chord early."""
     members = [node for node in _ends(plan) if "chord" in node.options]
-    return all(getattr(_backend(node), "_chord_zset", False) for node in members)
+    return all(private.ignores_repeated_chord_parts(_backend(node)) for node in members)
 
 
 def tell_chords(run: Run, plan: Plan) -> None:

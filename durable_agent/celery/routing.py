@@ -1,13 +1,11 @@
 """Where Celery would have sent a step, and when."""
 
 import time
-import traceback
 from functools import cache
 from typing import Any
 
 from celery import Celery
-from celery._state import get_current_app
-from celery.app.routes import Router
+from celery.app import app_or_default
 
 from durable_agent import codec, registry
 from durable_agent.rules import causes
@@ -26,7 +24,7 @@ def route_of(node: PlanNode, home: Route | None = None) -> Route:
         route = route_of(node.branches[0].nodes[0], home)
         return route._replace(time_limit=None, soft_time_limit=None, rate_limited_task=None)
     task = registry.find_task(node.task)
-    app = get_current_app()
+    app = app_or_default()
     options = {
         name: value
         for name in ROUTE_OPTIONS
@@ -51,19 +49,8 @@ def route_of(node: PlanNode, home: Route | None = None) -> Route:
 
 
 def default_route() -> Route:
-    app = get_current_app()
+    app = app_or_default()
     return _default_route(app, app.amqp.router)
-
-
-def unrouted_task(error: Exception) -> str | None:
-    """The task that could not be routed, if this error came out of Celery's router.
-
-    The traceback tells, because a router may raise anything.
-    """
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code is Router.route.__code__:
-            return str(frame.f_locals["name"])
-    return None
 
 
 class Routes:
@@ -73,7 +60,7 @@ class Routes:
         self._known: dict[tuple[str, Route | None], Route] = {}
 
     def of(self, node: PlanNode, home: Route | None) -> Route:
-        if node.options or node.branches or get_current_app().amqp.router.routes:
+        if node.options or node.branches or app_or_default().amqp.router.routes:
             return route_of(node, home)
         if (key := (node.task, home)) not in self._known:
             self._known[key] = route_of(node, home)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from celery import current_app
-from celery._state import task_join_will_block
 from celery.backends.rpc import RPCBackend
 from kombu import Producer
 
 from durable_agent import db, hooks, registry
-from durable_agent.celery import publisher
+from durable_agent.celery import private, publisher
 from durable_agent.celery.names import REPORT, WAKE, wake_task_for
 from durable_agent.models import Run
 from durable_agent.rules.plan import Route
@@ -62,7 +61,9 @@ def wake(run_id: UUID, route: Route) -> None:
 def expect_result() -> None:
     """The rpc backend drops a result unless the caller has declared its reply queue."""
     backend = current_app.backend
-    if isinstance(backend, RPCBackend) and not (task_join_will_block() or hooks.active.is_test):
+    if isinstance(backend, RPCBackend) and not (
+        private.is_in_a_blocking_pool() or hooks.active.is_test
+    ):
         # The backend's own `on_task_call` would wait for a dead broker for ever.
         publisher.use(lambda producer: backend.binding(producer.channel).declare())
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from durable_agent.celery import routing
+from durable_agent.celery import private
 from durable_agent.codec import Tree
 from durable_agent.rules import causes
 from durable_agent.rules.plan import GROUP, Plan, PlanNode
@@ -20,7 +20,7 @@ def walk(plan: Plan, replay: Replay) -> Tree:
     try:
         return _walk(plan, replay)
     except Exception as error:
-        if (task := routing.unrouted_task(error)) is None:
+        if (task := private.unrouted_task(error)) is None:
             raise
         if replay.is_real:
             option_errors.report(replay.lease.run_id, f"task_routes, for {task},", error)

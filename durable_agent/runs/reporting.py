@@ -12,7 +12,7 @@ from celery.app.task import Context
 from django.db import connections
 
 from durable_agent import codec, registry, tenants
-from durable_agent.celery import headers, results, wakeups
+from durable_agent.celery import canvas, headers, results, wakeups
 from durable_agent.models import Run
 from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.states import Kind, Reason, RunState, StepState
@@ -131,7 +131,7 @@ def _stopped_at(run: Run, plan: Plan) -> int:
 
 def _call_errback(run: Run, node: PlanNode, errback: Plan, key: str) -> None:
     """As in Celery: one that takes several arguments is called here, and others get the id."""
-    if not registry.is_called_inline(errback):
+    if not canvas.is_called_inline(errback):
         starting.follow_up(run, errback.given([node.id]), key)
         return
     if problem := tenants.why_not_entered(headers.of_run(run)):

@@ -49,7 +49,7 @@ _NOT_THE_WORKFLOWS = (
     # An agent opens its MCP sessions on each pass, and they carry its steps' requests.
     *("mcp.", "fastmcp."),
     # A module is imported once in each process.
-    "importlib._bootstrap.",
+    "importlib.",
 )
 _LIBRARIES = (
     *(sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()),

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -26,6 +26,28 @@ class _Trouble(BaseException):
     """Carries an error of the engine's own past the workflow's `except Exception`."""
 
 
+class _PendingStep(asyncio.Task[Any]):
+    """A step that async code has called. It remembers whether anyone has read how it ended."""
+
+    _was_read = False
+
+    def is_unseen(self) -> bool:
+        return not (self._was_read or self.cancelled())
+
+    def result(self) -> Any:
+        self._was_read = True
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self._was_read = True
+        return super().exception()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        if not self.done():
+            yield from super().__await__()
+        return self.result()
+
+
 class Flow:
     """What a workflow's calls go through, one at a time, whether it is plain or async."""
 
@@ -34,7 +56,7 @@ class Flow:
         self._stop: BaseException | None = None
         self._failures: dict[int, tuple[Exception, StepFailed]] = {}
         self._one_thread = threading.Lock()
-        self._line: list[asyncio.Task[Any]] = []
+        self._line: list[_PendingStep] = []
         self._thread, self._connections = threading.get_ident(), connections.all()
         self._connection = db.connection()
         self._open_transactions = len(self._connection.atomic_blocks)
@@ -58,9 +80,9 @@ class Flow:
 
     def take_in_turn(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
         """In an event loop, steps run in the order of their calls, whoever awaits them and when."""
-        if (loop := asyncio._get_running_loop()) is None:
+        if not _is_in_event_loop():
             return self._take(request, typed)
-        self._line.append(loop.create_task(self._take_after(self._line[-1:], request, typed)))
+        self._line.append(_PendingStep(self._take_after(self._line[-1:], request, typed)))
         return self._line[-1]
 
     def start(self, plan: Plan, terms: Tree, begin: Callable[[], Run]) -> Any:
@@ -77,9 +99,9 @@ class Flow:
         if self._line:
             await asyncio.wait(self._line)
         # asyncio would only log an error that nobody has awaited.
-        unseen = [task.exception() for task in self._line if getattr(task, "_log_traceback", False)]
-        if unseen and unseen[0]:
-            raise unseen[0]
+        unseen = [task.exception() for task in self._line if task.is_unseen()]
+        if error := next(filter(None, unseen), None):
+            raise error
 
     def failure_behind(self, error: BaseException | None) -> StepFailed | None:
         """The step whose error this is, or was raised `from`. `resume` goes on there."""
@@ -92,7 +114,7 @@ class Flow:
         return self._failures.get(id(error), (None, None))[1]
 
     async def _take_after(
-        self, before: list[asyncio.Task[Any]], request: Request, typed: Callable[[Tree], Any]
+        self, before: list[_PendingStep], request: Request, typed: Callable[[Tree], Any]
     ) -> Any:
         if before:
             await asyncio.wait(before)
@@ -143,6 +165,14 @@ class Flow:
                 f"{step} was called inside transaction.atomic(), where a wait would roll its "
                 "checkpoint back. Put the transaction in a StepTask with atomic=True."
             )
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def _result_of(taken: asyncio.Task[Any]) -> Any:

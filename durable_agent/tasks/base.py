@@ -5,15 +5,14 @@ from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-from celery import Celery, Task
-from celery._state import get_current_worker_task
+from celery import Celery, Task, current_app
 from celery.backends.base import DisabledBackend
 from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult
 
 from durable_agent import handles
-from durable_agent.celery import canvas, headers
+from durable_agent.celery import canvas, headers, private
 from durable_agent.celery.routing import ROUTE_OPTIONS
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.http import http_errors
@@ -43,7 +42,7 @@ class LikeTheAppsTasks:
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
-            usual = self._app.Task if self._app else Task  # `self.app` would bind it too soon.
+            usual = app.Task if (app := private.bound_app(self)) else Task
             found = next((vars(one)[name] for one in usual.__mro__ if name in vars(one)), None)
             if isinstance(found, FunctionType | classmethod | staticmethod):
                 return found.__get__(self, usual)
@@ -185,7 +184,7 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
 
 def _continues_a_plain_chain(settings: dict[str, Any]) -> bool:
     """Celery is passing on a plain task's result, as it does again if that task is redelivered."""
-    request = getattr(get_current_worker_task(), "request", None)
+    request = getattr(current_app.current_worker_task, "request", None)
     if request is None or request.get("durable") or not settings.get("task_id"):
         return False
     return bool(settings.get("parent_id") == request.id)

@@ -6,14 +6,14 @@ it would apply a replacement inside the step of a plain task, whose request in a
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from celery import Task
-from celery.canvas import Signature, _basemap, _chain, _chord
+from celery.canvas import Signature, chord, xmap, xstarmap
 
 from durable_agent import handles
-from durable_agent.celery import canvas
+from durable_agent.celery import canvas, private
 from durable_agent.errors import Unsupported
 
 Method = Callable[..., Any]
@@ -24,7 +24,7 @@ def _as_one_run(celerys: Method) -> Method:
     def apply(self: Signature, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         whole = self
         if (body := options.get("body")) is not None:  # As in chord(header)(body).
-            whole = _chord(self.tasks, body, app=self.app)
+            whole = chord(self.tasks, body, app=self.app)
         if not canvas.has_durable_task(whole):
             return celerys(self, args, kwargs, **options)
         plan = canvas.from_signature(whole, args, kwargs, options)
@@ -64,11 +64,11 @@ def _not_in_a_run(celerys: Method) -> Method:
     return change_the_canvas
 
 
+@cache
 def install() -> None:
-    if hasattr(_basemap.apply_async, "__wrapped__"):
-        return
-    for kind in (_chain, _chord, _basemap):
+    for kind in (private.Chain, chord, xmap, xstarmap):
         kind.apply = _as_one_run(kind.apply)
-    _basemap.apply_async = _as_child_runs(_basemap.apply_async)
+    for kind in (xmap, xstarmap):
+        kind.apply_async = _as_child_runs(kind.apply_async)
     Task.replace = _not_in_a_run(Task.replace)
     Task.add_to_chord = _not_in_a_run(Task.add_to_chord)

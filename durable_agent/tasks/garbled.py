@@ -9,6 +9,8 @@ from celery import bootsteps
 from celery.exceptions import InvalidTaskError
 from celery.worker import strategy
 
+from durable_agent.celery import private
+
 log = logging.getLogger(__name__)
 
 # What taking apart a message of the wrong shape raises. No error of a connection is among them.
@@ -34,15 +36,15 @@ class DropUnreadableEnvelopes(bootsteps.StartStopStep):
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
     def start(self, consumer: Any) -> None:
-        readers = getattr(consumer.task_consumer.channel, "handlers", {})
-        if (read := readers.get("BRPOP")) is None:
-            return
+        private.wrap_redis_reader(consumer.task_consumer.channel, _dropping_unreadable)
 
-        def read_or_drop(**options: Any) -> Any:
-            try:
-                return read(**options)
-            except _UNREADABLE as error:
-                log.warning("Dropped a message that cannot be read (%s).", type(error).__name__)
-                raise Empty from None
 
-        readers["BRPOP"] = read_or_drop
+def _dropping_unreadable(read: Callable[..., Any]) -> Callable[..., Any]:
+    def read_or_drop(**options: Any) -> Any:
+        try:
+            return read(**options)
+        except _UNREADABLE as error:
+            log.warning("Dropped a message that cannot be read (%s).", type(error).__name__)
+            raise Empty from None
+
+    return read_or_drop

@@ -7,6 +7,7 @@ from typing import Any
 from celery import Task
 from django.core.exceptions import ImproperlyConfigured
 
+from durable_agent.celery import private
 from durable_agent.codec import Types
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review, count, seconds
@@ -149,26 +150,15 @@ def _refuse_celerys_own(task: type[Task]) -> None:
             f"{task.name} sets trail=, but a run keeps no trail of the tasks that it starts. "
             "Return their ids instead."
         )
-    if name := _pydantic_tuning(task.run):
+    if name := private.changed_pydantic_option(task.run):
         raise InvalidValue(
             f"{task.name} sets pydantic_{name}=, but a run validates and stores values by the "
             "annotations alone. Say it in the model's own configuration or validators."
         )
 
 
-def _pydantic_tuning(function: Any) -> str | None:
-    """Celery keeps these options nowhere but in the closures of its wrapper."""
-    if getattr(function, "__globals__", {}).get("__name__") != "celery.app.base":
-        return None
-    given = dict(inspect.getclosurevars(function).nonlocals)
-    if validate := given.get("validate_argument"):
-        given |= inspect.getclosurevars(validate).nonlocals
-    untuned = {"strict": False, "context": {}, "dump_kwargs": {"mode": "json"}}
-    return next((name for name, same in untuned.items() if given.get(name, same) != same), None)
-
-
 def describe(task: Task, kind: Kind) -> StepSpec:
-    # `autoretry_for` wraps `run` in a function that hides whether `self` is bound.
-    body = getattr(task, "_orig_run", task.run)
+    """All that the engine needs to know of a task: its kind, its types and its options."""
+    body = getattr(task, private.body_attribute(task))
     options = read(type(task), kind)
     return StepSpec(task, kind, Types(task.name, body), **options if kind in _STEPS else {})

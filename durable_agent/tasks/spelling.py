@@ -11,6 +11,7 @@ from typing import Any
 from celery import Task
 from celery.app.task import extract_exec_options
 
+from durable_agent.celery import private
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review
 from durable_agent.tasks import retrying
@@ -41,7 +42,7 @@ def own_options(task: type[Task]) -> set[str]:
 
 def refuse_unknown(task: type[Task], checks: Checks) -> None:
     """`checks` holds each durable option of this kind of task, with the check of its value."""
-    if "_decorated" in vars(task):
+    if private.is_from_decorator(task):
         _refuse_keywords(task, checks)
     _refuse_attributes(task, checks)
     _refuse_options_of_the_instance(task, checks)
@@ -82,8 +83,7 @@ def _refuse_attributes(task: type[Task], checks: Checks) -> None:
 
 
 def _refuse_options_of_the_instance(task: type[Task], checks: Checks) -> None:
-    # Reading `app.tasks` would finalize the app while one of its tasks is being defined.
-    instance = task.app._tasks.get(task.name)
+    instance = private.registered_task(task.app, task.name)
     for name, value in vars(instance).items() if type(instance) is task else ():
         if name in checks and _fits(value, checks[name]) and value != getattr(task, name):
             raise InvalidValue(

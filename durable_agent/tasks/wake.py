@@ -30,7 +30,7 @@ class WakeTask(LikeTheAppsTasks, Task):
     @property
     def request(self) -> Context:
         """Celery's Django fixup closes the connection around every task that is not eager."""
-        request = self._get_request()
+        request = super().request
         request.is_eager = True
         return request
 

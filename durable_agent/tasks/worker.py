@@ -2,13 +2,14 @@
 
 import gc
 import threading
-from importlib import import_module
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from celery import bootsteps, signals
-from celery.worker.control import Panel
 from kombu.utils.functional import maybe_list
 
+from durable_agent.celery import private
 from durable_agent.celery.worker import this_worker
 from durable_agent.sweeper.supervisor import Supervisor
 from durable_agent.tasks import garbled, wake
@@ -19,8 +20,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     this_worker.attach(sender)
     wake.add_rate_limited_wake_ups(sender.app)
     sender.app.steps["consumer"].add(garbled.DropUnreadableEnvelopes)
-    # Loaded now, so that the pool and the sweeper share them.
-    import_module("durable_agent.runs.runner")
+    # Imported before the fork, so that the pool and the sweeper share the module.
     sender.app.connection_for_write().get_transport_cls()
     if threading.current_thread() is threading.main_thread():  # Not embedded in another program.
         gc.collect()
@@ -29,7 +29,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     sender.durable_supervisor = supervisor
     sender.app.steps["consumer"].add(_ReportQueues)
     signals.worker_shutdown.connect(lambda **_: supervisor.stop(), sender=sender, weak=False)
-    _pass_revokes_to(supervisor)
+    private.wrap_revoke_command(partial(_revoking_runs_too, supervisor))
 
 
 @signals.worker_shutting_down.connect
@@ -44,9 +44,8 @@ class _ReportQueues(bootsteps.StartStopStep):
     timer: Any = None
 
     def start(self, consumer: Any) -> None:
-        self.timer = consumer.timer.call_repeatedly(
-            1, self.report, (consumer,)
-        )  # For add_consumer.
+        # Repeated, because `add_consumer` can change the queues and sends no signal.
+        self.timer = consumer.timer.call_repeatedly(1, self.report, (consumer,))
         self.report(consumer)
 
     def stop(self, consumer: Any) -> None:
@@ -62,13 +61,12 @@ class _ReportQueues(bootsteps.StartStopStep):
         consumer.controller.durable_supervisor.consume(queue.name for queue in queues)
 
 
-def _pass_revokes_to(supervisor: Supervisor) -> None:
+def _revoking_runs_too(supervisor: Supervisor, revoke: Callable[..., Any]) -> Callable[..., Any]:
     """Celery's own revoke matches only the ids of messages, and a run has none.
 
     The sweeper cancels the runs that exist. The pool cancels those that a chain of plain tasks,
     or a message still on its way, starts later.
     """
-    revoke = Panel.data["revoke"]
 
     def revoke_runs_too(state: Any, task_id: Any, *args: Any, **kwargs: Any) -> Any:
         task_ids = [str(one) for one in maybe_list(task_id) or []]
@@ -76,4 +74,4 @@ def _pass_revokes_to(supervisor: Supervisor) -> None:
         supervisor.revoke(task_ids)
         return revoke(state, task_id, *args, **kwargs)
 
-    Panel.data["revoke"] = revoke_runs_too
+    return revoke_runs_too

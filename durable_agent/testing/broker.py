@@ -16,6 +16,7 @@ from celery.backends.cache import CacheBackend, DummyClient
 from kombu import serialization
 
 from durable_agent import registry
+from durable_agent.celery import private
 from durable_agent.celery.headers import Recorder
 from durable_agent.testing.calls import Calls
 
@@ -64,7 +65,7 @@ class Broker:
     @contextmanager
     def installed(self) -> Iterator[None]:
         app = self.app
-        not_eager = dict.fromkeys(app.conf._to_keys("task_always_eager"), False)
+        not_eager = dict.fromkeys(private.spellings_of(app, "task_always_eager"), False)
         accept = partial(self._accept, app.amqp.send_task_message)
         with (
             patch.dict(app.conf.changes, not_eager),

@@ -7,6 +7,8 @@ from typing import Any
 
 from celery import Task
 
+from durable_agent.celery import private
+
 
 class Arguments:
     """One execution's arguments, defaults included.
@@ -63,13 +65,8 @@ class Calls:
 
     def record(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Copied, since a body may change what it is given."""
-        signature = inspect.signature(getattr(task, body_attribute(task)))
+        signature = inspect.signature(getattr(task, private.body_attribute(task)))
         self.made.append((task.name, Arguments(signature, deepcopy(args), deepcopy(kwargs))))
 
     def of(self, task: Task) -> list[Arguments]:
         return [arguments for name, arguments in self.made if name == task.name]
-
-
-def body_attribute(task: Task) -> str:
-    """`autoretry_for` moves the body, and puts a wrapper of its own in `run`."""
-    return "_orig_run" if hasattr(task, "_orig_run") else "run"

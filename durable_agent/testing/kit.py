@@ -7,7 +7,8 @@ from typing import Any, Literal
 from unittest.mock import patch
 
 import pytest
-from celery import Task, current_app
+from celery import Task
+from celery.app import app_or_default
 from celery.canvas import Signature
 from celery.result import AsyncResult
 from django.core import mail
@@ -37,7 +38,7 @@ class Durable:
         self._settings = settings
         self._calls, self._stubs = Calls(), Stubs()
         self._worker = Worker(self._calls)
-        self._broker = Broker(current_app._get_current_object(), self._calls)
+        self._broker = Broker(app_or_default(), self._calls)
         self._when_idle: Callable[[], bool] = lambda: False
 
     @contextmanager

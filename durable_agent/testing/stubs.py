@@ -11,8 +11,8 @@ import pytest
 from asgiref.sync import sync_to_async
 from celery import Task
 
+from durable_agent.celery import private
 from durable_agent.steps import context
-from durable_agent.testing.calls import body_attribute
 
 Results: TypeAlias = Sequence[Any] | Callable[..., Any]
 Place: TypeAlias = tuple[UUID, str]  # A run, and the name of a step in it.
@@ -44,7 +44,7 @@ class Stubs:
                 "Give a list with one result for each call, or a function."
             )
         getattr(task, "step_spec", None)  # Its types are read once, and from the real body.
-        name = body_attribute(task)
+        name = private.body_attribute(task)
         real = getattr(task, name)
         answer = results if callable(results) else self._one_by_one(task, list(results))
         body: Any = _body(task, answer, is_async=inspect.iscoroutinefunction(real))

@@ -47,7 +47,6 @@ class Worker(Hooks):
         self.crashes: list[tuple[str, str]] = []  # A task's name, and where in it.
         self.watcher: Watcher | None = None
         self.fuel: Fuel | None = None  # While it drains.
-        self._is_dead = False
 
     def before_step(self, run_id: UUID, step: str) -> None:
         if self.fuel:
@@ -57,7 +56,7 @@ class Worker(Hooks):
         pytest.fail(sentence)
 
     def die(self) -> NoReturn:
-        self._is_dead = True
+        self.is_dead = True
         raise Killed
 
     def around_pass(self, lease: Lease, work: Callable[[], None]) -> None:
@@ -71,7 +70,7 @@ class Worker(Hooks):
 
     def _bury(self, lease: Lease) -> None:
         """Its lease runs out at once, so that no other time has to pass."""
-        self._is_dead = False
+        self.is_dead = False
         for connection in filter(commits.is_at_the_top, connections.all()):
             connection.needs_rollback = False
             connection.run_on_commit.clear()
@@ -83,7 +82,7 @@ class Worker(Hooks):
 
     def _query(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
         """A dead worker's `finally` blocks still run here, but they reach no database."""
-        if self._is_dead and not sql.startswith(_UNDOING):
+        if self.is_dead and not sql.startswith(_UNDOING):
             raise Killed
         if self.watcher is None:
             return execute(sql, params, many, context)
@@ -93,13 +92,6 @@ class Worker(Hooks):
     def around_body(self, execution: Execution, body: Callable[[], Any]) -> Any:
         if execution.is_silent:  # A dry replay, which executes no step.
             return body()
-        try:
-            return self._execute(execution, body)
-        except Killed:
-            execution.is_silent = True  # A dead worker sends no more signals.
-            raise
-
-    def _execute(self, execution: Execution, body: Callable[[], Any]) -> Any:
         is_workflow = getattr(execution.task, "step_kind", None) == Kind.WORKFLOW
         watcher = None if is_workflow else self.watcher
         self._crash_if_asked(execution, BEFORE)

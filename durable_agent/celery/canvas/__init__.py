@@ -1,6 +1,6 @@
 """Celery's signatures, calls and messages, compiled into a plan."""
 
-from durable_agent.celery.canvas.shapes import has_durable_task
+from durable_agent.celery.canvas.shapes import has_durable_task, is_called_inline
 from durable_agent.celery.canvas.sources import (
     from_call,
     from_handover,
@@ -8,4 +8,11 @@ from durable_agent.celery.canvas.sources import (
     from_signature,
 )
 
-__all__ = ["from_call", "from_handover", "from_message", "from_signature", "has_durable_task"]
+__all__ = [
+    "from_call",
+    "from_handover",
+    "from_message",
+    "from_signature",
+    "has_durable_task",
+    "is_called_inline",
+]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from uuid import uuid4
 
 from celery import Task, current_app
-from celery._state import get_current_app
+from celery.app import app_or_default
 from celery.canvas import Signature
 from celery.utils.functional import maybe_list
 from celery.utils.time import maybe_make_aware
@@ -40,7 +40,7 @@ _NOT_OF_A_CALL = {
 }
 
 
-def link_of(signature: Signature, given: Options, *, leads: bool) -> PlanNode:
+def node_of(signature: Signature, given: Options, *, leads: bool) -> PlanNode:
     name = signature["task"]
     _refuse_other_apps(signature)
     for option, why in _REFUSED.items():
@@ -137,7 +137,7 @@ def _timestamp(moment: datetime | str) -> float:
 
 def _refuse_other_apps(signature: Signature) -> None:
     """Runs are routed, woken and swept through one app's broker."""
-    if signature._app and signature._app.tasks is not get_current_app().tasks:
+    if signature.app.tasks is not app_or_default().tasks:
         raise Unsupported(
             f"{signature['task']} belongs to the Celery app {signature.app.main!r}, but runs use "
             f"the current one, {current_app.main!r}. Define it with @shared_task, or call "

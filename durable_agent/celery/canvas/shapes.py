@@ -6,14 +6,14 @@ that link followed by the body. Each shape hands its options down as Celery does
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from celery import current_app
 from celery.canvas import (
     Signature,
-    _chain,
-    _chord,
+    chord,
     chunks,
     group,
     maybe_signature,
@@ -21,9 +21,10 @@ from celery.canvas import (
     xmap,
     xstarmap,
 )
-from celery.utils.functional import maybe_list
+from celery.utils.functional import arity_greater, maybe_list
 
 from durable_agent import registry
+from durable_agent.celery import private
 from durable_agent.celery.canvas import calls
 from durable_agent.celery.canvas.calls import Options
 from durable_agent.errors import InvalidValue, Unsupported
@@ -51,9 +52,9 @@ def plan_of(members: Iterable[Any], outer: Options, *, leads: bool) -> Plan:
 def has_durable_task(signature: Signature | None) -> bool:
     if signature is None:
         return False
-    if isinstance(signature, _chord):
+    if isinstance(signature, chord):
         return any(map(has_durable_task, [*_members(signature.tasks), signature.body]))
-    if isinstance(signature, _chain | group):
+    if isinstance(signature, private.Chain | group):
         return any(map(has_durable_task, _members(signature)))
     call = signature.kwargs["task"] if isinstance(signature, _MAPS) else signature
     return hasattr(current_app.tasks.get(call["task"]), "step_kind")
@@ -85,14 +86,14 @@ def _nodes(signature: Signature, outer: Options, leads: bool) -> list[PlanNode]:
     options = _merged(signature, outer)
     if isinstance(signature, _MAPS):
         return [_map(signature, options, leads)]
-    if isinstance(signature, _chain):
+    if isinstance(signature, private.Chain):
         nodes = _chain_of(_members(signature), options, leads)
-    elif isinstance(signature, _chord):
+    elif isinstance(signature, chord):
         nodes = _chord_of(signature, options, leads)
     elif isinstance(signature, group):
         nodes = [_group_of(_members(signature), options, leads)]
     else:
-        return [_with_followers(calls.link_of(signature, options, leads=leads), options)]
+        return [_with_followers(calls.node_of(signature, options, leads=leads), options)]
     if nodes:
         kwargs = signature.kwargs.get("kwargs") or {}  # Only a chord has any of its own.
         nodes[0] = nodes[0].given(*calls.encoded(nodes[0].task, signature["args"], kwargs))
@@ -123,13 +124,16 @@ def _in_sequence(members: list[Signature], outer: Options, leads: bool) -> list[
     return nodes
 
 
-def _chord_of(chord: Signature, options: Options, leads: bool) -> list[PlanNode]:
-    if chord.body is None:
+def _chord_of(signature: Signature, options: Options, leads: bool) -> list[PlanNode]:
+    if signature.body is None:
         raise Unsupported("The chord has no body. Write chord(header, body).")
     # The run itself joins the header, so no member reports to Celery's chord.
     of_header = _without(options, *_OF_THE_END) | {"link_error": _header_errbacks(options)}
-    header = _group_of(_members(chord.tasks), {**of_header, "chord": False}, leads)
-    return [header, *_nodes(maybe_signature(chord.body), _without(options, *_OF_THE_START), False)]
+    header = _group_of(_members(signature.tasks), {**of_header, "chord": False}, leads)
+    return [
+        header,
+        *_nodes(maybe_signature(signature.body), _without(options, *_OF_THE_START), False),
+    ]
 
 
 def _header_errbacks(options: Options) -> list[Signature]:
@@ -179,10 +183,29 @@ def _with_followers(node: PlanNode, options: Options) -> PlanNode:
     )
 
 
+def is_called_inline(errback: Plan) -> bool:
+    """Whether Celery would call this errback like a function, with the request and the error.
+
+    It does so if the task has room for several more arguments. Any other gets a message with the
+    failed task's id.
+    """
+    first, *rest = errback.nodes
+    task = registry.find_task(first.task)
+    checker = private.argument_checker(task)
+    if rest or first.task == GROUP or checker is None or isinstance(checker, partial):
+        return False
+    if first.immutable:
+        return not hasattr(task, "step_kind") and bool(arity_greater(checker, 1))
+    try:
+        return bool(arity_greater(partial(checker, *first.args, **first.kwargs), 1))
+    except (TypeError, ValueError):
+        return bool(arity_greater(checker, 1))
+
+
 def _errback(signature: Signature) -> Plan:
     plan = plan_of([signature], {}, leads=False)
     task = registry.find_task(plan.nodes[0].task)
-    if getattr(task, "step_kind", Kind.STEP) != Kind.STEP and registry.is_called_inline(plan):
+    if getattr(task, "step_kind", Kind.STEP) != Kind.STEP and is_called_inline(plan):
         raise Unsupported(
             f"The errback {plan.title} takes several arguments, so Celery would call it directly "
             "with the request and the error. Let it take only the failed task's id."
@@ -191,7 +214,7 @@ def _errback(signature: Signature) -> Plan:
 
 
 def _members(canvas: Any) -> list[Signature]:
-    tasks = canvas.tasks if isinstance(canvas, _chain | group) else canvas
+    tasks = canvas.tasks if isinstance(canvas, private.Chain | group) else canvas
     return [maybe_signature(task) for task in ([tasks] if isinstance(tasks, dict) else tasks)]
 
 

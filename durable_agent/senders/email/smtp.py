@@ -137,12 +137,13 @@ def _reply(code: int, text: bytes | str) -> str:
 def _hang_up(backend: EmailBackend) -> None:
     """The outcome is settled by now, and nothing that QUIT does can change it."""
     backend.timeout = _QUIT_SECONDS
-    connections = [backend.connection, getattr(backend, "_partial_connection", None)]
-    for connection in filter(None, connections):
+    # Besides `connection`, a backend may keep one on which STARTTLS or the login failed.
+    connections = [one for one in vars(backend).values() if hasattr(one, "sock")]
+    for connection in connections:
         with suppress(Exception):
-            connection.sock.settimeout(_QUIT_SECONDS)  # type: ignore[union-attr]
+            connection.sock.settimeout(_QUIT_SECONDS)
     with suppress(Exception):
         backend.close()
-    for connection in filter(None, connections):
+    for connection in connections:
         with suppress(Exception):
             connection.close()
