@@ -6,10 +6,9 @@ from django.db.models import F
 import durable_agent
 from durable_agent import Absent, Backoff, NotSent, Refused, Review, SendTask
 from durable_agent.models import Attempt, Operation
-from durable_agent.runs import runner
 from durable_agent.store import claims
 from tests.support.provider import Crash, provider
-from tests.support.races import race
+from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -38,8 +37,8 @@ def test_two_runs_that_reach_one_key_at_once_have_one_effect(define, amount, sec
     runs = [durable_agent.start(send.s(1, one)) for one in (10, amount)]
     first_lease, second_lease = (claims.claim(run_id=run.pk) for run in runs)
     for side in race(
-        lambda: runner.drive(first_lease, lambda: False),
-        lambda: runner.drive(second_lease, lambda: False),
+        lambda: work(first_lease),
+        lambda: work_elsewhere(second_lease),
         after="INSERT durable_agent_operation",
     ):
         side.result()

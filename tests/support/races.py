@@ -1,12 +1,19 @@
-"""Two transactions at once, with the winner chosen."""
+"""Two transactions at once, with the winner chosen, and ways to step into a worker's commits."""
 
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
+from itertools import count
+from unittest.mock import patch
 
 from django.db import connections
 
 from durable_agent import db
+from durable_agent.runs import runner
+from durable_agent.store import batches, commit
+from durable_agent.store.connections import Pool
 
 _WAITING = {
     "postgresql": """SELECT count(*) FROM pg_stat_activity
@@ -17,17 +24,41 @@ _WAITING = {
 }
 
 
-def race(winner, loser, *, after, loser_waits=True):
+def work(lease):
+    """One pass of a worker over the run that it has claimed."""
+    runner.drive(lease, lambda: False)
+
+
+def work_elsewhere(lease):
+    """The same in another process, whose commits never queue behind those of this one."""
+    lease.database = _other_pool(db.connection().alias)
+    try:
+        work(lease)
+    finally:
+        lease.database.close_idle()
+
+
+_other_pool = cache(Pool)
+
+
+def race(winner, loser, *, after, skip=0, loser_waits=True, waiters=1):
     """Stop `winner` once it has run a statement holding the words `after`, and start `loser`.
 
     The winner goes on only when the database says that the loser waits for its lock, or when a
     loser that is not meant to wait has finished. Returns both futures, done.
+
+    It passes the first `skip` such statements. `waiters` is how many connections the loser blocks.
     """
     stopped, go_on, loser_began = threading.Event(), threading.Event(), threading.Event()
+    matches = count()
 
-    def stop_there(execute, sql, *rest):
-        result = execute(sql, *rest)
-        if not stopped.is_set() and all(word in sql for word in after.split()):
+    def stop_there(execute, sql, params, many, context):
+        if not all(word in sql for word in after.split()) or next(matches) != skip:
+            return execute(sql, params, many, context)
+        # A worker's commit on PostgreSQL is one statement. It is stopped before its locks go.
+        driver = context["connection"].connection
+        with driver.transaction() if sql.startswith("WITH") else nullcontext():
+            result = execute(sql, params, many, context)
             stopped.set()
             go_on.wait(60)
         return result
@@ -40,29 +71,125 @@ def race(winner, loser, *, after, loser_waits=True):
     with ThreadPoolExecutor(2) as threads:
         try:
             first = threads.submit(_watched, winner, stop_there)
-            _until(lambda: stopped.is_set() or first.done())
+            until(lambda: stopped.is_set() or first.done())
             assert stopped.is_set(), f"The winner never got there: {first.result()}"
             second = threads.submit(_watched, loser, notice_begin)
             # SQLite has one lock, which every transaction waits for.
             if loser_waits or db.connection().vendor == "sqlite":
-                _until(lambda: second.done() or _someone_waits(loser_began))
+                until(lambda: second.done() or someone_waits(loser_began, waiters))
                 assert not (loser_waits and second.done()), f"No wait: {second.result()}"
             else:
-                _until(second.done)
+                until(second.done)
         finally:
             go_on.set()
     return first, second
 
 
-def _watched(action, watcher):
+def overtake(slow, rival, *, at):
+    """On PostgreSQL, run `rival` once a statement of `slow` has its snapshot, and no lock yet.
+
+    That statement is the first to hold the words `at`. Returns what `slow` returns.
+    """
+    is_held = threading.Event()
+
+    def hold(execute, sql, *rest):
+        if not is_held.is_set() and all(word in sql for word in at.split()):
+            is_held.set()
+            sql = sql.replace(
+                " WHERE ", " WHERE (SELECT true FROM pg_advisory_xact_lock(7)) AND ", 1
+            )
+        return execute(sql, *rest)
+
+    with ThreadPoolExecutor(1) as thread, db.connection().cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(7)")
+        try:
+            held = thread.submit(_watched, slow, hold)
+            until(lambda: held.done() or someone_waits())
+            assert not held.done(), f"It never got there: {held.result()}"
+            rival()
+        finally:
+            cursor.execute("SELECT pg_advisory_unlock(7)")
+    return held.result()
+
+
+@contextmanager
+def at_commit_of(model, instead, *, skip=0):
+    """The first commit that writes a `model` is handed to `instead`, as a function to call.
+
+    By then the worker has made its decision, and holds no lock. The first `skip` do not count.
+    """
+    real, matches = commit.commit, count()
+
+    def intercept(changes, database):
+        if not _writes(changes, model) or next(matches) != skip:
+            return real(changes, database)
+        return instead(partial(real, changes, database))
+
+    with patch.object(commit, "commit", intercept):
+        yield
+    assert next(matches) > skip, f"No commit wrote a {model.__name__}."
+
+
+def before_commit_of(model, rival, *, skip=0):
+    """`rival` commits between a worker's decision and the commit of that decision."""
+
+    def let_it_pass(go_on):
+        rival()
+        return go_on()
+
+    return at_commit_of(model, let_it_pass, skip=skip)
+
+
+def work_together(leases, *, sharing, work=work):
+    """On PostgreSQL, work on all at once. Their first commits of the model `sharing` are one
+    statement, in this order. Returns a future for each, done.
+    """
+    real, pool, waiting = commit.commit, leases[0].database, threading.local()
+    turns = [threading.Event() for _ in leases]
+    ready = threading.Semaphore(0)
+
+    def intercept(changes, database):
+        if waiting.turn and _writes(changes, sharing):
+            turn, waiting.turn = waiting.turn, None
+            ready.release()
+            turn.wait(60)
+        return real(changes, database)
+
+    def work_in_turn(lease, turn):
+        waiting.turn = turn
+        closing_connections(partial(work, lease))
+
+    def has_joined(so_many):
+        return [len(batch.items) for batch in list(batches._open.values())] == [so_many]
+
+    with patch.object(commit, "commit", intercept), ThreadPoolExecutor(len(leases)) as threads:
+        passes = [threads.submit(work_in_turn, *one) for one in zip(leases, turns, strict=True)]
+        assert all(ready.acquire(timeout=60) for _ in leases)
+        with pool.for_statements:
+            for so_many, turn in enumerate(turns, 1):
+                turn.set()
+                until(partial(has_joined, so_many))
+    return passes
+
+
+def _writes(changes, model):
+    return any(type(write.row) is model for write in changes.writes.values())
+
+
+def closing_connections(action):
+    """For a thread, which has connections of its own."""
     try:
-        with db.connection().execute_wrapper(watcher):
-            return action()
+        return action()
     finally:
         connections.close_all()
 
 
-def _someone_waits(loser_began):
+def _watched(action, watcher):
+    with db.connection().execute_wrapper(watcher):
+        return closing_connections(action)
+
+
+def someone_waits(loser_began=None, at_least=1):
     connection = db.connection()
     if connection.vendor == "sqlite":
         return loser_began.is_set()
@@ -70,10 +197,10 @@ def _someone_waits(loser_began):
         time.sleep(0.15)  # InnoDB refreshes that table only once it has lain unread for 0.1 s.
     with connection.cursor() as cursor:
         cursor.execute(_WAITING[connection.vendor])
-        return cursor.fetchone()[0] > 0
+        return cursor.fetchone()[0] >= at_least
 
 
-def _until(condition):
+def until(condition):
     give_up_at = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < give_up_at

@@ -27,7 +27,7 @@ from durable_agent.rules.money import money
 from durable_agent.runs import runner
 from durable_agent.store import claims
 from tests.support.provider import Crash
-from tests.support.races import race
+from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, drain, fresh, started
 
 
@@ -250,9 +250,9 @@ def test_of_two_children_that_want_the_last_call_one_gets_it(database, task, thi
     parent = start(task(WorkflowTask, fan_out).s(), budget=Budget(calls=1))
     runner.drive(claims.claim(run_id=parent.pk), lambda: False)
     held = [claims.claim(run_id=child.pk) for child in parent.children.order_by("place")]
-    first, second = (partial(runner.drive, held[i], lambda: False) for i in (winner, 1 - winner))
+    first, second = partial(work, held[winner]), partial(work_elsewhere, held[1 - winner])
 
-    for side in race(first, second, after="SELECT durable_agent_purse"):
+    for side in race(first, second, after="INSERT durable_agent_attempt"):
         side.result()
 
     assert (calls, Run.objects.filter(reason="budget").count()) == ([winner], 1)

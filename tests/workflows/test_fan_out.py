@@ -12,7 +12,7 @@ from durable_agent.runs import reporting, runner
 from durable_agent.store import claims
 from tests.site.tasks import Reply, draft
 from tests.support.provider import Crash, provider
-from tests.support.races import race
+from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, approved, drain, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -110,8 +110,8 @@ def test_a_child_that_dies_before_it_tells_its_parent_is_reminded(double, total,
 def test_the_last_two_children_ending_at_once_join_once(double, total):
     run = durable_agent.start(chord([double.s(1), double.s(2)], total.s()))
     runner.drive(claims.claim(), lambda: False)
-    first, second = (partial(runner.drive, claims.claim(), lambda: False) for _ in range(2))
-    for side in race(first, second, after="UPDATE durable_agent_run", loser_waits=False):
+    first, second = partial(work, claims.claim()), partial(work_elsewhere, claims.claim())
+    for side in race(first, second, after="UPDATE durable_agent_run finished_at", loser_waits=False):
         side.result()
     drain()
     assert (fresh(run).result, provider.received["total"]) == (6, [[2, 4]])

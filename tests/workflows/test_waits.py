@@ -18,10 +18,11 @@ from durable_agent import (
     sleep,
     wait_for,
 )
+from durable_agent.models import Step
 from durable_agent.reports import verification
 from tests.site.tasks import Reply
 from tests.support.provider import provider
-from tests.support.races import race
+from tests.support.races import before_commit_of, race
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -99,7 +100,8 @@ def test_no_event_falls_between_the_look_and_the_wait(workflow, event_wins):
     if event_wins:
         race(send, drain, after="INSERT durable_agent_event", loser_waits=False)
     else:
-        race(drain, send, after="SELECT durable_agent_event")
+        with before_commit_of(Step, send):  # The worker has looked, and is about to wait.
+            drain()
     drain()
     assert fresh(run).result == 7
 
