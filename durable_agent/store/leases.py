@@ -129,6 +129,7 @@ class Lease:
         """Decide on what is loaded, unless that takes the lock."""
         run, result = self.run, None
         assert run.changes is not None
+        self._needs_lock |= not self.holds(run)  # Or the fence would pass on another's token.
         if not (self._needs_lock or self._is_in_callers_transaction):
             run.changes.fence(run.row, ("lease_token", "change_count", "last_commit"))
             run.changes.not_before = run.now - clock.MAX_LEAD
