@@ -5,8 +5,9 @@ from functools import cache, partial
 from typing import Any, cast
 from uuid import UUID, uuid4
 
-from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
+from django.db.models.lookups import IsNull
 
 from durable_agent import conf, db
 from durable_agent.models import BudgetUsage, Channel, Receipt, Run, Step
@@ -58,14 +59,19 @@ def _with_what_rules_need(runs: QuerySet[Run]) -> QuerySet[Run]:
     chain = Receipt.objects.filter(run=run).order_by("-sequence")
     budget_id = Coalesce(OuterRef("shared_budget_id"), run)
     return runs.defer("result_json", "error_json").annotate(
-        has_steps=Exists(Step.objects.filter(run=run)),
-        has_unfinished_children=Exists(Run.objects.unfinished().filter(parent=run)),
-        has_budget=Exists(BudgetUsage.objects.filter(pk=budget_id)),
-        has_pauses=Exists(Channel.objects.exclude(paused_at=None)),
+        has_steps=_exists(Step.objects.filter(run=run)),
+        has_unfinished_children=_exists(Run.objects.unfinished().filter(parent=run)),
+        has_budget=_exists(BudgetUsage.objects.filter(pk=budget_id)),
+        has_pauses=_exists(Channel.objects.exclude(paused_at=None)),
         pause_revision=Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision")),
         last_sequence=Subquery(chain.values("sequence")[:1]),
         last_hash=Subquery(chain.values("hash")[:1]),
     )
+
+
+def _exists(rows: QuerySet[Any]) -> IsNull:
+    """For `Exists` on a small table PostgreSQL may hash every row, and keep that plan."""
+    return IsNull(Subquery(rows.order_by().values("pk")[:1]), False)
 
 
 def _lease(row: Any, database: Database, reading: Clock, *, has_followers: bool) -> Lease:

@@ -18,7 +18,7 @@ from functools import cache, lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias, cast
 
-from django.db import IntegrityError
+from django.db import DataError, IntegrityError
 from django.db.backends.utils import CursorWrapper
 from django.db.models import Field, JSONField
 from pydantic_core import to_json
@@ -105,7 +105,7 @@ def _send(sql: str, connection: Any, commits: list[_Commit]) -> list[Clock | Non
     asked_at = clock.monotonic()
     try:
         [(numbers, now, _)] = execute(connection, sql, [values.decode()])
-    except IntegrityError:  # As when two runs take one business key. Each then tries alone.
+    except (DataError, IntegrityError):  # As when two runs take one key. Each then tries alone.
         return [None] * len(commits)
     passed = {sent[number - 1] for number in numbers}
     answer = Clock(now, asked_at, clock.monotonic())
