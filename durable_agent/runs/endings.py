@@ -15,7 +15,7 @@ from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import OperationState, RunState, StepState
 from durable_agent.sends import ledger
 from durable_agent.steps.call import StepFailed
-from durable_agent.store import notices, receipts, transitions
+from durable_agent.store import ancestry, notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, load_for_ending, locked_together
 
 
@@ -57,6 +57,8 @@ def _end(
         return  # It may be resumed, so all that it has begun stays as it is.
     if state == RunState.CANCELLED or run.row.revision or run.has_unfinished_children:
         run.require_lock()
+        if state == RunState.CANCELLED:  # Below a child that has ended, a run may be resumed.
+            ancestry.stop_calls_of([run.id])
         _tidy_up_after([run.row])
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import F
 
 from durable_agent import codec, db, registry
 from durable_agent.access import person_of
@@ -31,7 +30,7 @@ from durable_agent.rules.states import (
 )
 from durable_agent.runs import endings, starting, steering
 from durable_agent.sends import ledger
-from durable_agent.store import activity, receipts, transitions
+from durable_agent.store import activity, ancestry, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.text import short_name
 
@@ -144,8 +143,8 @@ def _check_settled(run: LoadedRun) -> None:
     if run.row.state == RunState.CANCELLED:
         raise Conflict(f"The run {run.id} is cancelled. To do it again, start a new run.")
     steering.check_can_go_on(run)
-    _stop_calls_of(list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True)))
-    for ids in db.chunks(_stop_calls_of([run.id])):
+    ancestry.stop_calls_of(list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True)))
+    for ids in db.chunks(ancestry.stop_calls_of([run.id])):
         if operation := Operation.objects.unsettled().filter(run__in=ids).first():
             raise Conflict(
                 f"{operation} is {operation.dispute or operation.state}, so the run cannot be "
@@ -207,7 +206,7 @@ def supersede(step: Step, run: LoadedRun, successors: Sequence[Plan] | None = No
     For a fan-out, `successors` are the plans of the one that takes its place.
     """
     run.require_lock()
-    _stop_calls_of(_runs_of(step))
+    ancestry.stop_calls_of(_runs_of(step))
     can_go = not has_sent(step) if successors is None else can_replace(step, successors)
     if can_go:
         set_aside(run, step)
@@ -250,20 +249,6 @@ def set_aside(run: LoadedRun, step: Step) -> None:
         if operation.row.state == OperationState.PENDING:
             ledger.void_approval(run, operation, _REVISED)
             ledger.settle(run, operation, give_up=True)
-
-
-def _stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
-    """Lock these runs and their descendants, so that none commits an attempt meanwhile.
-
-    Their workers read their ancestry once, so this counts as a change that they must see.
-    """
-    for ids in db.chunks(run_ids):
-        list(Run.objects.locked().unfinished().filter(pk__in=ids).values_list("pk"))
-    members = list(Run.objects.locked().family(run_ids))
-    for ids in db.chunks(members):
-        running = Run.objects.filter(pk__in=ids, state=RunState.RUNNING)
-        running.update(change_count=F("change_count") + 1)
-    return members
 
 
 # What a step has sent

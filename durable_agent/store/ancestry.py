@@ -1,10 +1,13 @@
 """What the runs above a run make of it: its parents, and the run whose step started it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
+from uuid import UUID
 
 from django.db.models import F
 
+from durable_agent import db
 from durable_agent.models import Run, Step
 from durable_agent.rules.states import RunState, StepState
 
@@ -41,6 +44,20 @@ def of(run: Run) -> Ancestry:
         deadlines += [parent.deadline_at] if parent.deadline_at else []
         parent_id, position = parent.parent_id, parent.parent_position
     return Ancestry(False, is_in_question, min(deadlines, default=None))
+
+
+def stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
+    """Lock these runs and their descendants, so that none commits an attempt meanwhile.
+
+    Their workers read their ancestry once, so this counts as a change that they must see.
+    """
+    for ids in db.chunks(run_ids):
+        list(Run.objects.locked().unfinished().filter(pk__in=ids).values_list("pk"))
+    members = list(Run.objects.locked().family(run_ids))
+    for ids in db.chunks(members):
+        running = Run.objects.filter(pk__in=ids, state=RunState.RUNNING)
+        running.update(change_count=F("change_count") + 1)
+    return members
 
 
 _OF_A_PARENT = (

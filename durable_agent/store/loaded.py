@@ -104,7 +104,7 @@ class LoadedRun:
 
     @cached_property
     def ancestry(self) -> ancestry.Ancestry:
-        """It needs no fence of its own: revising a run counts as a change to its descendants."""
+        """It needs no fence: revising or cancelling a run counts as a change to those below it."""
         if not (self.row.parent_id or self.row.origin_id):
             return ancestry.NONE
         return self.read(lambda: ancestry.of(self.row))
