@@ -7,6 +7,7 @@ import durable_agent
 from durable_agent import Absent, Backoff, NotSent, Refused, Review, SendTask
 from durable_agent.models import Attempt, Operation
 from durable_agent.store import claims
+from durable_agent.store.loaded import locked
 from tests.support.provider import Crash, provider
 from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -180,7 +181,8 @@ def test_a_key_that_was_once_in_doubt_is_freed_only_by_a_person(define, reviewer
 def test_a_key_that_is_freed_under_a_running_worker_is_not_sent_under_twice(define):
     def let_another_run_take_it():
         if provider.call("lookup") == 1:
-            Operation.objects.update(state="pending", cleared_count=1, held_key=None)
+            with locked(Operation.objects.get().run_id) as run:
+                run.change(Operation.objects.get(), state="pending", cleared_count=1, held_key=None)
             started(send.s(1, 10))
 
     send = define(lookup=let_another_run_take_it)

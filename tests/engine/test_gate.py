@@ -1,5 +1,8 @@
 """What is tested at the moment of sending."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
 from django.db import connections
 
@@ -8,6 +11,9 @@ from durable_agent import NotSent, PaidTask, SendTask, StepTask, Unsupported, cu
 from durable_agent.evidence import keys
 from durable_agent.evidence.receipts import unseal
 from durable_agent.models import Operation, Run
+from durable_agent.rules import causes
+from durable_agent.sends import gate
+from durable_agent.testing.kit import Durable
 from tests.site.tasks import deliver, draft, main_job
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -165,3 +171,30 @@ def test_a_direct_call_cannot_go_around_the_ledger(task):
         draft({"text": "hi"})
     assert started(task(StepTask, sneak).s()).error.name == "Unsupported"
     assert provider.count("draft") == provider.count("deliver") == 0
+
+
+@pytest.fixture
+def office(monkeypatch):
+    """One more line in the gate's list, which holds every send while the office is closed."""
+    office = SimpleNamespace(is_open=False)
+
+    def office_is_open(send):
+        closed = causes.OPTION_FAILED(step=send.step, option="office", finding="It is closed.")
+        return None if office.is_open else closed
+
+    monkeypatch.setattr(gate, "CHECKS", [*gate.CHECKS, office_is_open])
+    return office
+
+
+@pytest.mark.parametrize("worker", ["real", "the kit's"])
+def test_a_new_check_holds_a_send(task, office, settings, worker):
+    kit = Durable(settings)
+    with kit.installed() if worker == "the kit's" else nullcontext():
+        go_on = kit.advance if worker == "the kit's" else advance
+        run = durable_agent.start(task(SendTask, send, review=None).s("Hello."))
+        go_on(1)
+        assert (fresh(run).reason, provider.count("send")) == ("held", 0)
+
+        office.is_open = True
+        go_on(120)
+        assert (fresh(run).state, provider.count("send")) == ("completed", 1)

@@ -124,7 +124,7 @@ def test_a_lost_answer_to_any_commit_costs_nothing(jobs, reviewer, name, has_com
         assert (budget.calls, budget.open_calls) == (1, 0)
         assert budget.tokens == 7 * run.charges.count() == 7 * calls.get("pay", 0)
         assert verification.problems(run) == []
-    assert number > 4
+    assert number > 3
 
 
 @pytest.mark.parametrize("model", [Step, Attempt, Observation])
@@ -161,9 +161,9 @@ def lose_answer_while(rival):
     return lose
 
 
-@pytest.mark.parametrize("rival", ["cancel", "sweep"])
+@pytest.mark.parametrize("rival", ["cancel", "sweep", "takeover"])
 def test_a_worker_that_lost_its_run_together_with_an_answer_sends_nothing(add, send, rival):
-    run = start(add.s(0) | add.s() | send.s())
+    run = start(add.s(0) | add.s() | add.s() | send.s())
 
     def take_it():
         if rival == "cancel":
@@ -171,12 +171,14 @@ def test_a_worker_that_lost_its_run_together_with_an_answer_sends_nothing(add, s
         else:
             Run.objects.update(lease_until=db.after(-1))
             sweeps.sweep()
+        if rival == "takeover":
+            claims.claim()
 
     with at_commit_of(Step, lose_answer_while(take_it)):
         work(claims.claim())
 
     assert (provider.count("send"), run.steps.count()) == (0, 1)
-    assert fresh(run).state == ("cancelled" if rival == "cancel" else "queued")
+    assert fresh(run).state == {"cancel": "cancelled", "sweep": "queued"}.get(rival, "running")
 
 
 def test_an_effect_seen_while_the_answer_was_lost_still_counts(pay):

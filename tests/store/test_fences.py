@@ -11,6 +11,7 @@ from durable_agent import (
     Conflict,
     Found,
     PaidTask,
+    Refused,
     SendTask,
     StepTask,
     WorkflowTask,
@@ -204,7 +205,7 @@ def test_cancelling_a_grandparent_stops_a_resumed_child_of_a_parent_that_failed(
         return parallel([middle.s(), send.s(0).set(countdown=3600)])
 
     step, middle = task(StepTask, cancel_the_grandparent), task(WorkflowTask, parent)
-    provider.before("pay", KeyError("A bug."))
+    provider.before("pay", Refused("Not today."))
     top = started(task(WorkflowTask, grandparent).s())
     durable_agent.resume(Run.objects.get(parent__parent=top, state="failed"))
     drain()

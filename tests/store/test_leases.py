@@ -29,11 +29,13 @@ def replace_worker():
 def test_a_worker_that_was_replaced_writes_nothing(task, add, pay, write):
     first = {
         "checkpoint": add.s(0),
-        "failure": add.s("not a number"),
+        "failure": add.s(0),
         "intent": pay.s(0),
         "review": task(SendTask, pay.run, name="test.reviewed").s(0),
         "wait": pay.s(0),
     }[write]
+    if write == "failure":
+        provider.before("add", KeyError("A bug."))
     if write == "wait":
         durable_agent.pause()
     durable_agent.start(first | add.s())

@@ -5,13 +5,14 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
-from durable_agent import db
+from durable_agent import WorkflowTask, db, parallel
 from durable_agent.models import Run
+from durable_agent.reports import verification
 from durable_agent.store import claims, holders, transitions
 from durable_agent.sweeper import sweeps
 from tests.conftest import on
 from tests.site.tasks import gather, main_job
-from tests.support.world import started
+from tests.support.world import advance, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -90,3 +91,25 @@ def test_a_lease_from_another_host_is_left_to_run_out():
 
     Run.objects.update(holder=f"{holders.here()}{process}0")
     assert [one.pk for one in sweeps.take_from_the_dead()] == [run.pk]
+
+
+def test_an_overdue_run_and_its_child_store_why_they_ended(task):
+    def fan_out():
+        parallel([main_job()])
+
+    run = started(task(WorkflowTask, fan_out).s(), deadline=60)
+    advance(61)
+
+    run, child = fresh(run), run.children.get()
+    assert (run.state, run.cause, child.cause) == ("cancelled", "deadline_passed", "parent_ended")
+    assert run.detail == "The run passed its deadline."
+    assert (child.approvals.get().state, verification.problems(child)) == ("void", [])
+
+
+def test_a_run_whose_message_expired_stores_why_it_ended():
+    [run] = start_many(1, expires=60)
+    advance(61)
+
+    run = fresh(run)
+    assert (run.state, run.cause) == ("cancelled", "expired")
+    assert run.detail == "gather expired before it could start."

@@ -1,5 +1,6 @@
 """Two transactions at once, with the winner chosen, and ways to step into a worker's commits."""
 
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,10 @@ from unittest.mock import patch
 from django.db import connections
 
 from durable_agent import db
+from durable_agent.models import Run
 from durable_agent.runs import runner
 from durable_agent.store import batches, commit
+from durable_agent.store.changes import Verb
 from durable_agent.store.connections import Pool
 
 _WAITING = {
@@ -53,7 +56,7 @@ def race(winner, loser, *, after, skip=0, loser_waits=True, waiters=1):
     matches = count()
 
     def stop_there(execute, sql, params, many, context):
-        if not all(word in sql for word in after.split()) or next(matches) != skip:
+        if not _holds(sql, after) or next(matches) != skip:
             return execute(sql, params, many, context)
         # A worker's commit on PostgreSQL is one statement. It is stopped before its locks go.
         driver = context["connection"].connection
@@ -93,20 +96,19 @@ def overtake(slow, rival, *, at):
     is_held = threading.Event()
 
     def hold(execute, sql, *rest):
-        if not is_held.is_set() and all(word in sql for word in at.split()):
+        if not is_held.is_set() and _holds(sql, at):
             is_held.set()
-            sql = sql.replace(
-                " WHERE ", " WHERE (SELECT true FROM pg_advisory_xact_lock(7)) AND ", 1
-            )
+            wait = "(SELECT true FROM pg_advisory_xact_lock(7))"
+            sql = sql.replace(" WHERE ", f" WHERE {wait} AND ", 1)
         return execute(sql, *rest)
 
-    with ThreadPoolExecutor(1) as thread, db.connection().cursor() as cursor:
+    with ThreadPoolExecutor(2) as threads, db.connection().cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock(7)")
         try:
-            held = thread.submit(_watched, slow, hold)
+            held = threads.submit(_watched, slow, hold)
             until(lambda: held.done() or someone_waits())
             assert not held.done(), f"It never got there: {held.result()}"
-            rival()
+            threads.submit(closing_connections, rival).result()
         finally:
             cursor.execute("SELECT pg_advisory_unlock(7)")
     return held.result()
@@ -114,14 +116,15 @@ def overtake(slow, rival, *, at):
 
 @contextmanager
 def at_commit_of(model, instead, *, skip=0):
-    """The first commit that writes a `model` is handed to `instead`, as a function to call.
+    """The first commit that adds a `model` is handed to `instead`, as a function to call.
 
     By then the worker has made its decision, and holds no lock. The first `skip` do not count.
+    `Run` stands for any commit.
     """
     real, matches = commit.commit, count()
 
     def intercept(changes, database):
-        if not _writes(changes, model) or next(matches) != skip:
+        if not _adds(changes, model) or next(matches) != skip:
             return real(changes, database)
         return instead(partial(real, changes, database))
 
@@ -149,7 +152,7 @@ def work_together(leases, *, sharing, work=work):
     ready = threading.Semaphore(0)
 
     def intercept(changes, database):
-        if waiting.turn and _writes(changes, sharing):
+        if waiting.turn and _adds(changes, sharing):
             turn, waiting.turn = waiting.turn, None
             ready.release()
             turn.wait(60)
@@ -172,8 +175,15 @@ def work_together(leases, *, sharing, work=work):
     return passes
 
 
-def _writes(changes, model):
-    return any(type(write.row) is model for write in changes.writes.values())
+def _holds(sql, words):
+    """A commit on PostgreSQL has many parts, and one of them must hold all the words."""
+    parts = re.split(r"\bwrite_\d+ AS ", sql)
+    return any(all(word in part for word in words.split()) for part in parts)
+
+
+def _adds(changes, model):
+    added = {type(one.row) for one in changes.writes.values() if one.verb is not Verb.UPDATE}
+    return model is Run or model in added
 
 
 def closing_connections(action):

@@ -4,13 +4,17 @@ from functools import partial
 
 import pytest
 from celery import chord, group
+from django.db import connections
+from django.test.utils import CaptureQueriesContext
 
 import durable_agent
 from durable_agent import StepTask, parallel
-from durable_agent.models import Run
+from durable_agent.models import Approval, Receipt, Run
+from durable_agent.reports import verification
 from durable_agent.runs import reporting, runner
 from durable_agent.store import claims
-from tests.site.tasks import Reply, draft
+from tests.conftest import on_postgresql
+from tests.site.tasks import Reply, draft, main_job
 from tests.support.provider import Crash, provider
 from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, approved, drain, fresh, started
@@ -73,6 +77,30 @@ def test_cancelling_a_parent_cancels_its_descendants(workflow, post):
     assert [run.state for run in Run.objects.all()] == ["cancelled"] * 4
 
 
+@on_postgresql
+def test_a_cancel_takes_few_statements_however_many_children_await_approval(
+    database, workflow, post
+):
+    """Every fifth has made a paid call, so it has receipts to close."""
+
+    @workflow
+    def fan(size):
+        parallel([main_job() if number % 5 == 0 else post.s("Hi.") for number in range(size)])
+
+    def statements(size):
+        run = started(fan.s(size))
+        assert Approval.objects.filter(state="pending").count() == size
+        with CaptureQueriesContext(connections[database]) as queries:
+            durable_agent.cancel(run)
+        assert not Approval.objects.filter(state="pending").exists()
+        assert not Run.objects.unfinished().exists()
+        assert Receipt.objects.filter(run__parent=run, kind="closing").count() == size / 5
+        assert [found for one in run.children.all() for found in verification.problems(one)] == []
+        return len(queries)
+
+    assert statements(300) <= statements(50) + 5
+
+
 def test_groups_and_chords_nest_in_chains(double, total):
     def job():
         inner = chord([double.s(), double.s() | double.s()], total.s())
@@ -111,7 +139,9 @@ def test_the_last_two_children_ending_at_once_join_once(double, total):
     run = durable_agent.start(chord([double.s(1), double.s(2)], total.s()))
     runner.drive(claims.claim(), lambda: False)
     first, second = partial(work, claims.claim()), partial(work_elsewhere, claims.claim())
-    for side in race(first, second, after="UPDATE durable_agent_run finished_at", loser_waits=False):
+    for side in race(
+        first, second, after="UPDATE durable_agent_run finished_at", loser_waits=False
+    ):
         side.result()
     drain()
     assert (fresh(run).result, provider.received["total"]) == (6, [[2, 4]])
