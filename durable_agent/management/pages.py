@@ -15,14 +15,13 @@ MAX_LEAVES = 50
 
 
 def summary(shown: Document) -> Iterator[RenderableType]:
-    error = error_text(shown["error"])
     yield line(f"Run {shown['id']}", "bold")
     yield facts(
         [
             ("chain", storable(shown["title"], drawing.MAX_TITLE)),
             ("state", state(shown["state"], shown["reason"])),
-            ("because", None if shown["detail"] == error else shown["detail"]),
-            ("error", error),
+            ("because", shown["detail"]),
+            ("error", error_text(shown["error"])),
             ("unreadable", shown["unreadable"]),
             ("key", shown["key"]),
             ("parent", shown["parent"]),

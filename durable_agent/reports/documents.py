@@ -20,7 +20,7 @@ from durable_agent.models import (
 from durable_agent.reports import spending
 from durable_agent.reports.evidence import Effect, Tried
 from durable_agent.reports.five import facts_of
-from durable_agent.reports.sentences import sentence
+from durable_agent.reports.sentences import explanation
 from durable_agent.reports.spending import Bill, Spend
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.rules.failures import Failure
@@ -41,7 +41,7 @@ def run(row: Run, viewer: Viewer = ANYONE) -> Document:
         "title": row.title,
         "state": row.state,
         "reason": row.reason or None,
-        "detail": sentence(row, viewer) if row.detail else None,
+        "detail": explanation(row, viewer),
         "key": row.key or None,
         "labels": row.labels,
         "parent": str(row.parent_id) if row.parent_id else None,

@@ -9,8 +9,7 @@ from django.db.models import Q
 from django.utils.timesince import timesince
 
 from durable_agent.models import Approval, Operation, Run, visibility
-from durable_agent.reports import counting, matching, review_queue
-from durable_agent.reports.sentences import sentence
+from durable_agent.reports import counting, matching, review_queue, sentences
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import (
     DISPUTES,
@@ -92,8 +91,8 @@ def states(viewer: Viewer) -> dict[str, str]:
 def oldest_waits(viewer: Viewer, now: datetime) -> list[Wait]:
     """A timer is left out, since it waits on purpose."""
     parked = Run.objects.filter(parked_at__isnull=False).exclude(reason=Reason.TIMER)
-    runs = viewer.limit(parked).only("title", "key", "state", "reason", "detail", "parked_at")
+    runs = viewer.limit(parked).only("title", "key", "parked_at", *sentences.COLUMNS)
     return [
-        Wait(run, sentence(run, viewer), timesince(run.parked_at or now, now, depth=1))
+        Wait(run, sentences.sentence(run, viewer), timesince(run.parked_at or now, now, depth=1))
         for run in runs.order_by("parked_at")[:OLDEST]
     ]

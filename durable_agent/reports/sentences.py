@@ -1,38 +1,66 @@
-"""A run's one sentence. The stored one may quote an error or a note, or name another run."""
+"""Why a run stands where it does, in one sentence that this viewer may read.
 
-import re
+The sentence is made from the run's cause (`rules.causes`) each time that it is shown. It leaves out
+payloads and the ids of other rows for a viewer who may not see those.
+"""
 
+from durable_agent.codec.columns import Locked
 from durable_agent.models import Run
-from durable_agent.reports.viewers import ID, Viewer
+from durable_agent.reports.viewers import Viewer
+from durable_agent.rules import causes
 from durable_agent.rules.states import Reason, RunState
 
-_WITHOUT_A_REASON: dict[str, str] = {
+#: What this module reads of a run. Add them to `only()`, or each run costs more queries.
+COLUMNS = ("state", "reason", "cause", "cause_params", "detail")
+
+# By reason or else by state, for a run whose cause or parameters are not known.
+_GENERAL: dict[str, str] = {
     RunState.QUEUED: "It waits for a worker.",
     RunState.RUNNING: "A worker is on it.",
     RunState.COMPLETED: "It ran to its end.",
-    RunState.CANCELLED: "It was cancelled.",
-}
-# By reason or state: what stands in for a sentence that may quote a payload.
-_DISCREET: dict[str, str] = {
-    Reason.APPROVAL: "It waits for approval.",
-    Reason.HELD: "It is held until a check passes, and looks again by itself.",
-    Reason.UNUSABLE_RESULT: "A call took effect, but its result is of no use: mend the annotation "
-    "and resume, or resolve the operation as happened, with a result.",
     RunState.FAILED: "It stopped at an error.",
     RunState.REJECTED: "Its review was rejected, or expired.",
+    RunState.CANCELLED: "It was cancelled.",
+    Reason.APPROVAL: "It waits for approval.",
+    Reason.SENDING_CLOSED: "Sending is closed.",
+    Reason.PAUSED: "Its channel is paused.",
+    Reason.HELD: "It is held until a check passes, and looks again by itself.",
+    Reason.RETRY: "A step raised an error, and is tried again.",
+    Reason.TIMER: "It waits for a timer.",
+    Reason.UNKNOWN_TASK: "The worker that took the run lacks one of its tasks.",
+    Reason.SAME_KEY: "It waits for another run, which does the same work.",
+    Reason.EVENT: "It waits for an event.",
+    Reason.CHILDREN: "It waits for its child runs.",
+    Reason.LIMIT: "A step waits for room under its limit.",
+    Reason.UNKNOWN_OUTCOME: "Nobody knows whether a call took effect.",
+    Reason.UNUSABLE_RESULT: "A call took effect, but its result is of no use.",
+    Reason.CRASH_LOOP: "Its worker died several times with no progress.",
+    Reason.INTERRUPTED: "The worker died inside a plain task that may not be safe to repeat.",
+    Reason.INPUT_CHANGED: "A step no longer matches what was stored for it.",
+    Reason.OPERATION_SKIPPED: "The run has attempted a call that it has not passed this time.",
+    Reason.UNTRUSTED_KEY: "The run started under a signing key that this site does not trust.",
+    Reason.BUDGET: "Its budget allows no more paid calls.",
+    Reason.KEY_CONFLICT: "The key of one of its calls was used for another call.",
+    Reason.DUPLICATE: "A call took effect more than once.",
+    Reason.WRONG_OUTCOME: "A call took effect, but its outcome check does not confirm it.",
 }
-_STALE = "It was cancelled, because a precondition no longer held."
-_OTHER_ROW = re.compile(rf"\b[Tt]he (run|operation) {ID.pattern}")
 
 
 def sentence(run: Run, viewer: Viewer) -> str:
-    """It reads `state`, `reason` and `detail`, and makes no query."""
-    text = run.detail or _WITHOUT_A_REASON.get(run.state, "")
-    if not viewer.sees_payloads or not text:
-        is_stale = run.state == RunState.CANCELLED and " raised " in text
-        text = _STALE if is_stale else _DISCREET.get(run.reason or run.state, text)
-    return _OTHER_ROW.sub(_unnamed, text) if viewer.is_limited else text
+    """Every run has one. It makes no query."""
+    if stop := run.stop:
+        return stop.cause.words(
+            stop.params, with_payloads=viewer.sees_payloads, with_ids=not viewer.is_limited
+        )
+    cause = causes.BY_CODE.get(run.cause)  # The code outlives erasure, and is never encrypted.
+    general = (cause and cause.without_params) or _GENERAL[run.reason or run.state]
+    if isinstance(run.detail, Locked):  # It reads as the advice on the missing key.
+        return f"{general} {run.detail}"
+    # Version 0.1.0 stored only the sentence, which may quote a payload or name another run.
+    sees_everything = viewer.sees_payloads and not viewer.is_limited
+    return run.detail if run.detail and sees_everything else general
 
 
-def _unnamed(match: re.Match[str]) -> str:
-    return f"{'A' if match[0][0] == 'T' else 'a'}nother {match[1]}"
+def explanation(run: Run, viewer: Viewer) -> str | None:
+    """The sentence, or None where it would only repeat the state, as for a completed run."""
+    return sentence(run, viewer) if run.cause or run.detail else None

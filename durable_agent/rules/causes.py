@@ -46,6 +46,11 @@ class Cause:
     def __call__(self, **params: Any) -> "Stop":
         return Stop(self, params, self.seconds)
 
+    @property
+    def without_params(self) -> str | None:
+        """What can still be said once the parameters are erased or cannot be read, if anything."""
+        return self.discreet if "{" in self.template else self.template
+
     def words(
         self, params: Mapping[str, Any], *, with_payloads: bool = True, with_ids: bool = True
     ) -> str:

@@ -69,6 +69,7 @@ class _Sweeper:
         self.revoked: list[str] = []
         self.teller = Teller()
         self.is_sweeping = False
+        self.may_lack_causes = True
         self.sweep_at = self.report_at = 0.0
 
     def hear(self, news: News) -> None:
@@ -93,6 +94,7 @@ class _Sweeper:
         with _surviving("A sweep"):
             steering.revoke(self.revoked)
             self.revoked = []
+            self.may_lack_causes = self.may_lack_causes and sweeps.wake_without_cause() > 0
             if sweeps.has_more(sweeps.sweep(self.teller.nudge)):
                 pause /= 10
             self.is_sweeping = True

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Permission
+from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
-from durable_agent.models import Approval, Operation, Run
+from durable_agent.models import Approval, Notice, Operation, Run
 from tests.conftest import on_sqlite
 from tests.site import app
 from tests.upgrade import tables
@@ -79,6 +81,58 @@ def test_an_upgraded_site_shows_the_old_rows(migrated, client):
         assert client.get(url).status_code == 200, row
     for run in runs:
         assert report("show", run.pk)["state"] == run.state
+
+
+@on_sqlite
+def test_an_old_sentence_is_shown_only_to_a_viewer_who_may_see_everything(migrated, configure):
+    viewer = get_user_model().objects.create_user("vic", is_staff=True)
+    viewer.user_permissions.add(Permission.objects.get(codename="view_run"))
+    stored = {str(run.pk): run.detail or None for run in Run.objects.all()}
+
+    def sentences(*user):
+        return {run["id"]: run["detail"] for run in report("list", "--limit", 1000, *user)["runs"]}
+
+    assert sentences() == sentences("--user", "ada") == stored
+    general = sentences("--user", "vic")
+    configure(VISIBLE=lambda user: ~Q(title="hidden"))
+    assert sentences("--user", "ada") == general
+    by_reason = {(run.reason or run.state, general[str(run.pk)]) for run in Run.objects.all()}
+    assert len(by_reason) == len(dict(by_reason))
+    assert dict(by_reason)["failed"] == "It stopped at an error."
+    assert {pk for pk in general if general[pk]} == {pk for pk in stored if stored[pk]}
+
+
+@on_sqlite
+def test_old_waits_get_their_causes_and_nobody_is_told_twice(
+    release, stored, migrated, durable, configure, monkeypatch
+):
+    configure(ALERT_EMAILS=["ops@example.com"])
+    tables.move_times(timezone.now() - datetime.fromisoformat(stored["stopped_at"]))
+    changed, skipped, waiting, lacking = (
+        Run.objects.get(pk=stored["cases"]["InputChanged"]["run"]),
+        Run.objects.get(pk=stored["cases"]["OperationSkipped"]["run"]),
+        Run.objects.get(pk=stored["cases"]["CaughtErrors"]["run"]),
+        Run.objects.get(reason="unknown_task"),
+    )
+    monkeypatch.delitem(app.tasks, "v0_1_0.newly_deployed")
+    told = Notice.objects.filter(run__in=[changed, skipped]).values_list("key", flat=True)
+    before = set(told.all())
+    assert len(before) == 2
+
+    faulty = import_module(f"{release.__name__}.tasks").FAULTY
+    faulty.update(["InputChanged", "OperationSkipped"])  # The deploy is not undone.
+    try:
+        command("sweep")
+        durable.advance(6)
+    finally:
+        faulty.clear()
+
+    for run in (changed, skipped, waiting, lacking):
+        now = Run.objects.get(pk=run.pk)
+        assert (run.cause, now.cause, now.state) == ("", run.reason, run.state)
+    assert set(told.all()) == before
+    assert report("show", waiting.pk)["awaited_event"] == "go"
+    assert report("status")["unknown_tasks"] == [{"task": "v0_1_0.newly_deployed", "runs": 1}]
 
 
 def test_an_upgraded_site_finishes_every_run_and_repeats_no_call(

@@ -11,7 +11,7 @@ from durable_agent.admin.lists.bulk import BulkAdmin
 from durable_agent.admin.lists.filters import OF_RUNS
 from durable_agent.bulk import acts
 from durable_agent.models import Run
-from durable_agent.reports.sentences import sentence
+from durable_agent.reports import sentences
 from durable_agent.reports.viewers import Viewer
 from durable_agent.templatetags.durable_labels import badge, moment
 from durable_agent.templatetags.durable_values import visible
@@ -39,15 +39,14 @@ class RunList(BulkAdmin):
     )
 
     def for_list(self, rows: Rows) -> Rows:
-        shown = ("title", "key", "state", "reason", "detail", "created_at", "parent", "version")
-        return rows.only(*shown)
+        return rows.only("title", "key", "created_at", "parent", "version", *sentences.COLUMNS)
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         viewer = Viewer(request.user)
 
         @admin.display(description="reason")
         def why(run: Run) -> str:
-            return visible(sentence(run, viewer)) if run.detail else ""
+            return visible(sentences.explanation(run, viewer) or "")
 
         return ["name", "status", why, "started"]
 

@@ -54,7 +54,7 @@ def of(run: Run, viewer: Viewer) -> PageContext:
 def _sentence(run: Run, viewer: Viewer) -> str:
     if run.reason != Reason.CHILDREN:
         return sentence(run, viewer)
-    # The stored one counts them as they were then.
+    # The cause counts the children as they were when the run stopped, so count them now.
     if not (left := viewer.limit(run.children.filter(finished_at=None)).count()):
         return "It waits for its child runs."
     return f"It waits for its child runs: {left:,} {'has' if left == 1 else 'have'} not ended."
