@@ -94,7 +94,7 @@ def databases(kept: str | None, runs: int) -> Iterator[None]:
             drops.pop_all()
         # Or the past hour of a kept database would be empty an hour later.
         filled_at = _rows("run", "large").latest("pk").created_at
-        with mock.patch("durable_agent.reports.matching.now", return_value=filled_at):
+        with mock.patch("durable_agent.reports.times.now", return_value=filled_at):
             yield
 
 
@@ -149,7 +149,7 @@ def _is_over(small: float, large: float) -> bool:
 def pages(alias: str, user: Any) -> dict[str, str]:
     """By name, the address of each page on this database."""
     from durable_agent.models import labels
-    from durable_agent.reports import matching
+    from durable_agent.reports import times
 
     lists = [f"{name}/?{query}" for name, own in OWN.items() for query in SHARED + own]
     lists = [re.sub(r"^(run|step)/\?task", r"\1/?first_task", one) for one in lists]
@@ -162,7 +162,7 @@ def pages(alias: str, user: Any) -> dict[str, str]:
     runs = _rows("run", alias).order_by("pk")
     if user.last_name:
         runs = runs.filter(labels.has("tenant", user.last_name))
-    later = runs.filter(pk__gte=matching.first_id(matching.now() - timedelta(days=15)))
+    later = runs.filter(pk__gte=times.first_id(times.now() - timedelta(days=15)))
     from_the_middle = list(later.values_list("pk", flat=True)[:100])
     for name in OWN:
         rows = _rows(name, alias).order_by("pk")

@@ -16,9 +16,10 @@ from durable_agent import access, api
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Operation, Run, visibility
+from durable_agent.models.querysets import IS_PENDING_APPROVAL, IS_UNKNOWN
 from durable_agent.reports import quotes
 from durable_agent.rules import permissions
-from durable_agent.rules.states import ENDED, IN_LEDGER, ApprovalState, OperationState, RunState
+from durable_agent.rules.states import ENDED, RunState
 
 #: What stops one row, and not those after it.
 REFUSALS = (Conflict, InvalidValue, PermissionDenied, Unreadable)
@@ -134,8 +135,7 @@ def _resolution(verb: str, past: str) -> Act:
             operation, attempt=order.shown.attempt or 0, user=order.user, note=order.note, **way
         )
 
-    unknown = Q(state=OperationState.UNKNOWN, kind__in=IN_LEDGER)
-    return Act(verb, past, Operation, permissions.RESOLVE, unknown, "unknown", resolve)
+    return Act(verb, past, Operation, permissions.RESOLVE, IS_UNKNOWN, "unknown", resolve)
 
 
 RESEND = _resolution("resend", "Ordered a resend of")
@@ -163,7 +163,7 @@ REJECT = Act(
     "Rejected",
     Approval,
     None,
-    Q(state=ApprovalState.PENDING),
+    IS_PENDING_APPROVAL,
     "pending",
     lambda approval, order: api.reject(approval, user=order.user, note=order.note),
 )

@@ -1,33 +1,33 @@
-"""The options that choose rows, shared by every verb that takes many."""
+"""The options of `reports.filters`, shared by every verb that takes many rows."""
 
-import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, time, timedelta
+from functools import partial
+from typing import TypeVar, cast
 
-from django.conf import settings
 from django.core.management.base import CommandError
 from django.db.models import QuerySet
-from django.utils import timezone
 
-from durable_agent import db
 from durable_agent.management import lookup
 from durable_agent.models import Approval, Operation, Run, visibility
-from durable_agent.reports.selection import Selection
+from durable_agent.models.querysets import RunQuerySet
+from durable_agent.reports import times
+from durable_agent.reports.filters import Filters, parse_label
+from durable_agent.reports.joins import Rows
 from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
 from durable_agent.text import storable
 
 BATCH = 500
 MAX_LIMIT = 1_000_000
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+T = TypeVar("T")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("filters").add_argument
     add("--state", help="In this state, such as failed for a run or unknown for an operation.")
-    add("--task", type=storable, help="Of this task. A run has it as a link, step or branch.")
+    add("--task", type=storable, help="Of this task. A run has it in its chain, or as a step.")
     add("--first-task", type=storable, metavar="TASK", help="Whose run begins with this task.")
     add("--channel", type=storable, help="With a paid call or a send on this channel.")
     add("--label", type=label, action="append", metavar="K=V", help="Whose run has this label.")
@@ -41,8 +41,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--until", type=_until, metavar="WHEN", help="Started up to. A date includes its day.")
 
 
-def selection(options: Namespace) -> Selection:
-    return Selection(
+def given(options: Namespace) -> Filters:
+    return Filters(
         state=options.state,
         task=options.task,
         first_task=options.first_task,
@@ -51,30 +51,30 @@ def selection(options: Namespace) -> Selection:
         reason=options.reason,
         since=options.since,
         until=options.until,
+        may_scan=True,
     )
 
 
-def runs(options: Namespace) -> QuerySet[Run]:
-    """Like `operations` and `approvals`, it leaves out what --user may not see."""
-    return _for("a run", RunState, options).runs(visibility.runs(lookup.acting(options)))
+def runs(options: Namespace) -> RunQuerySet:
+    return cast(RunQuerySet, _choose(Run.objects.all(), "a run", RunState, options))
 
 
 def operations(options: Namespace) -> QuerySet[Operation]:
-    rows = visibility.limit(Operation.objects.all(), lookup.acting(options))
-    return _for("an operation", OperationState, options).operations(rows)
+    return _choose(Operation.objects.calls(), "an operation", OperationState, options)
 
 
 def approvals(options: Namespace) -> QuerySet[Approval]:
-    rows = visibility.limit(Approval.objects.all(), lookup.acting(options))
-    return _for("an approval", ApprovalState, options).approvals(rows)
+    return _choose(Approval.objects.all(), "an approval", ApprovalState, options)
 
 
-def _for(thing: str, states: Iterable[str], options: Namespace) -> Selection:
+def _choose(rows: Rows, noun: str, states: Iterable[str], options: Namespace) -> Rows:
+    """The rows that the options choose, less those that --user may not see."""
     if options.state not in (None, *states):
         raise CommandError(
-            f"{options.state!r} is not a state of {thing}. Choose from {', '.join(states)}."
+            f"{options.state!r} is not a state of {noun}. Choose from {', '.join(states)}."
         )
-    return selection(options)
+    user = lookup.acting(options)
+    return given(options).apply(visibility.limit(rows, user), user)
 
 
 def one_by_one(runs: QuerySet[Run]) -> Iterator[Run]:
@@ -95,37 +95,24 @@ def limit(text: str) -> int:
 
 
 def label(text: str) -> tuple[str, str]:
-    name, equals, value = storable(text).partition("=")
-    if not (equals and name.strip()) or name.strip().isdigit():
-        raise ArgumentTypeError(f"{text!r} is not a label. Write a name and a value: team=cards.")
-    return name.strip(), value.strip()
+    return _parsed(parse_label, text)
+
+
+def age(text: str) -> timedelta:
+    return _parsed(times.parse_age, text)
 
 
 def _since(text: str) -> datetime:
-    return _moment(text, time.min)
+    return _parsed(times.parse_moment, text)
 
 
 def _until(text: str) -> datetime:
-    return _moment(text, time.max)
+    return _parsed(partial(times.parse_moment, time_of_day=time.max), text)
 
 
-def _moment(text: str, time_of_day: time) -> datetime:
+def _parsed(parse: Callable[[str], T], text: str) -> T:
+    """argparse would replace the message of a `ValueError` with one of its own."""
     try:
-        moment = _parse(text, time_of_day)
-        moment = (moment if moment.tzinfo else timezone.make_aware(moment)).astimezone(UTC)
-    except (OverflowError, ValueError):
-        raise ArgumentTypeError(
-            f"{text!r} is not a time. Write 2030-01-31, 2030-01-31T09:00, or an age: 30m, 2h, 7d."
-        ) from None
-    if settings.USE_TZ:
-        return moment
-    # With USE_TZ off, only PostgreSQL's clock reads local time.
-    return timezone.make_naive(moment, None if db.is_postgresql() else UTC)
-
-
-def _parse(text: str, time_of_day: time) -> datetime:
-    if age := re.fullmatch(r"(\d+)([smhdw])", text):
-        return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-    with suppress(ValueError):
-        return datetime.combine(date.fromisoformat(text), time_of_day)
-    return datetime.fromisoformat(text)
+        return parse(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None

@@ -9,7 +9,7 @@ from durable_agent.models import Run
 from durable_agent.reports import causes
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.states import FINAL, Kind, Reason, RunState
+from durable_agent.rules.states import Kind, Reason, RunState
 from durable_agent.steps.spec import find_spec
 from durable_agent.text import short_name
 
@@ -21,7 +21,7 @@ def versions(viewer: Viewer) -> list[Document]:
         for name in lookup.task_names()
         if (spec := find_spec(name)) and spec.kind == Kind.WORKFLOW
     ]
-    live = Run.objects.filter(state__in=[state for state in RunState if state not in FINAL])
+    live = Run.objects.unfinished_or_failed()
     groups = (
         viewer.limit(live)
         .values_list("task", "title", "version")

@@ -15,7 +15,6 @@ from django.core.management.base import CommandError
 from durable_agent import registry, tenants
 from durable_agent.celery.names import REPORT, WAKE
 from durable_agent.models import Approval, Operation, Run, key_holders, visibility
-from durable_agent.rules.states import IN_LEDGER
 from durable_agent.tenants import Tenant
 from durable_agent.text import short_name, storable
 
@@ -90,7 +89,7 @@ def approval(number: str, user: Any = None) -> Approval:
 
 
 def operation(given: str, user: Any = None) -> Operation:
-    operations = visibility.limit(Operation.objects.filter(kind__in=IN_LEDGER), user)
+    operations = visibility.limit(Operation.objects.calls(), user)
     with suppress(ObjectDoesNotExist, ValueError):
         return operations.get(pk=UUID(given))
     raise CommandError(

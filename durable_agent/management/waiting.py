@@ -10,6 +10,7 @@ from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 from durable_agent import db
 from durable_agent.management.output import Output
 from durable_agent.models import Bucket, Run, Slot, Step
+from durable_agent.models.querysets import RunQuerySet
 from durable_agent.rules.states import Reason, RunState, StepState
 
 POLL_SECONDS = 0.2
@@ -39,7 +40,7 @@ def until_at_rest(ids: Collection[str], output: Output) -> dict[str, tuple[str, 
     with output.progress("Waiting", len(ids)) as advance:
         while True:
             began, before = monotonic(), len(rest)
-            runs = _look(_in_batches("pk", watched))
+            runs = _look(_in_batches(watched))
             movers = _movers(runs)
             watched = set(movers.values())
             rest |= {str(r.id): (r.state, r.reason or None) for r in runs if r.id not in watched}
@@ -57,16 +58,16 @@ def until_at_rest(ids: Collection[str], output: Output) -> dict[str, tuple[str, 
 
 def _movers(runs: list[_Seen]) -> dict[UUID, UUID]:
     """Each run at or below these that will move soon, and which of these it keeps from rest."""
-    movers: dict[UUID, UUID] = {}
-    generation = [(run, run.id) for run in runs]
-    while generation:
-        movers |= {run.id: top for run, top in generation if run.moves}
-        parents = {run.id: top for run, top in generation if run.reason == Reason.CHILDREN}
-        children = _look(some.filter(finished_at=None) for some in _in_batches("parent", parents))
-        about_to_join = parents.keys() - {child.parent for child in children}
-        movers |= {parent: parents[parent] for parent in about_to_join}
-        generation = [(child, parents[child.parent]) for child in children]
-    return movers
+    parents = {run.id for run in runs if run.reason == Reason.CHILDREN}
+    tops = {run.id: run.id for run in runs} | Run.objects.unfinished().family(parents)
+    below = _look(some.unfinished() for some in _in_batches(tops.keys() - {run.id for run in runs}))
+    has_open_child = {run.parent for run in below}
+    return {
+        run.id: tops[run.id]
+        for run in [*runs, *below]
+        # A parent whose last child has ended is about to be woken.
+        if run.moves or (run.reason == Reason.CHILDREN and run.id not in has_open_child)
+    }
 
 
 def _look(batches: Iterable[QuerySet[Run]]) -> list[_Seen]:
@@ -97,13 +98,13 @@ def _is_unattended(ids: Collection[UUID]) -> bool:
     due = Q(state=RunState.QUEUED) | Q(due_at__lte=db.Now()) | Q(lease_until__lt=db.Now())
     lanes = {
         lane
-        for runs in _in_batches("pk", ids)
+        for runs in _in_batches(ids)
         for lane in runs.filter(due).values_list("lane", flat=True).distinct()
     }
     at_work = Run.objects.filter(state=RunState.RUNNING, lane__in=lanes, lease_until__gte=db.Now())
     return bool(lanes) and not at_work.exists()
 
 
-def _in_batches(field: str, ids: Collection[UUID]) -> Iterator[QuerySet[Run]]:
+def _in_batches(ids: Collection[UUID]) -> Iterator[RunQuerySet]:
     for batch in db.chunks(list(ids)):
-        yield Run.objects.filter(**{f"{field}__in": batch})
+        yield Run.objects.filter(pk__in=batch)

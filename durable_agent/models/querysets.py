@@ -8,20 +8,34 @@ from django.db import models
 from django.db.models import Q
 
 from durable_agent import db
-from durable_agent.rules.states import OperationState
+from durable_agent.rules.states import (
+    FINAL,
+    IN_LEDGER,
+    ApprovalState,
+    OperationState,
+    RunState,
+    StepState,
+)
 
 if TYPE_CHECKING:
-    from durable_agent.models import Operation, Run, Step  # noqa: F401  Type arguments, below.
+    from durable_agent.models import Approval, Operation, Run, Step  # noqa: F401  Type arguments.
 
 # Written as a range, so that every database finds these rows by their index.
 IS_DISPUTED = Q(dispute__gt="")
-NEEDS_RESOLVING = Q(state=OperationState.UNKNOWN) | IS_DISPUTED
+IS_UNKNOWN = Q(state=OperationState.UNKNOWN)
+NEEDS_RESOLVING = IS_UNKNOWN | IS_DISPUTED
 IS_UNSETTLED = Q(state=OperationState.IN_FLIGHT) | NEEDS_RESOLVING
+IS_PENDING_APPROVAL = Q(state=ApprovalState.PENDING)
+IS_SUPERSEDED = Q(state=StepState.SUPERSEDED)
 
 
 class RunQuerySet(models.QuerySet["Run"]):
     def unfinished(self) -> Self:
         return self.filter(finished_at=None)
+
+    def unfinished_or_failed(self) -> Self:
+        """Those that may still need their code, since a failed run can be resumed."""
+        return self.filter(state__in=[state for state in RunState if state not in FINAL])
 
     def children_of(self, step: "Step") -> Self:
         """The child runs that this fan-out waits for."""
@@ -56,7 +70,24 @@ class RunQuerySet(models.QuerySet["Run"]):
         return found
 
 
+class StepQuerySet(models.QuerySet["Step"]):
+    def current(self) -> Self:
+        """All but those that a revision has replaced."""
+        return self.exclude(IS_SUPERSEDED)
+
+    def superseded(self) -> Self:
+        return self.filter(IS_SUPERSEDED)
+
+
 class OperationQuerySet(models.QuerySet["Operation"]):
+    def calls(self) -> Self:
+        """Paid calls and sends. The row behind a workflow's `approval()` calls nothing."""
+        return self.filter(kind__in=IN_LEDGER)
+
+    def unknown(self) -> Self:
+        """Nobody knows whether it took effect."""
+        return self.filter(IS_UNKNOWN)
+
     def disputed(self) -> Self:
         """The evidence shows a duplicate, a wrong outcome or a key conflict."""
         return self.filter(IS_DISPUTED)
@@ -76,3 +107,13 @@ class OperationQuerySet(models.QuerySet["Operation"]):
     def released(self, key_hash: str) -> Self:
         """Those that once held this business key. The first condition is that of their index."""
         return self.filter(~Q(key_hash=""), key_hash=key_hash, held_key=None)
+
+
+class ApprovalQuerySet(models.QuerySet["Approval"]):
+    def pending(self) -> Self:
+        """One whose time is up stays pending until a worker gets to its run."""
+        return self.filter(IS_PENDING_APPROVAL)
+
+    def decidable(self) -> Self:
+        """Pending, and not yet expired."""
+        return self.pending().filter(Q(expires_at=None) | Q(expires_at__gt=db.Now()))

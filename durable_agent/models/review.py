@@ -5,12 +5,15 @@ from typing import Any
 from django.db import models
 
 from durable_agent import codec
-from durable_agent.models.base import Table, choices
+from durable_agent.models.base import Manager, Table, choices
 from durable_agent.models.fields import PrivateJSON, PrivateText
 from durable_agent.models.indexes import ConsoleIndex
 from durable_agent.models.ledger import Operation
+from durable_agent.models.querysets import ApprovalQuerySet
 from durable_agent.models.runs import Run
 from durable_agent.rules.states import Action, ApprovalState
+
+ApprovalManager = Manager.from_queryset(ApprovalQuerySet)
 
 
 class Approval(Table):
@@ -38,6 +41,8 @@ class Approval(Table):
     void_because = PrivateText(blank=True)
     claimed_by = models.TextField(blank=True, help_text="The id of the user it was handed to.")
     claimed_until = models.DateTimeField(null=True)
+
+    objects = ApprovalManager()
 
     class Meta:
         default_permissions = ("view",)

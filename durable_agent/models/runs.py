@@ -16,7 +16,7 @@ from durable_agent.models import indexes
 from durable_agent.models.base import Manager, Table, choices, new_id, one_of
 from durable_agent.models.fields import HasError, PrivateJSON, PrivateText
 from durable_agent.models.indexes import UniqueIfSet
-from durable_agent.models.querysets import RunQuerySet
+from durable_agent.models.querysets import RunQuerySet, StepQuerySet
 from durable_agent.rules import causes
 from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.states import (
@@ -30,6 +30,7 @@ from durable_agent.rules.states import (
 )
 
 RunManager = Manager.from_queryset(RunQuerySet)
+StepManager = Manager.from_queryset(StepQuerySet)
 
 
 class Run(HasError, Table):
@@ -239,6 +240,8 @@ class Step(HasError, Table):
     failing_since = models.DateTimeField(null=True)
     seconds = models.FloatField(null=True, help_text="How long the last attempt took.")
     updated_at = models.DateTimeField()
+
+    objects = StepManager()
 
     class Meta:
         default_permissions = ("view",)

@@ -19,8 +19,6 @@ from durable_agent.rules.states import (
     DISPUTES,
     ENDED,
     PARKED,
-    ApprovalState,
-    OperationState,
     Reason,
     RunState,
     state_for,
@@ -63,7 +61,7 @@ def _unfinished() -> Iterator[Gauge]:
 
 
 def _for_people() -> Iterator[Gauge]:
-    pending = Approval.objects.filter(state=ApprovalState.PENDING)
+    pending = Approval.objects.pending()
     counts: dict[tuple[str, ...], float] = {("false",): 0, ("true",): 0}
     ages = dict(counts)
     for (careful,), count, age in _groups(pending, "created_at", "careful"):
@@ -71,9 +69,9 @@ def _for_people() -> Iterator[Gauge]:
     yield Gauge("pending_approvals", "Approvals that wait for a decision.", ("careful",), counts)
     yield Gauge("oldest_approval_seconds", "The longest wait for a decision.", ("careful",), ages)
 
-    unknown = Operation.objects.filter(state=OperationState.UNKNOWN).count()
+    unknown = Operation.objects.unknown().count()
     yield Gauge("unknown_operations", "Operations whose outcome is unknown.", (), {(): unknown})
-    disputed = Operation.objects.filter(dispute__in=DISPUTES).values_list("dispute")
+    disputed = Operation.objects.disputed().values_list("dispute")
     found = _count(disputed)
     disputes = {(one.value,): found.get((one,), 0) for one in DISPUTES}
     yield Gauge("disputed_operations", "Operations in dispute.", ("dispute",), disputes)

@@ -3,7 +3,6 @@
 from durable_agent.models import Run, Step
 from durable_agent.rules import causes
 from durable_agent.rules.causes import Cause
-from durable_agent.rules.states import StepState
 
 
 def sent_with_other_input(run: Run) -> Step | None:
@@ -27,7 +26,7 @@ def unknown_task(run: Run) -> str | None:
 def _step_named_by(run: Run, cause: Cause) -> Step | None:
     if (name := _param(run, cause, "step")) is None:
         return None
-    steps = run.steps.filter(name=name).exclude(state=StepState.SUPERSEDED)
+    steps = run.steps.filter(name=name).current()
     return next((step for step in steps if step.name == name), None)  # MariaDB ignores case.
 
 

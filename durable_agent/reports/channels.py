@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from durable_agent.models import Channel, Operation
-from durable_agent.reports import counting, matching
+from durable_agent.reports import counting, times
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.gate import EVERY_CHANNEL
-from durable_agent.rules.states import IN_LEDGER
 
 MAX_CALLS = 500
 RECENT = timedelta(days=7)
@@ -34,8 +33,8 @@ class Channels:
 
 def of(viewer: Viewer, now: datetime) -> Channels:
     """Paused ones first, then the busiest. A limited viewer has only those of their own calls."""
-    first_id = matching.first_id(now - RECENT)
-    recent = Operation.objects.filter(run_id__gte=first_id, kind__in=IN_LEDGER)
+    first_id = times.first_id(now - RECENT)
+    recent = Operation.objects.calls().filter(run_id__gte=first_id)
     latest = viewer.limit(recent).order_by("-run_id").values_list("channel", "state")
     latest = latest[: min(MAX_CALLS, counting.cap_for(viewer.is_limited))]
     calls: dict[str, Counter[str]] = defaultdict(Counter)

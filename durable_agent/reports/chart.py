@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from durable_agent import db
 from durable_agent.models import Run
-from durable_agent.reports import matching
+from durable_agent.reports import times
 from durable_agent.rules.states import RunState
 
 MAX_RUNS = 1_000
@@ -53,7 +53,7 @@ class Chart:
 
 def of(runs: QuerySet[Run], now: datetime) -> Chart | None:
     """The past day's runs or, on a busy site, the latest of them on a finer scale."""
-    recent = runs.filter(matching.created_since(now - timedelta(hours=BARS))).order_by("-id")
+    recent = runs.filter(times.created_since(now - timedelta(hours=BARS))).order_by("-id")
     found = list(recent.values_list("created_at", "state")[: MAX_RUNS + 1])
     if not found:
         return None

@@ -61,7 +61,7 @@ def exists(run: Run, bill: Bill, viewer: Viewer) -> bool:
 
 def page_of(run: Run, bill: Bill, viewer: Viewer, size: int, page: int = 1) -> Window[Turn]:
     """The first page holds the latest turns. The viewer must be one who sees payloads."""
-    rows = run.steps.exclude(state=StepState.SUPERSEDED).order_by("-position")
+    rows = run.steps.current().order_by("-position")
     found = window(story.lean(rows.filter(kind__in=_SHOWN)), size, page)
     steps = found.rows[::-1]
     earlier = rows.filter(kind=Kind.PAID, position__lt=steps[0].position if steps else 0)

@@ -11,7 +11,6 @@ from durable_agent.evidence.disclosures import Disclosure
 from durable_agent.evidence.exports import Exported
 from durable_agent.evidence.rows import Row
 from durable_agent.models import Attempt, Observation, Operation, Receipt, Run, Step
-from durable_agent.rules.states import IN_LEDGER
 from durable_agent.store.receipts import timestamp
 
 BATCH = 500
@@ -52,7 +51,7 @@ def ledger_rows(runs: QuerySet[Run]) -> Iterator[Row]:
     """
     owned = Exists(runs.filter(pk=OuterRef("run_id")))
     shared = Exists(Step.objects.filter(operation=OuterRef("pk"), run__in=runs))
-    calls = Operation.objects.filter(kind__in=IN_LEDGER)
+    calls = Operation.objects.calls()
     operations = calls.filter(owned | shared) if runs.query.where else calls
     for operation in in_batches(operations.prefetch_related("observations", "attempts")):
         yield from _rows(operation)

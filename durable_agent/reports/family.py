@@ -69,17 +69,13 @@ def census(run_ids: Iterable[UUID], viewer: Viewer = ANYONE) -> dict[UUID, dict[
 
 def needing_a_person(run_ids: Iterable[UUID], viewer: Viewer = ANYONE) -> dict[UUID, str]:
     """The state of each run below these, at any depth, that is blocked or waits for approval."""
-    found: dict[UUID, str] = {}
-    parents = list(run_ids)
-    wanted = Q(state=RunState.BLOCKED) | Q(reason__in=[Reason.APPROVAL, Reason.CHILDREN])
-    while parents:
-        generation = [
-            row
-            for batch in db.chunks(parents)
-            for row in viewer.limit(Run.objects.filter(wanted, parent__in=batch))
-            .order_by("pk")
-            .values_list("pk", "state", "reason")
-        ]
-        found |= {pk: state for pk, state, reason in generation if reason != Reason.CHILDREN}
-        parents = [pk for pk, _, reason in generation if reason == Reason.CHILDREN]
-    return found
+    tops = set(run_ids)
+    needs_one = Q(state=RunState.BLOCKED) | Q(reason=Reason.APPROVAL)
+    on_the_way = viewer.limit(Run.objects.filter(needs_one | Q(reason=Reason.CHILDREN)))
+    below = [pk for pk in on_the_way.order_by("pk").family(tops) if pk not in tops]
+    states = {
+        pk: state
+        for batch in db.chunks(below)
+        for pk, state in Run.objects.filter(needs_one, pk__in=batch).values_list("pk", "state")
+    }
+    return {pk: states[pk] for pk in below if pk in states}  # The nearest first.

@@ -5,17 +5,14 @@ from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import Q
+from django.db.models import QuerySet
 from django.utils.timesince import timesince
 
 from durable_agent.models import Approval, Operation, Run, visibility
-from durable_agent.reports import counting, matching, review_queue, sentences
+from durable_agent.reports import counting, review_queue, sentences, times
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import (
-    DISPUTES,
     ENDED,
-    ApprovalState,
-    OperationState,
     Reason,
     RunState,
 )
@@ -44,35 +41,33 @@ class Wait:
 
 def needs(viewer: Viewer, models: set[str], now: datetime) -> list[Need]:
     """Of these models, the gravest first."""
-    unexpired = Q(expires_at=None) | Q(expires_at__gt=now)
-    pending = Q(state=ApprovalState.PENDING) & unexpired
-    failed = Q(state=RunState.FAILED) & matching.created_since(now - timedelta(days=1))
+    calls, runs, reviews = Operation.objects, Run.objects, Approval.objects.decidable()
+    if span := review_queue.span_of_queue(viewer.user):
+        reviews = reviews.filter(visibility.OfRun(visibility.condition(viewer.user) & span))
+    failed = runs.filter(times.created_since(now - timedelta(days=1)), state=RunState.FAILED)
     # fmt: off
-    kinds: list[tuple[Any, Q, dict[str, object], str, str, str]] = [
-        (Operation, Q(state=OperationState.UNKNOWN), {"state__exact": "unknown"},
-         "unknown outcome,unknown outcomes", "Check with the provider", "bad"),
-        (Operation, Q(dispute__in=DISPUTES), {"dispute": "any"},
-         "disputed operation,disputed operations", "Reconcile the effects", "bad"),
-        (Run, Q(state=RunState.BLOCKED), {"state__exact": "blocked"},
-         "blocked run,blocked runs", "Each says why", "bad"),
-        (Approval, pending & Q(careful=True), {"careful__exact": 1},
-         "careful review,careful reviews", "Low or failed score", "wait"),
-        (Approval, pending & Q(careful=False), {"careful__exact": 0},
-         "review,reviews", "Approve, edit or reject", "wait"),
-        (Run, failed, {"state__exact": "failed", "since": "24h"},
-         "failed run,failed runs", "Of the past 24 hours", "plain"),
+    kinds: list[tuple[QuerySet[Any], dict[str, object], str, str, str]] = [
+        (calls.unknown(), {"state__exact": "unknown"},
+         "unknown outcome", "Check with the provider", "bad"),
+        (calls.disputed(), {"dispute": "any"},
+         "disputed operation", "Reconcile the effects", "bad"),
+        (runs.filter(state=RunState.BLOCKED), {"state__exact": "blocked"},
+         "blocked run", "Each says why", "bad"),
+        (reviews.filter(careful=True), {"careful__exact": 1},
+         "careful review", "Low or failed score", "wait"),
+        (reviews.filter(careful=False), {"careful__exact": 0},
+         "review", "Approve, edit or reject", "wait"),
+        (failed, {"state__exact": "failed", "since": "24h"},
+         "failed run", "Of the past 24 hours", "plain"),
     ]
     # fmt: on
     found, cap = [], counting.cap_for(viewer.is_limited)
-    visible, queue = visibility.condition(viewer.user), review_queue.span_of_queue(viewer.user)
-    for model, which, query, words, advice, tone in kinds:
-        name = str(model._meta.model_name)
-        rows = model.objects.filter(which)
-        is_spanned = model is Approval and queue
-        rows = rows.filter(visibility.OfRun(visible & queue)) if is_spanned else viewer.limit(rows)
-        if name in models and (count := counting.at_most(rows, cap)):
-            noun = words.split(",")[count > 1]
-            found.append(Need(name, urlencode(query), count, noun, advice, tone))
+    for rows, query, noun, advice, tone in kinds:
+        name = str(rows.model._meta.model_name)
+        visible = rows if span and rows.model is Approval else viewer.limit(rows)
+        if name in models and (count := counting.at_most(visible, cap)):
+            words = f"{noun}s" if count > 1 else noun
+            found.append(Need(name, urlencode(query), count, words, advice, tone))
     return found
 
 

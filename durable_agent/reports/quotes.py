@@ -83,7 +83,7 @@ _ANNOTATIONS: dict[type[Model], dict[str, Any]] = {
     Operation: {
         "times_decided": _count(Decision.objects.filter(operation=_ROW)),
         "effects_seen": _count(Observation.objects.filter(operation=_ROW, kind=Observation.EFFECT)),
-        "run_is_open": Exists(Run.objects.filter(pk=OuterRef("run_id"), finished_at=None)),
+        "run_is_open": Exists(Run.objects.unfinished().filter(pk=OuterRef("run_id"))),
     },
 }
 

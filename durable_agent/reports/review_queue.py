@@ -7,16 +7,14 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from durable_agent import db
 from durable_agent.models import Approval, Decision, Run, visibility
 from durable_agent.reports import counting
-from durable_agent.rules.states import ApprovalState
 
 ORDER = ("-careful", "id")
 CLAIM_SECONDS = 600
 
 
 def waiting() -> QuerySet[Approval]:
-    """The queue. A review whose time is up stays `pending` until a worker gets to its run."""
-    in_time = Q(expires_at=None) | Q(expires_at__gt=db.Now())
-    return Approval.objects.filter(in_time, state=ApprovalState.PENDING).order_by(*ORDER)
+    """The queue, in the order in which it is handed out."""
+    return Approval.objects.decidable().order_by(*ORDER)
 
 
 def free_for(user: Any) -> QuerySet[Approval]:
@@ -36,7 +34,7 @@ def span_of_queue(user: Any) -> Q:
     """
     if not (db.is_postgresql() and visibility.is_limited(user)):
         return Q()
-    pending = Approval.objects.filter(state=ApprovalState.PENDING).order_by("run_id")
+    pending = Approval.objects.pending().order_by("run_id")
     oldest = pending.values_list("run_id", flat=True).first()
     span = Q(pk__gte=oldest) if oldest else Q()
     return span if counting.seems_few(visibility.runs(user).filter(span)) else Q()

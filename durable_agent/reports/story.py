@@ -10,13 +10,11 @@ from django.db.models.lookups import LessThanOrEqual
 from durable_agent.codec import storage
 from durable_agent.models import Activity, Approval, Event, Operation, Run, Step
 from durable_agent.models.fields import PrivateJSON
+from durable_agent.models.querysets import IS_PENDING_APPROVAL, IS_SUPERSEDED, NEEDS_RESOLVING
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.reports.windows import Window, first, window
 from durable_agent.rules.plan import PlanNode
 from durable_agent.rules.states import (
-    DISPUTES,
-    IN_LEDGER,
-    ApprovalState,
     OperationState,
     RunState,
     StepState,
@@ -25,20 +23,19 @@ from durable_agent.rules.states import (
 MAX_INLINE_RESULT = 100_000
 
 OPEN = (StepState.PENDING, StepState.RUNNING)
-_SUPERSEDED = Q(state=StepState.SUPERSEDED)
 
 
 def steps(run: Run, size: int) -> Window[Step]:
     """By link of the plan. Within a workflow, as they were stored, with the open one last."""
     is_open = Q(state__in=OPEN) | Q(name=run.failed_step)
-    rows = run.steps.select_related("operation").exclude(_SUPERSEDED)
+    rows = run.steps.select_related("operation").current()
     found = window(rows.order_by(first(is_open), "-node_index", "-position"), size)
     found.rows.sort(key=lambda step: (step.node_index, step.state in OPEN, step.position))
     return found
 
 
 def superseded(run: Run, size: int) -> Window[Step]:
-    rows = run.steps.select_related("operation").filter(_SUPERSEDED)
+    rows = run.steps.select_related("operation").superseded()
     found = window(rows.order_by("-position"), size)
     found.rows.reverse()
     return found
@@ -51,7 +48,7 @@ def steps_before(step: Step) -> QuerySet[Step]:
         earlier |= Q(state=StepState.COMPLETED)
     if step.state != StepState.SUPERSEDED:
         earlier = Q(node_index__lt=step.node_index) | (Q(node_index=step.node_index) & earlier)
-        earlier &= Q(revision__gte=step.revision) & ~_SUPERSEDED
+        earlier &= Q(revision__gte=step.revision) & ~IS_SUPERSEDED
     return lean(step.run.steps.all()).filter(earlier).order_by("node_index", "position")
 
 
@@ -59,7 +56,7 @@ def to_come(run: Run, links: list[PlanNode]) -> list[PlanNode]:
     """The links of its plan of which no step is stored."""
     if run.state == RunState.COMPLETED:
         return []
-    reached = run.steps.exclude(_SUPERSEDED).order_by().values_list("node_index", flat=True)
+    reached = run.steps.current().order_by().values_list("node_index", flat=True)
     places = set(reached.distinct())
     return [link for place, link in enumerate(links) if place not in places]
 
@@ -68,10 +65,9 @@ def operations(run: Run, size: int, page: int = 1, viewer: Viewer = ANYONE) -> W
     """The run's own, and those of other runs that its steps reached by a business key."""
     shared = run.steps.exclude(operation=None).exclude(operation__run=run)
     reached = list(shared.values_list("operation_id", flat=True))
-    rows = Operation.objects.filter(Q(run=run) | Q(pk__in=reached), kind__in=IN_LEDGER)
-    in_doubt = Q(state=OperationState.UNKNOWN) | Q(dispute__in=DISPUTES)
+    rows = Operation.objects.calls().filter(Q(run=run) | Q(pk__in=reached))
     keeps_a_key = Q(held_key__isnull=False) & ~Q(state=OperationState.DONE)
-    rows = viewer.limit(rows).order_by(first(in_doubt, keeps_a_key), "-created_at", "-pk")
+    rows = viewer.limit(rows).order_by(first(NEEDS_RESOLVING, keeps_a_key), "-created_at", "-pk")
     found = window(rows.prefetch_related("attempts", "observations"), size, page)
     found.rows.sort(key=lambda operation: (operation.created_at, operation.pk))
     return found
@@ -79,7 +75,7 @@ def operations(run: Run, size: int, page: int = 1, viewer: Viewer = ANYONE) -> W
 
 def approvals(run: Run, size: int) -> Window[Approval]:
     rows = run.approvals.select_related("operation").prefetch_related("decisions")
-    found = window(rows.order_by(first(Q(state=ApprovalState.PENDING)), "-pk"), size)
+    found = window(rows.order_by(first(IS_PENDING_APPROVAL), "-pk"), size)
     found.rows.sort(key=lambda approval: approval.pk)
     return found
 

@@ -3,16 +3,16 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 from uuid import UUID
 
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 
 from durable_agent import db
 from durable_agent.models import Operation, Run, visibility
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 
-M = TypeVar("M", bound=Model)
+R = TypeVar("R", bound=QuerySet[Any])
 
 ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -45,8 +45,9 @@ class Viewer:
         """What stands in for an erased run's payloads is not to be shown as if it were them."""
         return replace(self, faces_erasure=True) if run.erased_at else self
 
-    def limit(self, rows: QuerySet[M], run: str = "run_id") -> QuerySet[M]:
-        return visibility.limit(rows, self.user, run) if self.is_limited else rows
+    def limit(self, rows: R, run: str = "run_id") -> R:
+        """Those of `rows` whose run this viewer may see. `run` is the path to a row's run."""
+        return cast(R, visibility.limit(rows, self.user, run)) if self.is_limited else rows
 
     def sees(self, run_id: UUID) -> bool:
         return not self.is_limited or visibility.runs(self.user).filter(pk=run_id).exists()

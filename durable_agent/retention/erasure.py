@@ -74,7 +74,7 @@ def obstacles(members: Sequence[UUID]) -> Iterator[Obstacle]:
             operation__in=calls.filter(key_hash__gt="", run__erased_at=None), run__finished_at=None
         )
         found = {
-            Need.UNFINISHED: own.filter(finished_at=None).values_list("pk", F("pk")),
+            Need.UNFINISHED: own.unfinished().values_list("pk", F("pk")),
             Need.UNREPORTED: own.exclude(due_at=None).values_list("pk", F("pk")),
             Need.UNRESOLVED: calls.unsettled().values_list("run", "pk"),
             Need.SHARED: sharing.order_by().values_list("operation__run", "run"),
@@ -114,5 +114,5 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
 
     approvals = Approval.objects.filter(run__in=ids)
     approvals.update(title="erased", content_json=ERASED, preview_json=ERASED, void_because="")
-    pending = approvals.filter(state=ApprovalState.PENDING)  # A failed run may have left one.
+    pending = approvals.pending()  # A failed run may have left one.
     pending.update(state=ApprovalState.VOID, closed_at=db.Now())

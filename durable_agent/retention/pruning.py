@@ -57,7 +57,7 @@ def choose(tops: Sequence[UUID], terms: Terms, *, lock: bool = False) -> Choice:
 def _too_soon(members: Sequence[UUID], terms: Terms) -> Iterator[tuple[Need, UUID]]:
     for ids in db.chunks(members):
         own = Run.objects.filter(pk__in=ids)
-        started = Run.objects.filter(origin_id__in=ids, finished_at=None)
+        started = Run.objects.unfinished().filter(origin_id__in=ids)
         recent = own.filter(finished_at__gt=db.after(-terms.seconds))
         resumable = own.filter(state=RunState.FAILED, parent=None, erased_at=None)
         yield from ((Need.STARTED, pk) for pk in _origins(started))

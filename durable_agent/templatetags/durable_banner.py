@@ -17,7 +17,6 @@ from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import gate
 from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.states import (
-    IN_LEDGER,
     PARKED,
     ApprovalState,
     Kind,
@@ -72,11 +71,10 @@ def _waiting(viewer: Viewer, limit: int) -> list[Call]:
     unfinished = viewer.limit(Run.objects.filter(state__in=[*MOVING, *PARKED]))
     is_held = Q(Exact(OuterRef("state"), OperationState.PENDING.value)) | Q(reason=Reason.PAUSED)
     own = unfinished.filter(is_held, pk=OuterRef("run_id")).values("pk")
-    calls = Operation.objects.filter(
+    calls = Operation.objects.calls().filter(
         # A join begins at the runs and reads them all, where a subquery stops at the limit.
         Exists(own) if counting.seems_few(unfinished) else IsNull(Subquery(own), False),
         state__in=[OperationState.PENDING, OperationState.UNKNOWN],
-        kind__in=IN_LEDGER,
     )
     reviews = Approval.objects.filter(operation=OuterRef("pk")).order_by("-id").values("state")
     rows = calls.order_by("state", "run_id").values_list("kind", "channel", Subquery(reviews[:1]))

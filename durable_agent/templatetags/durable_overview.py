@@ -8,7 +8,7 @@ from django.utils.safestring import SafeString
 
 from durable_agent import access
 from durable_agent.models import Run
-from durable_agent.reports import channels, chart, matching, overview, quotes, recent_spend
+from durable_agent.reports import channels, chart, overview, quotes, recent_spend, times
 from durable_agent.reports.viewers import Viewer
 from durable_agent.reports.vitals import vitals
 from durable_agent.rules import permissions
@@ -23,7 +23,7 @@ MAX_CHANNELS = 12
 @register.simple_tag(takes_context=True)
 def overview_of(context: Context, app: dict[str, Any]) -> dict[str, Any]:
     """`app` is Django's entry for this app, which holds the models that the user may view."""
-    viewer, now = Viewer(context["request"].user), matching.now()
+    viewer, now = Viewer(context["request"].user), times.now()
     lists = {one["model"]._meta.model_name: one["admin_url"] for one in app["models"]}
     found: dict[str, Any] = {
         "lists": lists,
@@ -41,7 +41,7 @@ def overview_of(context: Context, app: dict[str, Any]) -> dict[str, Any]:
 def channel_card(context: Context, *, is_whole: bool = False) -> dict[str, Any]:
     user = context["request"].user
     quote = quotes.of_channels()
-    found = channels.of(Viewer(user), matching.now())
+    found = channels.of(Viewer(user), times.now())
     shown = found.each if is_whole else found.each[:MAX_CHANNELS]
     return {
         **context.flatten(),  # type: ignore[dict-item]

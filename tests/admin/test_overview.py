@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from durable_agent import PaidTask, api
 from durable_agent.models import Run
-from durable_agent.reports import chart, matching
+from durable_agent.reports import chart, times
 from durable_agent.store import pauses
 from durable_agent.sweeper import workers
 from tests.admin.browser import PHONE, fits
@@ -61,7 +61,7 @@ def test_it_warns_until_a_worker_and_a_sweeper_are_alive(database, root):
 @on_sqlite
 def test_a_busy_site_charts_its_latest_runs_on_a_finer_scale(database, monkeypatch):
     monkeypatch.setattr(chart, "MAX_RUNS", 3)
-    now = matching.now()
+    now = times.now()
     for minutes in (600, 30, 30, 2):
         run = started(gather.s("a"))
         Run.objects.filter(pk=run.pk).update(created_at=now - timedelta(minutes=minutes))

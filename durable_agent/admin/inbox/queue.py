@@ -8,10 +8,10 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from durable_agent.admin.base import Rows
-from durable_agent.admin.lists.joins import by_run
 from durable_agent.errors import Conflict, Unreadable
 from durable_agent.models import Approval
 from durable_agent.reports import review_queue
+from durable_agent.reports.joins import by_run
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 from durable_agent.rules.states import ApprovalState
 from durable_agent.runs import deciding

@@ -1,32 +1,19 @@
-"""The filters that every list has. None asks the database for its choices."""
+"""The side bar of every list, over `reports.filters`. None asks the database for its choices."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
 from celery import current_app
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import Exists, OuterRef, Q
 from django.http import HttpRequest
 
 from durable_agent import registry
-from durable_agent.admin.lists.joins import Rows, by_operation, by_run
-from durable_agent.models import Approval, Attempt, Operation, Run, labels, visibility
-from durable_agent.reports import counting, matching, selection
+from durable_agent.models import Approval, Operation, Run
+from durable_agent.reports import times
+from durable_agent.reports.filters import Filters, parse_label
+from durable_agent.reports.joins import Rows
 from durable_agent.text import short_name
-
-
-def label(text: str, user: Any) -> Q | None:
-    """A condition for the runs that the user sees. None unless the text is `name=value`."""
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not (name and equals) or name.lstrip("+-").replace("_", "").isdigit():
-        return None  # Django reads a number as a place in a list.
-    has_it = labels.has(name, value)
-    if labels.implies(visibility.condition(user), name, value):
-        return Q()  # Asked twice, PostgreSQL would take it for far rarer than it is.
-    ids = labels.few(visibility.runs(user).filter(has_it))
-    return has_it if ids is None else Q(pk__in=ids)
 
 
 class TypedFilter(admin.SimpleListFilter):
@@ -50,10 +37,15 @@ class TypedFilter(admin.SimpleListFilter):
         }
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
-        typed = (self.value() or "").strip()
-        return self.narrow(queryset, typed) if typed else queryset
+        if not (typed := (self.value() or "").strip()):
+            return queryset
+        try:
+            filters = self.parse(typed)
+        except ValueError:
+            return queryset.none()
+        return filters.apply(queryset, request.user)
 
-    def narrow(self, rows: Rows, typed: str) -> Rows:
+    def parse(self, typed: str) -> Filters:
         raise NotImplementedError
 
 
@@ -67,8 +59,8 @@ class TaskFilter(TypedFilter):
         names = sorted(name for name in current_app.tasks if not name.startswith("celery."))
         return [(name, short_name(name)) for name in names]
 
-    def narrow(self, rows: Rows, typed: str) -> Rows:
-        return by_operation(rows, Q(task__in=selection.full_names(typed)))
+    def parse(self, typed: str) -> Filters:
+        return Filters(task=typed)
 
 
 class FirstTaskFilter(TaskFilter):
@@ -76,27 +68,23 @@ class FirstTaskFilter(TaskFilter):
 
     title, parameter_name = "first task", "first_task"
 
-    def narrow(self, rows: Rows, typed: str) -> Rows:
-        runs = Run.objects.filter(begins := selection.begins_with(typed))
-        # For a rare task, PostgreSQL would read all of a tenant's entries in the index of labels.
-        ids = labels.few(runs) if counting.seems_few(runs) else None
-        return by_run(rows, begins if ids is None else Q(pk__in=ids))
+    def parse(self, typed: str) -> Filters:
+        return Filters(first_task=typed)
 
 
 class ChannelFilter(TypedFilter):
     title = parameter_name = "channel"
 
-    def narrow(self, rows: Rows, typed: str) -> Rows:
-        return by_operation(rows, matching.channel(typed))
+    def parse(self, typed: str) -> Filters:
+        return Filters(channel=typed)
 
 
 class LabelFilter(TypedFilter):
     title = parameter_name = "label"
     example = "name=value"
 
-    def narrow(self, rows: Rows, typed: str) -> Rows:
-        condition = label(typed, self.request.user)
-        return rows.none() if condition is None else by_run(rows, condition)
+    def parse(self, typed: str) -> Filters:
+        return Filters(labels=[parse_label(typed)])
 
 
 class TimeFilter(admin.SimpleListFilter):
@@ -104,32 +92,26 @@ class TimeFilter(admin.SimpleListFilter):
 
     title = "time"
     parameter_name = "since"
-    spans = {
-        "15m": ("Past 15 minutes", timedelta(minutes=15)),
-        "1h": ("Past hour", timedelta(hours=1)),
-        "6h": ("Past 6 hours", timedelta(hours=6)),
-        "24h": ("Past 24 hours", timedelta(hours=24)),
-        "7d": ("Past 7 days", timedelta(days=7)),
-        "30d": ("Past 30 days", timedelta(days=30)),
+    ages = {
+        "15m": "Past 15 minutes",
+        "1h": "Past hour",
+        "6h": "Past 6 hours",
+        "24h": "Past 24 hours",
+        "7d": "Past 7 days",
+        "30d": "Past 30 days",
     }
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         titles = {Run: "start", Operation: "last attempt", Approval: "opening"}
         self.title = titles.get(model_admin.model, "run's start")
-        return [(code, words) for code, (words, _) in self.spans.items()]
+        return list(self.ages.items())
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
-        if not (code := self.value()):
+        if not (age := self.value()):
             return queryset
-        if code not in self.spans:
-            raise IncorrectLookupParameters(code)
-        moment = matching.now() - self.spans[code][1]
-        if queryset.model is Operation:
-            tried = Attempt.objects.filter(operation=OuterRef("pk"), started_at__gte=moment)
-            return queryset.filter(Exists(tried))
-        if queryset.model is Approval:
-            return selection.Selection(since=moment).approvals(queryset)
-        return by_run(queryset, matching.created_since(moment))
+        if age not in self.ages:  # The side bar could not show that it is in force.
+            raise IncorrectLookupParameters(age)
+        return Filters(since=times.now() - times.parse_age(age)).apply(queryset, request.user)
 
 
 OF_CALLS = (TaskFilter, ChannelFilter, LabelFilter, TimeFilter)

@@ -1,9 +1,9 @@
 """The list of operations."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin
-from django.db.models import Prefetch
+from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
@@ -11,8 +11,9 @@ from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.admin.lists.settling import BulkOperations
 from durable_agent.models import Attempt, Operation
+from durable_agent.models.querysets import IS_DISPUTED, OperationQuerySet
 from durable_agent.reports import counting
-from durable_agent.rules.states import DISPUTES, IN_LEDGER, OperationState
+from durable_agent.rules.states import DISPUTES
 from durable_agent.templatetags.durable_labels import badge, moment, short, words
 from durable_agent.templatetags.durable_values import visible
 
@@ -26,7 +27,7 @@ class DisputeFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
         if not (wanted := self.value()):
             return queryset
-        return queryset.filter(dispute__in=DISPUTES if wanted == "any" else [wanted])
+        return queryset.filter(IS_DISPUTED if wanted == "any" else Q(dispute=wanted))
 
 
 class OperationList(BulkOperations):
@@ -34,9 +35,8 @@ class OperationList(BulkOperations):
     ordering = ("-run_id", "-id")
     list_filter = ("state", *OF_CALLS, DisputeFilter, "kind")
 
-    def get_queryset(self, request: HttpRequest) -> Rows:
-        """The row behind a workflow's `approval()` calls nothing, so it is no operation here."""
-        return super().get_queryset(request).filter(kind__in=IN_LEDGER)
+    def get_queryset(self, request: HttpRequest) -> OperationQuerySet:
+        return cast(OperationQuerySet, super().get_queryset(request)).calls()
 
     def for_list(self, rows: Rows) -> Rows:
         attempts = Prefetch("attempts", Attempt.objects.defer("clearance_json"))
@@ -67,7 +67,7 @@ class OperationList(BulkOperations):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         rows = self.get_queryset(request)
         in_need = {
-            "unknown": counting.at_most(rows.filter(state=OperationState.UNKNOWN)),
-            "disputed": counting.at_most(rows.filter(dispute__in=DISPUTES)),
+            "unknown": counting.at_most(rows.unknown()),
+            "disputed": counting.at_most(rows.disputed()),
         }
         return super().changelist_view(request, {**in_need, **(extra_context or {})})

@@ -8,9 +8,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 
-from durable_agent.admin.lists import joins
 from durable_agent.models import Operation, Run, labels, visibility
-from durable_agent.reports import counting
+from durable_agent.reports import counting, joins
 
 AFTER, BEFORE = "after", "before"
 

@@ -5,10 +5,10 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from durable_agent.admin.lists.filters import label
-from durable_agent.admin.lists.joins import Rows, by_run
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Operation, Run, visibility
+from durable_agent.reports.filters import Filters, parse_label
+from durable_agent.reports.joins import Rows
 from durable_agent.text import storable
 
 MAX_RUNS = 100  # Runs can share the id of a result.
@@ -22,12 +22,19 @@ def search(rows: Rows, term: str, user: Any) -> Rows:
     if wanted:
         named |= Q(pk=wanted) | Q(result_id=str(wanted))
     ids = list(visibility.runs(user).filter(named).values_list("pk", flat=True)[:MAX_RUNS])
-    if not ids and (labelled := label(term, user)) is not None:
-        return by_run(rows, labelled)
+    if not ids and (label := _as_label(term)):
+        return Filters(labels=[label]).apply(rows, user)
     found = Q(pk__in=ids) if rows.model is Run else Q(run_id__in=ids)
     if wanted and rows.model is not Run:
         found |= Q(pk=wanted) if rows.model is Operation else Q(operation_id=wanted)
     return rows.filter(found)
+
+
+def _as_label(text: str) -> tuple[str, str] | None:
+    try:
+        return parse_label(text)
+    except ValueError:
+        return None
 
 
 def _as_uuid(text: str) -> UUID | None:

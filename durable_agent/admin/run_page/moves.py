@@ -6,7 +6,7 @@ from durable_agent.reports import causes, family, story
 from durable_agent.reports.sentences import sentence
 from durable_agent.reports.viewers import Viewer
 from durable_agent.reports.vitals import vitals
-from durable_agent.rules.states import ApprovalState, Reason, RunState
+from durable_agent.rules.states import Reason, RunState
 from durable_agent.sends import resolutions
 
 MAX_TO_RESOLVE = 3
@@ -33,7 +33,7 @@ def of(run: Run, viewer: Viewer) -> PageContext:
     key_holder, sent = _key_holder(run, viewer), causes.sent_with_other_input(run)
     event = causes.awaited_event(run)
     below = family.needing_a_person([run.pk] if run.reason == Reason.CHILDREN else [], viewer)
-    in_review = run.approvals.filter(state=ApprovalState.PENDING).only("run")
+    in_review = run.approvals.pending().only("run")
     is_stuck = sent or run.erased_at
     return {
         "sentence": _sentence(run, viewer),
@@ -55,7 +55,7 @@ def _sentence(run: Run, viewer: Viewer) -> str:
     if run.reason != Reason.CHILDREN:
         return sentence(run, viewer)
     # The cause counts the children as they were when the run stopped, so count them now.
-    if not (left := viewer.limit(run.children.filter(finished_at=None)).count()):
+    if not (left := viewer.limit(run.children.unfinished()).count()):
         return "It waits for its child runs."
     return f"It waits for its child runs: {left:,} {'has' if left == 1 else 'have'} not ended."
 

@@ -59,7 +59,7 @@ def _has_sent(step: Step) -> bool:
 
 def revise(request: HttpRequest, run: Run) -> Done:
     names: dict[str, list[str]] = {"redo": [], "keep": [], "resend": []}
-    live = run.steps.exclude(state=StepState.SUPERSEDED)
+    live = run.steps.current()
     fields = {_field(position): name for position, name in live.values_list("position", "name")}
     for field, chosen in request.POST.items():
         if field.startswith(_field("")) and chosen:

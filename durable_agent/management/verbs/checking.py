@@ -13,7 +13,6 @@ from durable_agent.models import Run
 from durable_agent.reports import documents
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.states import FINAL
 from durable_agent.runs import dry_replay
 from durable_agent.text import count, storable
 
@@ -36,13 +35,13 @@ class Check(Verb):
         filters.add_arguments(parser)
 
     def run(self, options: Namespace, output: Output) -> Report:
-        unfinished = filters.runs(options).exclude(state__in=FINAL)
+        unfinished = filters.runs(options).unfinished_or_failed()
         checked, stopped, viewer = 0, 0, Viewer(lookup.acting(options))
         listed: list[Document] = []
         with output.progress("Replaying", unfinished.count()) as advance:
             for stub in filters.one_by_one(unfinished):
                 advance(1)
-                if (run := Run.objects.exclude(state__in=FINAL).filter(pk=stub.pk).first()) is None:
+                if (run := Run.objects.unfinished_or_failed().filter(pk=stub.pk).first()) is None:
                     continue
                 checked += 1
                 if obstacle := _obstacle(run):

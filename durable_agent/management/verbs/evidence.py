@@ -127,7 +127,7 @@ def _or_live(help_text: str) -> str:
 
 
 def _refuse_filters(options: Namespace, subject: str) -> None:
-    if filters.selection(options):
+    if filters.given(options):
         raise CommandError(
             f"Filters choose runs in the database, and do not apply to {subject}. Leave them out."
         )

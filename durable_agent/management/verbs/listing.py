@@ -16,7 +16,6 @@ from durable_agent.models import Approval, Event, Operation, Run, Step
 from durable_agent.reports import documents, family
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.states import StepState
 from durable_agent.store.receipts import timestamp
 from durable_agent.text import count, short_name
 
@@ -49,7 +48,7 @@ class List(Verb):
 def _runs(runs: list[Run], viewer: Viewer) -> list[Document]:
     children = family.census((run.pk for run in runs), viewer)
     revised = [run for run in runs if run.revision]
-    superseded = _counts(Step.objects.filter(state=StepState.SUPERSEDED), revised)
+    superseded = _counts(Step.objects.superseded(), revised)
     events = _counts(Event.objects.filter(is_taken=False), runs)
     return [
         {

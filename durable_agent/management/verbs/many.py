@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def check_one_or_many(options: Namespace, one: str | None, name: str) -> None:
-    if (one is not None) == bool(filters.selection(options)):
+    if (one is not None) == bool(filters.given(options)):
         raise CommandError(
             f"Name one {name}, or choose many with filters such as --task, but not both."
         )

@@ -85,5 +85,5 @@ def _channels_in_use() -> list[str]:
         if (spec := find_spec(name)) and spec.kind in IN_LEDGER
         if not callable(spec.channel)
     }
-    calls = Operation.objects.filter(kind__in=IN_LEDGER)
+    calls = Operation.objects.calls()
     return sorted(declared.union(calls.values_list("channel", flat=True).distinct()))

@@ -59,7 +59,7 @@ class Resolve(Verb):
     def run(self, options: Namespace, output: Output) -> Report:
         if not options.note.strip():
             raise CommandError("Resolving needs a note. Say what you found, and where, in --note.")
-        if filters.selection(options):
+        if filters.given(options):
             return _chosen(options, output)
         return _one(options) if options.each is None else _each(options, output)
 

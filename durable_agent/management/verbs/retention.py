@@ -1,7 +1,6 @@
 """`prune`, `erase` and `reencrypt`."""
 
-import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -27,8 +26,6 @@ from durable_agent.retention.pruning import Terms
 from durable_agent.rules import permissions
 from durable_agent.text import count
 
-_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_CENTURY = 36_500 * _SECONDS["d"]
 _KEPT_BECAUSE = {
     Need.UNFINISHED: "a child has not ended",
     Need.UNREPORTED: "an end is not reported to Celery yet",
@@ -48,13 +45,13 @@ class Prune(Verb):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument
-        add("--older-than", type=_age, required=True, metavar="AGE", help="Such as 90d.")
+        add("--older-than", type=filters.age, required=True, metavar="AGE", help="Such as 90d.")
         add("--failed", action="store_true", help="Failed runs too, which then cannot be resumed.")
         add("--dry-run", action="store_true", help=DRY_RUN_HELP)
         filters.add_arguments(parser)
 
     def run(self, options: Namespace, output: Output) -> Report:
-        terms, dry_run = Terms(options.older_than, options.failed), options.dry_run
+        terms, dry_run = Terms(options.older_than.total_seconds(), options.failed), options.dry_run
         pruned = tombstones = 0
         kept: Counter[Need] = Counter()
         with output.progress("Pruning", None) as advance:
@@ -112,13 +109,6 @@ class Reencrypt(Verb):
         document = {"dry_run": options.dry_run, "keys": keys, "left": dict(left), "unused": unused}
         alarm = f"Not under the first key yet: {count(left.total(), 'value')}." if left else None
         return Report(document, _keys(keys, left), alarm)
-
-
-def _age(text: str) -> int:
-    age = re.fullmatch(r"([0-9]{1,10})([smhdw])", text)
-    if not age or (seconds := int(age[1]) * _SECONDS[age[2]]) > _CENTURY:
-        raise ArgumentTypeError(f"{text!r} is not an age of up to 100 years. Write 90d, 12h or 4w.")
-    return seconds
 
 
 def _keys(keys: list[str], left: Counter[str]) -> Iterator[RenderableType]:

@@ -18,7 +18,7 @@ from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
 from durable_agent.reports.vitals import vitals
 from durable_agent.rules.gate import EVERY_CHANNEL, OUTAGE_STREAK, why_sending_is_closed
-from durable_agent.rules.states import DISPUTES, ApprovalState, OperationState, RunState
+from durable_agent.rules.states import RunState
 from durable_agent.store import pauses
 from durable_agent.text import count
 
@@ -32,10 +32,10 @@ class Status(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         viewer = Viewer(lookup.acting(options))
-        approvals = Approval.objects.filter(state=ApprovalState.PENDING).order_by("-careful", "pk")
+        approvals = Approval.objects.pending().order_by("-careful", "pk")
         blocked = Run.objects.filter(state=RunState.BLOCKED).order_by("pk")
-        unknown = Operation.objects.filter(state=OperationState.UNKNOWN).order_by("pk")
-        disputed = Operation.objects.filter(dispute__in=DISPUTES).order_by("pk")
+        unknown = Operation.objects.unknown().order_by("pk")
+        disputed = Operation.objects.disputed().order_by("pk")
         paused = _paused(viewer)
         status: Document = {
             **_counts(viewer),
