@@ -38,7 +38,7 @@ class Deed:
         content = {"text": self.text, "reviewed": self.review != "waived"} if self.is_send else {}
         return self.task, {"name": self.name, **content}
 
-    def link(self, *after: int) -> Signature:
+    def signature(self, *after: int) -> Signature:
         return app.tasks[self.task].s(*after, **self.item[1])
 
 
@@ -70,15 +70,15 @@ def _orders(key: str, chance: Random) -> Iterator[Order]:
     if shape == "twins":
         shared = deed("shared")
         for twin in "ab":
-            yield Order(key + twin, shared.link(0), [shared], _ending(shared))
+            yield Order(key + twin, shared.signature(0), [shared], _ending(shared))
     elif shape == "chain":
         first, *rest = deeds = [deed(kind) for kind in ("step", "atomic", "paid", "send")]
-        signature = chain(first.link(0), *(one.link() for one in rest))
+        signature = chain(first.signature(0), *(one.signature() for one in rest))
         yield Order(key, signature, deeds, _ending(deeds[-1]))
     else:
         kinds = ["send"] * (8 if shape == "in_turn" else 4) + ["paid", "step", "atomic"]
         first, deeds = deed("step"), [deed(kind) for kind in chance.sample(kinds, len(kinds))]
-        signature = first.link(0) | app.tasks[shape].s([one.item for one in deeds])
+        signature = first.signature(0) | app.tasks[shape].s([one.item for one in deeds])
         yield Order(key, signature, [first, *deeds])
 
 

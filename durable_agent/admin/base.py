@@ -131,7 +131,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         title = capfirst(self.opts.verbose_name_plural)
-        context = {"title": title, **self.powers(request), **(extra_context or {})}
+        context = {"title": title, **self.permissions_context(request), **(extra_context or {})}
         return super().changelist_view(request, context)
 
     def change_view(
@@ -164,7 +164,7 @@ class ReadOnlyAdmin(ModelAdmin):
         """A template under `admin/durable_agent/` that extends `page.html`. It needs a `title`."""
         context = {
             **self.admin_site.each_context(request),
-            **self.powers(request),
+            **self.permissions_context(request),
             "opts": self.opts,
             "media": self.own_media,
             "has_view_permission": self.has_view_permission(request),
@@ -175,7 +175,7 @@ class ReadOnlyAdmin(ModelAdmin):
         request.current_app = self.admin_site.name
         return TemplateResponse(request, f"admin/durable_agent/{template}", context, status=status)
 
-    def powers(self, request: HttpRequest) -> PageContext:
+    def permissions_context(self, request: HttpRequest) -> PageContext:
         may_see_payloads = request.user.has_perm(VIEW_PAYLOAD)
         return {"may_view": self.may_view(request), "may_see_payloads": may_see_payloads}
 

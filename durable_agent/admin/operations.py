@@ -6,14 +6,14 @@ from django.http import HttpRequest
 
 from durable_agent import api
 from durable_agent.access import MAX_NOTE
-from durable_agent.admin import showing
+from durable_agent.admin import shared
 from durable_agent.admin.actions import Action, ActionAdmin, Done, note_of, typed_json
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.operations import OperationList
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import SAFE_ACTION
 from durable_agent.models import Operation
-from durable_agent.reports.five import facts_of
+from durable_agent.reports.operation_facts import facts_of
 from durable_agent.rules.permissions import COMPENSATE, RESOLVE
 from durable_agent.rules.states import Kind
 from durable_agent.runs.resolving import compensator
@@ -70,19 +70,19 @@ class OperationAdmin(OperationList, ActionAdmin):
         Action("compensate", _compensate, COMPENSATE),
     )
     page_related = ("run", "payload")
-    stylesheets = showing.STYLESHEETS
+    stylesheets = shared.STYLESHEETS
 
     def page_context(self, request: HttpRequest, operation: Any) -> PageContext:
-        viewer = showing.viewer_of(self, request, operation.run)
+        viewer = shared.viewer_of(self, request, operation.run)
         verdict, facts = operation.verdict, facts_of(operation, viewer)
         kind = "Send" if operation.kind == Kind.SEND else "Paid call"
         undo, allowed = compensator(operation), resolutions.allowed(operation)
         undoable = [one for one in facts.effects if undo and one.is_named and not one.is_seen_to]
         uncleared = [one.attempt.settles_at for one in facts.attempts[operation.cleared_count :]]
         settles_at = max(uncleared, default=None)
-        page = showing.page_number(request, "receipts")
+        page = shared.page_number(request, "receipts")
         return {
-            **showing.payloads(viewer),
+            **shared.payloads(viewer),
             "title": f"{kind}: {short_name(operation.step_name)}",
             "verdict": verdict,
             "safe_action": SAFE_ACTION[verdict],
@@ -93,7 +93,7 @@ class OperationAdmin(OperationList, ActionAdmin):
             "undoable": undoable,
             "resolutions": operation.decisions.filter(approval=None),
             "approval": operation.approvals.only("operation_id", "state").last(),
-            "receipts": showing.receipts(operation.receipts.all(), MAX_RECEIPTS, page),
+            "receipts": shared.receipts(operation.receipts.all(), MAX_RECEIPTS, page),
             "allowed": allowed,
             "may_resolve": request.user.has_perm(RESOLVE),
             "may_compensate": request.user.has_perm(COMPENSATE),

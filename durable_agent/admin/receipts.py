@@ -3,7 +3,7 @@
 from django.db.models import Max
 from django.http import HttpRequest
 
-from durable_agent.admin import showing
+from durable_agent.admin import shared
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.receipts import ReceiptList
 from durable_agent.models import Receipt
@@ -15,10 +15,10 @@ NEIGHBOURS = 10
 
 class ReceiptAdmin(ReceiptList):
     page_related = ("run", "operation")
-    stylesheets = showing.STYLESHEETS
+    stylesheets = shared.STYLESHEETS
 
     def page_context(self, request: HttpRequest, receipt: Receipt) -> PageContext:
-        viewer = showing.viewer_of(self, request, receipt.run)
+        viewer = shared.viewer_of(self, request, receipt.run)
         statement, is_whole = statements.as_shown(receipt.envelope, viewer)
         near = (receipt.sequence - NEIGHBOURS, receipt.sequence + NEIGHBOURS)
         neighbours = receipt.run.receipts.filter(sequence__range=near)
@@ -27,9 +27,9 @@ class ReceiptAdmin(ReceiptList):
             "statement": statement,
             "is_whole": is_whole,
             "flaw": flaw(receipt),
-            "receipts": showing.receipts(neighbours, 2 * NEIGHBOURS + 1).rows,
+            "receipts": shared.receipts(neighbours, 2 * NEIGHBOURS + 1).rows,
             "total": Receipt.objects.filter(run=receipt.run_id).aggregate(last=Max("sequence"))[
                 "last"
             ],
-            **showing.chain(receipt.run, viewer),
+            **shared.chain(receipt.run, viewer),
         }

@@ -6,16 +6,16 @@ from django.urls import URLPattern
 from django.utils.http import content_disposition_header
 
 from durable_agent.access import MAX_NOTE
-from durable_agent.admin import showing
+from durable_agent.admin import shared
 from durable_agent.admin.actions import ActionAdmin
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.runs import MAX_TITLE, RunList
-from durable_agent.admin.run_page import budgeting, inputs, moves, revising, steering
+from durable_agent.admin.run_page import budgeting, inputs, revising, status, steering
 from durable_agent.admin.run_page.timeline import layout
-from durable_agent.admin.showing import page_number
+from durable_agent.admin.shared import page_number
 from durable_agent.errors import Unreadable
 from durable_agent.models import Run, Step
-from durable_agent.reports import conversation, export, family, spending, story, timeline
+from durable_agent.reports import conversation, family, run_document, run_rows, spending, timeline
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.failures import Failure
@@ -34,7 +34,7 @@ class RunAdmin(RunList, ActionAdmin):
     page_actions = steering.ACTIONS
     acting_permissions = tuple(str(action.permission) for action in page_actions)
     page_related = ()
-    stylesheets = showing.STYLESHEETS
+    stylesheets = shared.STYLESHEETS
 
     def get_urls(self) -> list[URLPattern]:
         return [
@@ -47,7 +47,7 @@ class RunAdmin(RunList, ActionAdmin):
         run = self.row_or_404(request, object_id)
         if request.method not in ("GET", "HEAD"):
             return HttpResponseNotAllowed(["GET", "HEAD"])
-        viewer, bill = showing.viewer_of(self, request, run), spending.bill(run)
+        viewer, bill = shared.viewer_of(self, request, run), spending.bill(run)
         context = {**_status(request, run, viewer), "bill": bill}
         if viewer.sees_payloads:
             page = page_number(request, "conversation")
@@ -58,13 +58,13 @@ class RunAdmin(RunList, ActionAdmin):
         run = self.row_or_404(request, object_id)
         if request.method not in ("GET", "HEAD"):
             return HttpResponseNotAllowed(["GET", "HEAD"])
-        viewer = showing.viewer_of(self, request, run)
-        document = export.of(run, MAX_EXPORTED, viewer, operations=MAX_EXPORTED_OPERATIONS)
+        viewer = shared.viewer_of(self, request, run)
+        document = run_document.of(run, MAX_EXPORTED, viewer, operations=MAX_EXPORTED_OPERATIONS)
         download = {"Content-Disposition": content_disposition_header(True, f"run-{run.pk}.json")}
         return JsonResponse(document, json_dumps_params={"indent": 2}, headers=download)
 
     def page_context(self, request: HttpRequest, run: Run) -> PageContext:
-        viewer, may = showing.viewer_of(self, request, run), request.user.has_perm
+        viewer, may = shared.viewer_of(self, request, run), request.user.has_perm
         page = timeline.page_of(run, viewer, ENTRIES_PER_PAGE, page_number(request, "timeline"))
         on_page = [entry for entry in page.rows if entry.kind == "step"]
         bill = spending.bill(run)
@@ -98,8 +98,8 @@ def _status(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
     return {
         "run": run,
         "title": storable(run.title, MAX_TITLE),
-        **showing.payloads(viewer),
-        **moves.of(run, viewer),
+        **shared.payloads(viewer),
+        **status.of(run, viewer),
         **budgeting.context(request, run, viewer),
         "may_resume": may(permissions.RESUME),
         "may_notify": may(permissions.NOTIFY),
@@ -117,10 +117,10 @@ def _plan(run: Run) -> PageContext:
     if run.erased_at:
         return {}
     try:
-        links = run.plan.nodes
+        nodes = run.plan.nodes
     except Unreadable as error:
         return {"unreadable_input": str(error)}
-    given, to_come = list(inputs.given(links)), story.to_come(run, links)
+    given, to_come = list(inputs.given(nodes)), run_rows.to_come(run, nodes)
     return {
         "inputs": given[:MAX_LINKS],
         "more_inputs": len(given[MAX_LINKS:]),
@@ -141,7 +141,7 @@ def _family(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
         "parent": run.parent_id and others.filter(pk=run.parent_id).first(),
         "origin": run.origin_id and others.filter(pk=run.origin_id).first(),
         "children": family.children(run, ROWS_PER_PAGE, page_number(request, "children"), viewer),
-        "census": list(family.census([run.pk], viewer)[run.pk].items()),
+        "children_by_state": list(family.count_by_state([run.pk], viewer)[run.pk].items()),
         "runs_under_a_step": timeline.RUNS_UNDER_A_STEP,
     }
 
@@ -151,11 +151,11 @@ def _records(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
     found: PageContext = {}
     if "operation" not in viewer.barred:
         page = page_number(request, "operations")
-        found["operations"] = story.operations(run, ROWS_PER_PAGE, page, viewer)
+        found["operations"] = run_rows.operations(run, ROWS_PER_PAGE, page, viewer)
     if "receipt" not in viewer.barred:
         page = page_number(request, "receipts")
-        found["receipts"] = showing.receipts(run.receipts.all(), ROWS_PER_PAGE, page)
-        found |= showing.chain(run, viewer)
+        found["receipts"] = shared.receipts(run.receipts.all(), ROWS_PER_PAGE, page)
+        found |= shared.chain(run, viewer)
     return found
 
 

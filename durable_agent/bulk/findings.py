@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 
-from durable_agent.errors import DurableError
+from durable_agent.errors import DurableError, InvalidValue
 from durable_agent.text import storable
 
 MAX_FINDINGS = 10
 MAX_LINES = 5
+
+
+class BadRecords(InvalidValue):
+    """`lines` has a heading, and then one line for each finding."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        super().__init__("\n  ".join(lines))
+        self.lines = list(lines)
 
 
 class Findings:
@@ -24,13 +32,13 @@ class Findings:
     def first(self) -> str:
         return next(iter(self._lines))
 
-    def message(self, outcome: str, source: str) -> str:
+    def error(self, outcome: str, source: str) -> BadRecords:
         findings = list(self._lines.items())
         said = [f"{_lines(lines)}: {finding}" for finding, lines in findings[:MAX_FINDINGS]]
         if rest := [line for _, lines in findings[MAX_FINDINGS:] for line in lines]:
             said.append(f"{_lines(sorted(rest))}: bad too.")
         name = "standard input" if source == "-" else source
-        return "\n  ".join([f"{outcome} from {name}.", *said])
+        return BadRecords([f"{outcome} from {name}.", *said])
 
 
 def _lines(numbers: Sequence[int]) -> str:

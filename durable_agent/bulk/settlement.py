@@ -29,7 +29,7 @@ class Fate(StrEnum):
 
 
 @contextmanager
-def rehearsal() -> Iterator[None]:
+def rolled_back() -> Iterator[None]:
     """What is done inside meets every rule, and is then rolled back."""
     with db.transaction():
         yield
@@ -51,7 +51,7 @@ class Settlement:
             for record in records:
                 try:
                     if self._is_new(record.line, resolution := Resolution.of(record, self.attempt)):
-                        with rehearsal():
+                        with rolled_back():
                             fate = self._settle(resolution)
                         expected.append(_entry(record.line, resolution, fate))
                 except (Conflict, InvalidValue) as error:
@@ -60,7 +60,7 @@ class Settlement:
         except BadFile as error:
             findings.note(error.line, error)
         if findings:
-            raise InvalidValue(findings.message("Nothing was resolved", self.source))
+            raise findings.error("Nothing was resolved", self.source)
         return expected
 
     def take(self, records: Iterable[Record], seen: Mapping[str, str]) -> None:

@@ -92,4 +92,4 @@ class Batch:
             return
         if self.source is None:
             raise CommandError(self._findings.first)
-        raise CommandError(self._findings.message("Nothing was started", self.source))
+        raise CommandError(str(self._findings.error("Nothing was started", self.source)))

@@ -6,7 +6,7 @@ from django.db.models import Count, Q
 
 from durable_agent.management import lookup
 from durable_agent.models import Run
-from durable_agent.reports import causes
+from durable_agent.reports import stopped_at
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import Kind, Reason, RunState
@@ -42,12 +42,12 @@ def versions(viewer: Viewer) -> list[Document]:
 
 def unknown_tasks(viewer: Viewer) -> list[Document]:
     waiting = Run.objects.filter(state=RunState.WAITING, reason=Reason.UNKNOWN_TASK)
-    tasks = map(causes.unknown_task, viewer.limit(waiting).only("cause", "cause_params"))
+    tasks = map(stopped_at.unknown_task, viewer.limit(waiting).only("cause", "cause_params"))
     groups = sorted(Counter(filter(None, tasks)).items())
     return [{"task": task, "runs": number} for task, number in groups]
 
 
 def _workflows_in(first: str, title: str, workflows: list[str]) -> list[str]:
-    """A plan may be large, so its later links are known by their short names, from the title."""
+    """A plan may be large, so its later tasks are known by their short names, from the title."""
     later = title.split(" | ")[1:]
     return [name for name in workflows if name == first or short_name(name) in later]

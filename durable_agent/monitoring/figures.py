@@ -12,7 +12,7 @@ from django.utils import timezone
 from durable_agent import db
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.reports import recent_spend
-from durable_agent.reports.vitals import vitals
+from durable_agent.reports.liveness import liveness
 from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.money import dollars
 from durable_agent.rules.states import (
@@ -85,12 +85,12 @@ def _gate() -> Iterator[Gauge]:
 
 
 def _workers() -> Iterator[Gauge]:
-    signs = vitals()
-    yield Gauge("workers", "Live workers that consume a queue.", (), {(): len(signs.consumers)})
-    yield Gauge("sweepers", "Live sweepers.", (), {(): len(signs.sweepers)})
-    consumers = Counter((name,) for worker in signs.workers for name in worker.queues)
-    waited = {(queue.name,): queue.waited for queue in signs.queues}
-    unread = {(queue.name,): 1 for queue in signs.queues if queue.is_unread}
+    alive = liveness()
+    yield Gauge("workers", "Live workers that consume a queue.", (), {(): len(alive.consumers)})
+    yield Gauge("sweepers", "Live sweepers.", (), {(): len(alive.sweepers)})
+    consumers = Counter((name,) for worker in alive.workers for name in worker.queues)
+    waited = {(queue.name,): queue.waited for queue in alive.queues}
+    unread = {(queue.name,): 1 for queue in alive.queues if queue.is_unread}
     ages = {**dict.fromkeys(sorted(consumers)[:MAX_NAMES], 0.0), **waited}
     yield Gauge("oldest_queued_seconds", "The wait of the run that is next.", ("queue",), ages)
     yield Gauge("unread_queues", "Queues with runs and no live consumer.", ("queue",), unread)

@@ -12,7 +12,7 @@ from django.db.models import Subquery
 from durable_agent import codec
 from durable_agent.errors import Unreadable
 from durable_agent.models import Approval, Payload, Run, Step
-from durable_agent.reports import messages, story
+from durable_agent.reports import messages, run_rows
 from durable_agent.reports.messages import Message
 from durable_agent.reports.spending import Bill, Spend
 from durable_agent.reports.viewers import Viewer
@@ -62,10 +62,10 @@ def exists(run: Run, bill: Bill, viewer: Viewer) -> bool:
 def page_of(run: Run, bill: Bill, viewer: Viewer, size: int, page: int = 1) -> Window[Turn]:
     """The first page holds the latest turns. The viewer must be one who sees payloads."""
     rows = run.steps.current().order_by("-position")
-    found = window(story.lean(rows.filter(kind__in=_SHOWN)), size, page)
+    found = window(run_rows.without_large_values(rows.filter(kind__in=_SHOWN)), size, page)
     steps = found.rows[::-1]
     earlier = rows.filter(kind=Kind.PAID, position__lt=steps[0].position if steps else 0)
-    before = list(story.lean(earlier)[:LOOK_BACK])[::-1]
+    before = list(run_rows.without_large_values(earlier)[:LOOK_BACK])[::-1]
     turns = [Turn(step, bill.of_step(step.position)) for step in [*before, *steps]]
     _add_messages([turn for turn in turns if turn.step.kind == Kind.PAID and turn.is_own])
     if "approval" not in viewer.barred:
@@ -114,5 +114,5 @@ def _add_reviews(run: Run, turns: list[Turn]) -> None:
     by_operation = {turn.step.operation_id: turn for turn in turns}
     rows = run.approvals.filter(operation__in=list(filter(None, by_operation))).order_by("pk")
     rows = rows.defer("content_json", "preview_json").prefetch_related("decisions")
-    for approval in rows.annotate(inline_content=story.if_small("content_json")):
+    for approval in rows.annotate(inline_content=run_rows.if_small("content_json")):
         by_operation[approval.operation_id].reviews.append(approval)

@@ -18,8 +18,8 @@ from durable_agent.models import (
     Step,
 )
 from durable_agent.reports import spending
-from durable_agent.reports.evidence import Effect, Tried
-from durable_agent.reports.five import facts_of
+from durable_agent.reports.operation_facts import facts_of
+from durable_agent.reports.operation_record import Effect, Tried
 from durable_agent.reports.sentences import explanation
 from durable_agent.reports.spending import Bill, Spend
 from durable_agent.reports.viewers import ANYONE, Viewer

@@ -25,15 +25,15 @@ _IN_BRIEF = (
 
 
 @dataclass
-class Brood:
+class MadeRuns:
     """The runs that one step made."""
 
     runs: list[Run] = field(default_factory=list)
-    census: dict[str, int] = field(default_factory=dict)
+    count_by_state: dict[str, int] = field(default_factory=dict)
 
     @property
     def left_out(self) -> int:
-        return sum(self.census.values()) - len(self.runs)
+        return sum(self.count_by_state.values()) - len(self.runs)
 
 
 def children(run: Run, size: int, page: int = 1, viewer: Viewer = ANYONE) -> Window[Run]:
@@ -42,14 +42,14 @@ def children(run: Run, size: int, page: int = 1, viewer: Viewer = ANYONE) -> Win
     return window(rows.order_by(_URGENCY, "-parent_position", "place"), size, page)
 
 
-def made_by(run: Run, positions: list[int], size: int, viewer: Viewer) -> dict[int, Brood]:
+def made_by(run: Run, positions: list[int], size: int, viewer: Viewer) -> dict[int, MadeRuns]:
     """For each of these steps that fanned out or started runs, the most urgent of those."""
-    found: dict[int, Brood] = defaultdict(Brood)
+    found: dict[int, MadeRuns] = defaultdict(MadeRuns)
     for owner, step in (("parent_id", "parent_position"), ("origin_id", "origin_position")):
         rows = viewer.limit(Run.objects.filter(**{owner: run.pk, f"{step}__in": positions}))
         groups = rows.values_list(step, "state").annotate(Count("pk")).order_by("state")
         for position, state, number in groups:
-            found[position].census[state] = number
+            found[position].count_by_state[state] = number
         turn = expressions.Window(RowNumber(), step, [_URGENCY, "place", "created_at"])
         ranked = rows.annotate(turn=turn).filter(turn__lte=size).order_by("turn")
         for made in ranked.only(*_IN_BRIEF):
@@ -57,7 +57,7 @@ def made_by(run: Run, positions: list[int], size: int, viewer: Viewer) -> dict[i
     return dict(found)
 
 
-def census(run_ids: Iterable[UUID], viewer: Viewer = ANYONE) -> dict[UUID, dict[str, int]]:
+def count_by_state(run_ids: Iterable[UUID], viewer: Viewer = ANYONE) -> dict[UUID, dict[str, int]]:
     """For each run, how many of its children are in each state."""
     found: dict[UUID, dict[str, int]] = defaultdict(dict)
     for batch in db.chunks(list(run_ids)):

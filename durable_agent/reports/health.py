@@ -8,7 +8,7 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
 from durable_agent import conf, db
-from durable_agent.reports.vitals import vitals
+from durable_agent.reports.liveness import liveness
 
 CHECKS = ("database", "migrations", "workers", "sweeper", "backlog")
 
@@ -24,9 +24,9 @@ def examine(checks: Collection[str] = CHECKS) -> dict[str, str | None]:
         found["database"] = None
         found["migrations"] = obstacle = _migrations()
         if not obstacle and not found.keys() >= set(checks):
-            signs = vitals()
-            found["workers"], found["sweeper"] = signs.worker_problem, signs.sweeper_problem
-            found["backlog"] = " ".join(signs.backlog_problems) or None
+            alive = liveness()
+            found["workers"], found["sweeper"] = alive.worker_problem, alive.sweeper_problem
+            found["backlog"] = " ".join(alive.backlog_problems) or None
     except Error as error:  # Its message may name a host or a user.
         obstacle = f"The database {conf.DATABASE()!r} raised {type(error).__name__}: check it."
         found = {}

@@ -1,6 +1,6 @@
-"""Choosing rows by their run or their operation, in the form that PostgreSQL plans well.
+"""Narrowing rows by a condition on their run or their operation, as PostgreSQL plans it best.
 
-All that is asked of a row's run goes into one EXISTS, so the indexes of runs can be combined.
+Every condition on a row's run goes into one EXISTS, so that the indexes of runs can be combined.
 """
 
 from copy import copy
@@ -20,6 +20,7 @@ _RUN_COLUMNS: dict[Any, str] = {Run: "pk", Operation: "run_id"}
 
 
 def by_run(rows: Rows, condition: Q) -> Rows:
+    """The rows whose run meets the condition. Runs themselves are filtered directly."""
     if rows.model is Run or not condition:
         return rows.filter(condition)
     rows = rows.all()
@@ -32,6 +33,7 @@ def by_run(rows: Rows, condition: Q) -> Rows:
 
 
 def by_operation(rows: Rows, condition: Q) -> Rows:
+    """The rows whose operation meets the condition, or the runs that have such an operation."""
     if rows.model is Operation:
         return rows.filter(condition)
     calls = Operation.objects.filter(condition)

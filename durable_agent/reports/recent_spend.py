@@ -19,7 +19,7 @@ _DAY = timedelta(days=1)
 class Recent:
     seconds: float | None  # How far back it goes, if that is less than a day.
     total: Spend
-    dearest: list[tuple[str, Spend]]
+    costliest: list[tuple[str, Spend]]
 
 
 def by_task(since: datetime, viewer: Viewer = ANYONE) -> dict[str, Spend]:

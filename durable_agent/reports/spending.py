@@ -97,6 +97,7 @@ def bill(run: Run) -> Bill:
 
 
 class Meter(NamedTuple):
+    key: str  # As the budget's form names its field.
     name: str
     used: str
     limit: str | None
@@ -114,25 +115,26 @@ def meters(usage: BudgetUsage) -> list[Meter]:
     """As the budget counts them, which cannot tell a free call from one that reported nothing."""
     limits, totals = usage.limits, usage.totals
     rows = [
-        ("Dollars", totals.counted_nano_usd, limits.nano_usd, money),
-        ("Tokens", totals.counted_tokens, limits.tokens, "{:,}".format),
-        ("Paid calls", totals.calls, limits.calls, "{:,}".format),
+        ("usd", "Dollars", totals.counted_nano_usd, limits.nano_usd, money),
+        ("tokens", "Tokens", totals.counted_tokens, limits.tokens, "{:,}".format),
+        ("calls", "Paid calls", totals.calls, limits.calls, "{:,}".format),
     ]
     return [
         Meter(
+            key,
             name,
             show(used) if used or not (totals.calls or totals.tokens) else "none reported",
             None if limit is None else show(limit),
             f"{min(used / limit, 1) if limit else 1:.3f}",
         )
-        for name, used, limit, show in rows
+        for key, name, used, limit, show in rows
         if used or limit is not None
     ]
 
 
 def caveats(usage: BudgetUsage) -> list[str]:
     found = [
-        (usage.open_calls, "in flight or lost, counted as the dearest call so far"),
+        (usage.open_calls, "in flight or lost, counted as the most expensive call so far"),
         (usage.unpriced_calls, "with no price, counted in tokens but not in dollars"),
     ]
     return [f"{count(calls, 'call')} {caveat}." for calls, caveat in found if calls]

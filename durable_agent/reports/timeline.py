@@ -25,8 +25,8 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce
 
 from durable_agent.models import Activity, Attempt, Decision, Observation, Run
-from durable_agent.reports import family, story
-from durable_agent.reports.family import Brood
+from durable_agent.reports import family, run_rows
+from durable_agent.reports.family import MadeRuns
 from durable_agent.reports.viewers import Viewer
 from durable_agent.reports.windows import Window, window
 from durable_agent.rules.states import Kind, Outcome, StepState
@@ -54,7 +54,7 @@ class Entry:
     row: Any
     at: datetime
     span: Span | None = None
-    made: Brood | None = None
+    made: MadeRuns | None = None
 
 
 @dataclass(frozen=True)
@@ -100,14 +100,14 @@ def _literal(moment: datetime) -> Cast:
 
 def _steps(run: Run) -> Rows:
     """Each when it was last stored. One that is open stands last, after what happened to it."""
-    at = Case(When(state__in=story.OPEN, then=_literal(present(run))), default=F("updated_at"))
+    at = Case(When(state__in=run_rows.OPEN, then=_literal(present(run))), default=F("updated_at"))
     return run.steps.annotate(at=at)
 
 
 def _step_entries(rows: Rows, run: Run, viewer: Viewer) -> Iterator[Entry]:
     before = run.steps.filter(position__lt=OuterRef("position")).order_by("-position")
     steps: list[Any] = list(
-        story.lean(rows)
+        run_rows.without_large_values(rows)
         .annotate(
             since=Coalesce(Subquery(before.values("updated_at")[:1]), _literal(run.created_at)),
             shows_operation=Exists(viewer.limit(Run.objects.filter(pk=OuterRef("operation__run")))),
@@ -122,7 +122,7 @@ def _step_entries(rows: Rows, run: Run, viewer: Viewer) -> Iterator[Entry]:
 def _span_of(step: Any) -> Span | None:
     """A wait's start is not stored: it began when the step before it ended."""
     if step.kind in _WAITS:
-        may_be_reused = step.revision and step.state not in story.OPEN
+        may_be_reused = step.revision and step.state not in run_rows.OPEN
         is_known = step.since <= step.at and not may_be_reused
         return Span(step.since, step.at) if is_known else None
     if step.seconds is None or step.state == StepState.RUNNING:
@@ -178,7 +178,7 @@ def _events(run: Run) -> Rows:
 
 
 def _event_entries(rows: Rows, run: Run, viewer: Viewer) -> Iterator[Entry]:
-    for row in rows.defer("data_json").annotate(inline_data=story.if_small("data_json")):
+    for row in rows.defer("data_json").annotate(inline_data=run_rows.if_small("data_json")):
         yield Entry("event", row, row.at)
 
 

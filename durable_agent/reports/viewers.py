@@ -24,11 +24,12 @@ class Viewer:
     user: Any = None
     #: The names of the models whose pages this user may not open.
     barred: frozenset[str] = frozenset()
-    faces_erasure: bool = False
+    #: Set by `of()` for an erased run, whose payloads nobody sees.
+    is_run_erased: bool = False
 
     @cached_property
     def sees_payloads(self) -> bool:
-        return not self.faces_erasure and (self.user is None or self.user.has_perm(VIEW_PAYLOAD))
+        return not self.is_run_erased and (self.user is None or self.user.has_perm(VIEW_PAYLOAD))
 
     @cached_property
     def is_limited(self) -> bool:
@@ -37,13 +38,13 @@ class Viewer:
     @property
     def withheld(self) -> str | None:
         """Why no payloads are shown."""
-        if self.faces_erasure:
+        if self.is_run_erased:
             return "erased"
         return None if self.sees_payloads else "not_permitted"
 
     def of(self, run: Run) -> Self:
-        """What stands in for an erased run's payloads is not to be shown as if it were them."""
-        return replace(self, faces_erasure=True) if run.erased_at else self
+        """This viewer on the run's pages. If it is erased, the placeholders are not shown."""
+        return replace(self, is_run_erased=True) if run.erased_at else self
 
     def limit(self, rows: R, run: str = "run_id") -> R:
         """Those of `rows` whose run this viewer may see. `run` is the path to a row's run."""
@@ -59,7 +60,7 @@ class Viewer:
         hidden: set[str] = set()
         for batch in db.chunks(list(set(ID.findall(text)))):
             for rows in (Run.objects.filter(pk__in=batch), Operation.objects.filter(pk__in=batch)):
-                seen = self.limit(rows).values("pk")
+                seen: QuerySet[Any, Any] = self.limit(rows).values("pk")
                 hidden.update(map(str, rows.exclude(pk__in=seen).values_list("pk", flat=True)))
         return ID.sub(lambda found: "(hidden)" if found[0] in hidden else found[0], text)
 

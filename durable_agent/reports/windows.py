@@ -1,8 +1,9 @@
-"""A bounded part of many rows, which knows how much it leaves out."""
+"""One page of a QuerySet, as a list that may be sorted again, with the size of the whole."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from django.core.paginator import Paginator
 from django.db.models import Case, Q, QuerySet, When
 
 T = TypeVar("T")
@@ -22,10 +23,9 @@ class Window(Generic[T]):
 
 def window(rows: QuerySet[Any, T], size: int, page: int = 1) -> Window[T]:
     """A page that does not exist gives the nearest one."""
-    total = rows.count()
-    pages = max(1, -(-total // size))
-    page = min(max(page, 1), pages)
-    return Window(list(rows[(page - 1) * size : page * size]), total, page, pages)
+    paginator: Paginator[Any] = Paginator(rows, size)
+    found = paginator.get_page(max(page, 1))
+    return Window(list(found), paginator.count, found.number, paginator.num_pages)
 
 
 def first(*conditions: Q) -> Case:

@@ -88,7 +88,7 @@ class Totals:
     calls: int
     nano_usd: int
     tokens: int
-    # Calls in flight or of unknown outcome. Each counts as much as the dearest call so far.
+    # Calls in flight or of unknown outcome. Each counts as much as the largest call so far.
     open_calls: int
     largest_call_nano_usd: int
     largest_call_tokens: int

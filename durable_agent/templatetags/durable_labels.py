@@ -57,13 +57,6 @@ def number(count: int) -> str:
     return f"{count:,}"
 
 
-@register.filter
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
-
-
 @register.simple_tag(takes_context=True)
 def link(context: Context, row: Model, text: object, style: str = "") -> SafeString:
     """A link to the row's page, or just the text for a user who may not view that page."""

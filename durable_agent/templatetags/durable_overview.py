@@ -9,8 +9,8 @@ from django.utils.safestring import SafeString
 from durable_agent import access
 from durable_agent.models import Run
 from durable_agent.reports import channels, chart, overview, quotes, recent_spend, times
+from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
-from durable_agent.reports.vitals import vitals
 from durable_agent.rules import permissions
 from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.templatetags.durable_values import visible
@@ -27,7 +27,7 @@ def overview_of(context: Context, app: dict[str, Any]) -> dict[str, Any]:
     lists = {one["model"]._meta.model_name: one["admin_url"] for one in app["models"]}
     found: dict[str, Any] = {
         "lists": lists,
-        "problems": vitals().problems_for(viewer),
+        "problems": liveness().problems_for(viewer),
         "needs": [(one, lists[one.model]) for one in overview.needs(viewer, set(lists), now)],
     }
     if "run" in lists:

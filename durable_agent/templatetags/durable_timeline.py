@@ -18,7 +18,7 @@ def clock(when: datetime) -> SafeString:
 
 
 @register.filter
-def lasting(seconds: float) -> str:
+def duration(seconds: float) -> str:
     """`12 ms`, `3.4 s`, and from a minute on the two largest units: `2 h 5 min`."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"

@@ -1,14 +1,17 @@
 """The mail server's own record, held against what the site says that it did."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from io import StringIO
 from uuid import UUID
 
+from django.core.management import CommandError, call_command
 from rich.table import Table
 from rich.text import Text
 
-from durable_agent.models import Approval, Observation, Receipt
-from durable_agent.reports import verification
+from durable_agent.models import Approval, Observation
 from project.demo.mailserver import MailServer
 from project.demo.shift import Shift
 
@@ -49,10 +52,13 @@ def of_mail(shift: Shift, mail: MailServer) -> list[Count]:
 
 
 def of_receipts(shift: Shift) -> list[Count]:
-    failing = sum(bool(verification.problems(run)) for run in shift.runs)
+    report = StringIO()
+    with suppress(CommandError):  # It ends so if a run fails, which the report says too.
+        call_command("durable", "verify", "--json", f"--label=demo={shift.name}", stdout=report)
+    found = json.loads(report.getvalue())
     return [
-        Count("Signed receipts checked", Receipt.objects.filter(run__in=shift.runs).count()),
-        Count("Runs whose receipts do not verify", failing, 0),
+        Count("Signed receipts checked", found["receipts"]),
+        Count("Runs whose receipts do not verify", found["failed_runs"], 0),
     ]
 
 

@@ -13,9 +13,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import OperationalError
 
-from durable_agent.errors import DurableError
-from durable_agent.sweeper.process import NAME as SWEEPER
+from durable_agent import Conflict, InvalidValue
 from project.environment import ROOT
+
+SWEEPER = "durable-sweeper"
 
 
 class Trouble(Exception):
@@ -88,7 +89,7 @@ def exit_with(main: Callable[[], bool]) -> NoReturn:
         sys.exit(130)
     except OperationalError as error:
         sys.exit(f"The database cannot be used. Check that it runs, and its URL.\n{error}")
-    except (Trouble, CommandError, DurableError, ImproperlyConfigured) as error:
+    except (Trouble, CommandError, Conflict, InvalidValue, ImproperlyConfigured) as error:
         sys.exit(str(error))
 
 

@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 import durable_agent
-from durable_agent.models import Approval, Run
+from durable_agent.models import Approval, Operation, Run
 from durable_agent.reports import review_queue
 from durable_agent.store import claims, transitions
 from durable_agent.sweeper import sweeps
@@ -126,6 +126,13 @@ def test_lists_searches_and_a_tenants_rule_use_their_indexes(root, configure):
     configure(VISIBLE=lambda user: Q(labels__tenant="a"))
     found = scans(partial(root.open, app_index()), "run")
     assert ("durable_run_labels" in found, "Seq Scan" in found) == (True, False)
+
+
+@pytest.mark.usefixtures("history")
+def test_the_operations_that_need_a_person_are_found_by_their_indexes(root):
+    found = scans(partial(root.open, list_url(Operation), dispute="any"), "operation")
+    assert "Seq Scan" not in found
+    assert {"durable_operation_dispute", "durable_operation_state"} <= found
 
 
 def test_a_plain_run_enters_few_indexes(database):

@@ -4,7 +4,7 @@ import pytest
 
 import durable_agent
 from durable_agent import StepTask
-from durable_agent.admin.run_page import moves
+from durable_agent.admin.run_page import status
 from durable_agent.celery import canvas
 from durable_agent.models import Activity, Run, Step
 from durable_agent.rules.states import NEEDS_A_PERSON, Reason
@@ -172,7 +172,7 @@ def test_a_reader_is_told_which_permission_would_move_the_run(
 @on_sqlite
 def test_every_reason_has_a_button_or_says_what_ends_it(database, root):
     ways = {
-        **moves.RESUMING,
+        **status.RESUMING,
         Reason.SENDING_CLOSED: "It goes on by itself once the workers have",
         Reason.PAUSED: "Open the channels",
         Reason.SAME_KEY: "It goes on by itself once that run",
@@ -188,4 +188,4 @@ def test_every_reason_has_a_button_or_says_what_ends_it(database, root):
         Run.objects.update(state=state, reason=reason, detail="The sentence.")
         page = root.open(url(run))
         assert ways[reason] in page.text.partition("The sentence.")[2], reason
-        assert (url(run, "resume") in page.forms) == (reason in moves.RESUMING)
+        assert (url(run, "resume") in page.forms) == (reason in status.RESUMING)

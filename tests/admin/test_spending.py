@@ -52,7 +52,7 @@ def test_steps_attempts_and_the_run_show_their_cost(database, root, agent, provi
     assert "paid call at least $0.10, 100 tokens, 1 call of unknown cost" in text
     assert "This run at least $0.20, 200 tokens, 1 call of unknown cost" in text
     assert "Dollars $0.30 of $1.00 Tokens 300 Paid calls 3 of 500 (the site's cap)" in text
-    assert "1 call in flight or lost, counted as the dearest" in text
+    assert "1 call in flight or lost, counted as the most expensive" in text
     document = exported(root, run)
     assert (document["spend"]["usd"], document["budget"]["used"]["usd"]) == ("0.2", "0.3")
     assert [one["usd"] for one in document["steps"][0]["spend"]["attempts"]] == [None, "0.1"]

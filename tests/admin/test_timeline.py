@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 import durable_agent
 from durable_agent import Found, WorkflowTask, api
 from durable_agent.models import Run, Step
-from durable_agent.templatetags.durable_timeline import lasting
+from durable_agent.templatetags.durable_timeline import duration
 from tests.admin.pages import url
 from tests.commands import flows
 from tests.conftest import on_sqlite
@@ -146,4 +146,4 @@ def test_what_happens_after_the_end_follows_it(root):
 def test_lengths_of_time_are_short_to_read():
     seconds = [0, 0.0124, 0.9996, 59.96, 61, 3_600, 3_601, 7_500, 90_000]
     shown = ["0 ms", "12 ms", "1.0 s", "1 min", "1 min 1 s", "1 h", "1 h", "2 h 5 min", "1 d 1 h"]
-    assert list(map(lasting, seconds)) == shown
+    assert list(map(duration, seconds)) == shown

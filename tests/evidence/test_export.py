@@ -7,7 +7,7 @@ import pytest
 import durable_agent
 from durable_agent import Absent, Backoff, Found, KeyConflict, ProviderKey, Refused, SendTask
 from durable_agent.models import Operation
-from durable_agent.reports import exports
+from durable_agent.reports import evidence_rows
 from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
 from tests.support.provider import Crash, provider
@@ -35,7 +35,7 @@ def by_id(ran):
 
 
 def test_an_export_gives_the_live_verdicts(database, manage, saved, send, task, monkeypatch):
-    monkeypatch.setattr(exports, "BATCH", 2)
+    monkeypatch.setattr(evidence_rows, "BATCH", 2)
     once = Backoff(attempts=1)
     expected = {
         send("absent", TimeoutError(), lookup=lambda *_, **__: Absent(), retries=once): "no_effect",
@@ -101,7 +101,7 @@ def test_filters_choose_runs_and_the_operations_that_they_share(database, manage
 
 
 def test_receipts_keep_their_order_across_batches(database, manage, reviewer, monkeypatch):
-    monkeypatch.setattr(exports, "BATCH", 4)
+    monkeypatch.setattr(evidence_rows, "BATCH", 4)
     runs = [approved(started(main_job()), reviewer) for _ in range(3)]
     envelopes = [one.envelope for run in runs for one in run.receipts.all()]
     assert manage("export", "receipts").out.splitlines()[1:-1] == envelopes

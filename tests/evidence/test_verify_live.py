@@ -4,13 +4,13 @@ import pytest
 
 from durable_agent.management.evidence import verify
 from durable_agent.models import Receipt
-from durable_agent.reports import exports
+from durable_agent.reports import evidence_rows
 from tests.site.tasks import gather, main_job
 from tests.support.world import approved, started
 
 
 def test_it_counts_what_it_checked_across_batches(database, manage, reviewer, monkeypatch):
-    monkeypatch.setattr(exports, "BATCH", 2)
+    monkeypatch.setattr(evidence_rows, "BATCH", 2)
     for _ in range(3):
         approved(started(main_job()), reviewer)
     started(gather.s("No receipts."))

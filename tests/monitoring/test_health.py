@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 import durable_agent
 from durable_agent import start
 from durable_agent.reports.health import CHECKS
-from durable_agent.reports.vitals import vitals
+from durable_agent.reports.liveness import liveness
 from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 from tests.conftest import on_sqlite
@@ -60,7 +60,7 @@ def test_an_old_run_that_was_just_queued_is_no_backlog(client):
 def test_a_route_with_its_own_key_is_not_called_unread():
     a_worker("feeds")
     start(gather.s("a").set(exchange="topics", routing_key="feed.import"))
-    assert vitals().problems == []
+    assert liveness().problems == []
 
 
 @on_sqlite

@@ -15,7 +15,7 @@ from durable_agent import db, start
 from durable_agent.models import Run
 from durable_agent.monitoring import figures
 from durable_agent.monitoring.prometheus import Collector
-from durable_agent.reports.vitals import vitals
+from durable_agent.reports.liveness import liveness
 from durable_agent.testing import clock
 from tests.conftest import on_sqlite, only_on_postgresql
 from tests.monitoring.conftest import BEARER, SECRET, a_worker
@@ -138,7 +138,7 @@ def test_no_figure_reads_the_runs_that_ended_long_ago(database):
         cursor.execute("ANALYZE")  # Every table, or earlier tests would have a say in the plans.
         with CaptureQueriesContext(connections[database]) as queries:
             assert list(figures.gauges())
-            vitals()
+            liveness()
         for query in queries.captured_queries:
             cursor.execute(f"EXPLAIN {query['sql']}")
             assert "Seq Scan on durable_agent_run" not in str(cursor.fetchall()), query["sql"]

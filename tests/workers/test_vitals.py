@@ -5,7 +5,7 @@ import signal
 
 from durable_agent import start
 from durable_agent.models import Run, Worker
-from durable_agent.reports.vitals import vitals
+from durable_agent.reports.liveness import liveness
 from durable_agent.testing import clock
 from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
@@ -14,11 +14,11 @@ from tests.workers.test_broker_outages import server  # noqa: F401
 
 
 def becomes_well():
-    eventually(lambda: not vitals().problems, "every problem to end")
+    eventually(lambda: not liveness().problems, "every problem to end")
 
 
 def complains(words):
-    eventually(lambda: words in " ".join(vitals().problems), repr(words))
+    eventually(lambda: words in " ".join(liveness().problems), repr(words))
 
 
 @runs_on(SERVERLESS)
@@ -46,11 +46,11 @@ def test_a_queue_that_nobody_consumes_is_named_until_somebody_does(site):
     site.app.control.add_consumer(site.broker.other)
     reaches(run, "completed")
     both = [[site.broker.main, site.broker.other]]
-    eventually(lambda: [one.queues for one in vitals().workers] == both, "both queues")
+    eventually(lambda: [one.queues for one in liveness().workers] == both, "both queues")
 
     Worker.objects.all().delete()
     os.kill(*worker.sweepers(), signal.SIGKILL)
-    eventually(lambda: [one.queues for one in vitals().workers] == both, "the next sweeper")
+    eventually(lambda: [one.queues for one in liveness().workers] == both, "the next sweeper")
 
 
 @runs_on(USUAL)

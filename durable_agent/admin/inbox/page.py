@@ -11,7 +11,7 @@ from durable_agent.admin.inbox import content, queue, versions
 from durable_agent.admin.inbox.editing import EditForm, typed_edits
 from durable_agent.codec import storage
 from durable_agent.models import Approval
-from durable_agent.reports import story
+from durable_agent.reports import run_rows
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.text import short_name
 
@@ -92,7 +92,7 @@ def _holder(approval: Approval, user: Any) -> str | None:
 def _history(approval: Approval) -> PageContext:
     if (own := approval.operation.steps.filter(run=approval.run).first()) is None:
         return {}
-    steps = story.steps_before(own)
+    steps = run_rows.steps_before(own)
     left_out = max(steps.count() - FIRST_STEPS - LAST_STEPS, 0)
     is_inline = not approval.content_json.startswith(storage.PREFIX)
     return {

@@ -16,6 +16,7 @@ from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.bulk import BulkAdmin, pack, row_by_row, unpack
 from durable_agent.bulk import acts, records
 from durable_agent.bulk.acts import Outcome
+from durable_agent.bulk.findings import BadRecords
 from durable_agent.bulk.records.resolution import SHAPE
 from durable_agent.bulk.settlement import Fate, Settlement
 from durable_agent.errors import InvalidValue
@@ -91,7 +92,7 @@ class BulkOperations(BulkAdmin):
             try:
                 return self._check(request, form.cleaned_data)
             except InvalidValue as error:
-                form.add_error(None, str(error).split("\n  "))
+                form.add_error(None, error.lines if isinstance(error, BadRecords) else str(error))
         return self._form(request, form, status=400)
 
     def _form(self, request: HttpRequest, form: EvidenceForm, status: int = 200) -> HttpResponse:

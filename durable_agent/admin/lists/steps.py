@@ -6,7 +6,8 @@ from django.utils.html import format_html
 from durable_agent.admin.base import ReadOnlyAdmin, Rows
 from durable_agent.admin.lists.filters import OF_RUNS
 from durable_agent.models import Step
-from durable_agent.templatetags.durable_labels import badge, duration, moment, short
+from durable_agent.templatetags.durable_labels import badge, moment, short
+from durable_agent.templatetags.durable_timeline import duration
 
 
 class StepList(ReadOnlyAdmin):
@@ -28,7 +29,7 @@ class StepList(ReadOnlyAdmin):
 
     @admin.display
     def took(self, step: Step) -> str:
-        return duration(step.seconds)
+        return "" if step.seconds is None else duration(step.seconds)
 
     @admin.display
     def updated(self, step: Step) -> str:

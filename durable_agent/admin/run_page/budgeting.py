@@ -25,7 +25,7 @@ def context(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
         "usage": usage,
         "budget_run": holder,
         "meters": meters,
-        "limits": {meter.name.split()[-1].lower(): meter.limit for meter in meters},
+        "limits": {meter.key: meter.limit for meter in meters},
         "caveats": usage and spending.caveats(usage),
         "may_budget": request.user.has_perm(permissions.BUDGET) and is_open,
     }

@@ -1,4 +1,4 @@
-"""What a run was started with, link by link."""
+"""What a run was started with, for each task of its chain."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

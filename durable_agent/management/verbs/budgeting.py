@@ -7,7 +7,7 @@ from durable_agent.management import lookup, run_page
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
-from durable_agent.reports import documents, export, spending
+from durable_agent.reports import documents, run_document, spending
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.budgets import Budget
 
@@ -38,7 +38,10 @@ class SetBudget(Verb):
         if budget := given(options):
             api.set_budget(run, budget, user=user)
             run.refresh_from_db()
-        shown = {**documents.run(run, viewer), **export.money(run, spending.bill(run), viewer)}
+        shown = {
+            **documents.run(run, viewer),
+            **run_document.money(run, spending.bill(run), viewer),
+        }
         view = [line(f"{run} is {run.state}."), *run_page.spend(shown)]
         if budget and shown["budget"] and shown["budget"]["used_up"]:
             output.warn(f"The limit is now {budget.limits}, but the budget allows no paid call.")

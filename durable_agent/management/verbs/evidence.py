@@ -18,7 +18,8 @@ from durable_agent.management.evidence import audit, verify
 from durable_agent.management.output import Output, Report
 from durable_agent.management.streams import pour
 from durable_agent.management.verbs.base import Verb
-from durable_agent.reports import exports, verification
+from durable_agent.models import visibility
+from durable_agent.reports import evidence_rows, verification
 from durable_agent.reports.documents import Document
 from durable_agent.rules import permissions
 from durable_agent.store import receipts
@@ -34,7 +35,7 @@ class Audit(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         if options.file is None:
-            ledger = Ledger.of(exports.ledger_rows(filters.runs(options)))
+            ledger = Ledger.of(evidence_rows.ledger_rows(filters.runs(options)))
             return _written(audit.of_ledger(ledger, output))
         _refuse_filters(options, "a file")
         return _written(audit.of_file(options.file, output))
@@ -59,16 +60,19 @@ class Export(Verb):
 
     def _lines(self, options: Namespace) -> Iterable[str]:
         if options.what == "ledger":
-            rows = marked(exports.ledger_rows(filters.runs(options)))
+            rows = marked(evidence_rows.ledger_rows(filters.runs(options)))
             return map(json.JSONEncoder(separators=(",", ":")).encode, rows)
         if options.what == "receipts":
             runs, at = filters.runs(options), receipts.timestamp(datetime.now(UTC))
-            chosen, is_filtered = exports.receipts(runs), bool(runs.query.where)
+            chosen = evidence_rows.receipts(runs)
+            is_filtered = bool(filters.given(options)) or visibility.is_limited(
+                lookup.acting(options)
+            )
             return with_summary(chosen, keys.signer(), at=at, is_filtered=is_filtered)
         _refuse_filters(options, f"`export {options.what}`")
         if options.what == "disclosure":
             access.require(user := lookup.acting(options), permissions.VIEW_PAYLOAD)
-            disclosure = exports.disclosure(lookup.operation(options.operation, user))
+            disclosure = evidence_rows.disclosure(lookup.operation(options.operation, user))
             return [json.dumps(dict(disclosure), indent=2)]
         listed = [{"id": name, "pem": keys.to_pem(key)} for name, key in keys.trusted().items()]
         if options.json:
@@ -96,9 +100,9 @@ class Verify(Verb):
                 "Write one with `manage.py durable export receipts`, and name it."
             )
         found: Document = {"runs": 0, "receipts": 0, "failed_runs": 0, "problems": []}
-        runs = exports.owing_receipts(filters.runs(options))
+        runs = evidence_rows.owing_receipts(filters.runs(options))
         with output.progress("Verifying", runs.count()) as advance:
-            for run in exports.in_batches(runs):
+            for run in evidence_rows.in_batches(runs):
                 problems, signed = verification.problems(run, trusted), run.receipts.count()
                 found["runs"] += bool(signed or problems)
                 found["receipts"] += signed

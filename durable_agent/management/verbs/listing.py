@@ -46,7 +46,7 @@ class List(Verb):
 
 
 def _runs(runs: list[Run], viewer: Viewer) -> list[Document]:
-    children = family.census((run.pk for run in runs), viewer)
+    children = family.count_by_state((run.pk for run in runs), viewer)
     revised = [run for run in runs if run.revision]
     superseded = _counts(Step.objects.superseded(), revised)
     events = _counts(Event.objects.filter(is_taken=False), runs)

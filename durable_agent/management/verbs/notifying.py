@@ -10,7 +10,7 @@ from durable_agent.management import lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
-from durable_agent.reports import causes, documents
+from durable_agent.reports import documents, stopped_at
 from durable_agent.reports.viewers import Viewer
 
 
@@ -26,7 +26,7 @@ class Notify(Verb):
         user = lookup.acting(options)
         run, name = lookup.run(options.run, user), options.name
         data = None if options.data is None else json_text.parse(options.data, "--data")
-        awaited = causes.awaited_event(run)
+        awaited = stopped_at.awaited_event(run)
         is_delivered = api.notify(run, name, data, user=user)
         run.refresh_from_db()
         if not is_delivered:

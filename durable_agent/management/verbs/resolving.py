@@ -12,13 +12,13 @@ from durable_agent import api
 from durable_agent.bulk import acts, records
 from durable_agent.bulk.records import json_text
 from durable_agent.bulk.records.resolution import SHAPE
-from durable_agent.bulk.settlement import Fate, Settlement, rehearsal
+from durable_agent.bulk.settlement import Fate, Settlement, rolled_back
 from durable_agent.management import drawing, filters, lookup
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs import many
 from durable_agent.management.verbs.base import Verb
-from durable_agent.reports import documents, evidence
+from durable_agent.reports import documents, operation_record
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import OperationState
@@ -78,7 +78,7 @@ class Compensate(Verb):
     def run(self, options: Namespace, output: Output) -> Report:
         user = lookup.acting(options)
         operation = lookup.operation(options.operation, user)
-        earlier = [effect.undoing for effect in evidence.effects(operation)]
+        earlier = [effect.undoing for effect in operation_record.effects(operation)]
         run = api.compensate(operation, effect=options.effect, user=user, note=options.note)
         if is_new := run not in earlier:
             said = f"Started {run} to undo {options.effect}. It passes the gate like any send."
@@ -97,7 +97,7 @@ def _one(options: Namespace) -> Report:
         )
     result = None if options.result is None else json_text.parse(options.result, "--result")
     user = lookup.acting(options)
-    with rehearsal() if options.dry_run else nullcontext():
+    with rolled_back() if options.dry_run else nullcontext():
         api.resolve(
             lookup.operation(options.operation, user),
             attempt=options.attempt,

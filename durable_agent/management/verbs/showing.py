@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from durable_agent.management import filters, lookup, run_page
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
-from durable_agent.reports import export
+from durable_agent.reports import run_document
 from durable_agent.reports.viewers import Viewer
 
 
@@ -23,5 +23,5 @@ class Show(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         user = lookup.acting(options)
-        shown = export.of(lookup.run(options.run, user), options.limit, Viewer(user))
+        shown = run_document.of(lookup.run(options.run, user), options.limit, Viewer(user))
         return Report(shown, run_page.draw(shown, tracebacks=options.verbosity > 1))

@@ -15,8 +15,8 @@ from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.reports import documents, family
 from durable_agent.reports.documents import Document
+from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
-from durable_agent.reports.vitals import vitals
 from durable_agent.rules.gate import EVERY_CHANNEL, OUTAGE_STREAK, why_sending_is_closed
 from durable_agent.rules.states import RunState
 from durable_agent.store import pauses
@@ -71,14 +71,14 @@ def _counts(viewer: Viewer) -> Document:
 
 
 def _signs_of_life(viewer: Viewer) -> Document:
-    signs = vitals()
+    alive = liveness()
     if viewer.is_limited:  # Hosts and queues serve other people's runs too.
-        return {"workers": None, "problems": signs.problems_for(viewer)}
+        return {"workers": None, "problems": alive.problems_for(viewer)}
     workers = [
         {"hostname": one.hostname, "queues": one.queues, "sweeping": one.is_sweeping}
-        for one in signs.workers
+        for one in alive.workers
     ]
-    return {"workers": workers, "problems": signs.problems}
+    return {"workers": workers, "problems": alive.problems}
 
 
 def _head(rows: QuerySet[Any], describe: Callable[..., Document], viewer: Viewer) -> Document:

@@ -1,4 +1,7 @@
-"""The step, the task or the event that a stopped run is about."""
+"""The step, task or event at which a run has stopped, from the parameters of its cause.
+
+Each function gives None if the run has stopped for another cause, or the parameters are unreadable.
+"""
 
 from durable_agent.models import Run, Step
 from durable_agent.rules import causes

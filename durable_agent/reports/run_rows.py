@@ -1,6 +1,7 @@
-"""What a run has done so far, in parts that stay small however long it has gone on.
+"""A run's steps, operations, approvals, events and activity, a bounded page of each at a time.
 
-The first page of each part holds what is still open, and then the latest.
+A long run may have thousands of each. The first page holds those that are still open, and then the
+latest, so that what needs attention is never cut off.
 """
 
 from django.db.models import Case, F, Q, QuerySet, When
@@ -26,7 +27,7 @@ OPEN = (StepState.PENDING, StepState.RUNNING)
 
 
 def steps(run: Run, size: int) -> Window[Step]:
-    """By link of the plan. Within a workflow, as they were stored, with the open one last."""
+    """In the plan's order. Within a workflow, as they were stored, with the open one last."""
     is_open = Q(state__in=OPEN) | Q(name=run.failed_step)
     rows = run.steps.select_related("operation").current()
     found = window(rows.order_by(first(is_open), "-node_index", "-position"), size)
@@ -49,16 +50,20 @@ def steps_before(step: Step) -> QuerySet[Step]:
     if step.state != StepState.SUPERSEDED:
         earlier = Q(node_index__lt=step.node_index) | (Q(node_index=step.node_index) & earlier)
         earlier &= Q(revision__gte=step.revision) & ~IS_SUPERSEDED
-    return lean(step.run.steps.all()).filter(earlier).order_by("node_index", "position")
+    return (
+        without_large_values(step.run.steps.all())
+        .filter(earlier)
+        .order_by("node_index", "position")
+    )
 
 
-def to_come(run: Run, links: list[PlanNode]) -> list[PlanNode]:
-    """The links of its plan of which no step is stored."""
+def to_come(run: Run, nodes: list[PlanNode]) -> list[PlanNode]:
+    """The nodes of its plan that have no stored step yet."""
     if run.state == RunState.COMPLETED:
         return []
     reached = run.steps.current().order_by().values_list("node_index", flat=True)
     places = set(reached.distinct())
-    return [link for place, link in enumerate(links) if place not in places]
+    return [node for place, node in enumerate(nodes) if place not in places]
 
 
 def operations(run: Run, size: int, page: int = 1, viewer: Viewer = ANYONE) -> Window[Operation]:
@@ -91,7 +96,7 @@ def activity(run: Run, size: int) -> Window[Activity]:
     return found
 
 
-def lean(steps: QuerySet[Step]) -> QuerySet[Step]:
+def without_large_values(steps: QuerySet[Step]) -> QuerySet[Step]:
     """`inline_result` is None where the result is too long to show among others."""
     rows = steps.select_related("operation").defer("result_json", "retry_call_json")
     annotated: QuerySet[Step] = rows.annotate(
@@ -101,7 +106,7 @@ def lean(steps: QuerySet[Step]) -> QuerySet[Step]:
 
 
 def if_small(column: str) -> Case:
-    """A reference is short, but the value that it stands for is not."""
+    """The column's text, or NULL if it is long or refers to a file in `STORAGE`."""
     return Case(
         When(Q(**{f"{column}__startswith": storage.PREFIX}), then=None),
         When(LessThanOrEqual(Length(column), MAX_INLINE_RESULT), then=F(column)),

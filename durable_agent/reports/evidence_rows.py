@@ -1,4 +1,4 @@
-"""The evidence of chosen runs, read in batches. Nothing here writes."""
+"""The receipts and ledger rows of chosen runs, read in batches for export, audit and verify."""
 
 from collections.abc import Iterator
 from typing import TypeVar

@@ -2,10 +2,10 @@
 
 from durable_agent.admin.base import PageContext
 from durable_agent.models import Operation, Run
-from durable_agent.reports import causes, family, story
+from durable_agent.reports import family, run_rows, stopped_at
+from durable_agent.reports.liveness import liveness
 from durable_agent.reports.sentences import sentence
 from durable_agent.reports.viewers import Viewer
-from durable_agent.reports.vitals import vitals
 from durable_agent.rules.states import Reason, RunState
 from durable_agent.sends import resolutions
 
@@ -30,21 +30,21 @@ _CHANGES = (Reason.INPUT_CHANGED, Reason.OPERATION_SKIPPED)
 
 
 def of(run: Run, viewer: Viewer) -> PageContext:
-    key_holder, sent = _key_holder(run, viewer), causes.sent_with_other_input(run)
-    event = causes.awaited_event(run)
+    key_holder, sent = _key_holder(run, viewer), stopped_at.sent_with_other_input(run)
+    event = stopped_at.awaited_event(run)
     below = family.needing_a_person([run.pk] if run.reason == Reason.CHILDREN else [], viewer)
     in_review = run.approvals.pending().only("run")
     is_stuck = sent or run.erased_at
     return {
         "sentence": _sentence(run, viewer),
-        "no_worker": run.state == RunState.QUEUED and vitals().worker_problem,
+        "no_worker": run.state == RunState.QUEUED and liveness().worker_problem,
         "resuming": None if is_stuck else RESUMING.get(run.reason or run.state),
         "revising_helps": run.state == RunState.REJECTED or run.reason in _CHANGES,
         "key_holder": key_holder,
         "to_review": in_review.last(),
         "to_resolve": _to_resolve(run, viewer, key_holder),
         "sent_step": sent,
-        "skipped_step": causes.skipped(run),
+        "skipped_step": stopped_at.skipped(run),
         "event": event,
         "needy_count": len(below),
         "needy_child": Run(pk=next(iter(below))) if below else None,
@@ -65,7 +65,7 @@ def _to_resolve(run: Run, viewer: Viewer, key_holder: Operation | None) -> list[
         return []
     return [
         one
-        for one in story.operations(run, MAX_TO_RESOLVE, viewer=viewer).rows
+        for one in run_rows.operations(run, MAX_TO_RESOLVE, viewer=viewer).rows
         if resolutions.allowed(one) and (one != key_holder or _waits_on(run, one))
     ]
 

@@ -1,4 +1,4 @@
-"""Whether work moves: the live workers and sweepers, and the head of each queue."""
+"""Whether runs can move: which workers and sweepers are alive, and how long queues have waited."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -40,7 +40,7 @@ class Queue:
 
 
 @dataclass(frozen=True)
-class Vitals:
+class Liveness:
     workers: list[Worker]
     queues: list[Queue]
     is_eager: bool  # Runs then execute in the process that starts them, and need no worker.
@@ -84,7 +84,7 @@ class Vitals:
         return general if viewer.is_limited else self.problems
 
 
-def vitals() -> Vitals:
+def liveness() -> Liveness:
     """Two queries, and one for each lane with queued runs, however many runs there are."""
     alive = list(workers.alive().order_by("hostname"))
     consumed = {name for worker in alive for name in worker.queues}
@@ -95,7 +95,7 @@ def vitals() -> Vitals:
         is_unread = name not in consumed and not (route.exchange or route.routing_key)
         queues[name] = Queue(name, waited, is_unread)
     in_order = [queues[name] for name in sorted(queues)]
-    return Vitals(alive, in_order, bool(current_app.conf.task_always_eager))
+    return Liveness(alive, in_order, bool(current_app.conf.task_always_eager))
 
 
 def _heads() -> list[tuple[float, Route]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from durable_agent.reports.evidence import Effect, last_under_key, when
+from durable_agent.reports.operation_record import Effect, last_under_key, when
 from durable_agent.rules import recovery
 from durable_agent.rules.policies import ProviderKey
 from durable_agent.rules.recovery import Move
@@ -24,16 +24,18 @@ _NOBODY_REPEATS: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Powers:
-    """Each has a line for each way."""
+class RecoveryOptions:
+    """Who may do each of these, as text with one line for each way of doing it."""
 
     repeat: str
     reconcile: str
     compensate: str
 
 
-def over(seen: LoadedOperation, spec: StepSpec | None, effects: Sequence[Effect]) -> Powers:
-    return Powers(_repeat(seen, spec), _reconcile(seen, spec), _compensate(seen, spec, effects))
+def of(seen: LoadedOperation, spec: StepSpec | None, effects: Sequence[Effect]) -> RecoveryOptions:
+    return RecoveryOptions(
+        _repeat(seen, spec), _reconcile(seen, spec), _compensate(seen, spec, effects)
+    )
 
 
 def _repeat(seen: LoadedOperation, spec: StepSpec | None) -> str:

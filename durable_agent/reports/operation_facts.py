@@ -1,12 +1,16 @@
-"""The five facts about an operation."""
+"""What a person needs in order to resolve an operation, for its page and for `durable show`.
+
+The docs call these the five facts: its identity, its payload, its attempts, its effects, and who
+may repeat, reconcile or compensate it.
+"""
 
 from dataclasses import dataclass
 
 from durable_agent import db
 from durable_agent.models import Operation, Run
-from durable_agent.reports import evidence, powers
-from durable_agent.reports.evidence import Effect, Tried
-from durable_agent.reports.powers import Powers
+from durable_agent.reports import operation_record, recovery_options
+from durable_agent.reports.operation_record import Effect, Tried
+from durable_agent.reports.recovery_options import RecoveryOptions
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.rules import causes
 from durable_agent.steps.spec import find_spec
@@ -26,7 +30,7 @@ class Facts:
     attempts: list[Tried]
     provider_key: str
     effects: list[Effect]
-    who_may: Powers
+    who_may: RecoveryOptions
 
 
 def facts_of(operation: Operation, viewer: Viewer = ANYONE) -> Facts:
@@ -38,16 +42,16 @@ def facts_of(operation: Operation, viewer: Viewer = ANYONE) -> Facts:
     attempts = list(operation.attempts.filter(number__lte=operation.attempt_count))
     seen = LoadedOperation(operation, LoadedRun(run))
     seen.attempts = attempts
-    effects = evidence.effects(operation, viewer)
+    effects = operation_record.effects(operation, viewer)
     sharing = operation.steps.exclude(run=run).values("run_id")
     return Facts(
         dispute=_dispute(operation),
-        business_key=evidence.business_key(operation),
+        business_key=operation_record.business_key(operation),
         sharers=list(viewer.limit(runs).filter(pk__in=sharing).order_by("pk")[:MAX_SHARERS]),
-        attempts=evidence.attempts(seen),
-        provider_key=evidence.provider_key(seen, spec),
+        attempts=operation_record.attempts(seen),
+        provider_key=operation_record.provider_key(seen, spec),
         effects=effects,
-        who_may=powers.over(seen, spec, effects),
+        who_may=recovery_options.of(seen, spec, effects),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from durable_agent.errors import Unreadable
 from durable_agent.models import Run, Step
-from durable_agent.reports import causes, documents, family, spending, story
+from durable_agent.reports import documents, family, run_rows, spending, stopped_at
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.reports.windows import Window
@@ -19,7 +19,7 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
 
     An operation costs several queries, so `operations` can set a lower limit for those.
     """
-    viewer, sent = viewer.of(run), causes.sent_with_other_input(run)
+    viewer, sent = viewer.of(run), stopped_at.sent_with_other_input(run)
     bill = spending.bill(run)
 
     def step(row: Step, viewer: Viewer) -> Document:
@@ -30,24 +30,24 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
         **_plan(run, limit, viewer),
         **money(run, bill, viewer),
         "withheld": viewer.withheld,
-        "awaited_event": causes.awaited_event(run),
+        "awaited_event": stopped_at.awaited_event(run),
         "sent_with_other_input": sent and sent.name,
-        "children_by_state": family.census([run.pk], viewer)[run.pk],
+        "children_by_state": family.count_by_state([run.pk], viewer)[run.pk],
         "receipts": None if "receipt" in viewer.barred else run.receipts.count(),
     }
     approvals = calls = _NOTHING
     if "approval" not in viewer.barred:
-        approvals = story.approvals(run, limit)
+        approvals = run_rows.approvals(run, limit)
     if "operation" not in viewer.barred:
-        calls = story.operations(run, operations or limit, viewer=viewer)
+        calls = run_rows.operations(run, operations or limit, viewer=viewer)
     parts: dict[str, tuple[Window[Any], Callable[[Any, Viewer], Document]]] = {
-        "steps": (story.steps(run, limit), step),
-        "superseded": (story.superseded(run, limit), step),
+        "steps": (run_rows.steps(run, limit), step),
+        "superseded": (run_rows.superseded(run, limit), step),
         "children": (family.children(run, limit, viewer=viewer), documents.run),
-        "events": (story.untaken_events(run, limit), documents.event),
+        "events": (run_rows.untaken_events(run, limit), documents.event),
         "approvals": (approvals, documents.approval),
         "operations": (calls, documents.operation),
-        "activity": (story.activity(run, limit), lambda row, _: documents.activity(row)),
+        "activity": (run_rows.activity(run, limit), lambda row, _: documents.activity(row)),
     }
     for part, (found, describe) in parts.items():
         shown[part] = [describe(row, viewer) for row in found.rows]
@@ -71,13 +71,16 @@ def _plan(run: Run, limit: int, viewer: Viewer) -> Document:
     if run.erased_at:
         return unknown
     try:
-        links = run.plan.nodes
+        nodes = run.plan.nodes
     except Unreadable as error:
         return {**unknown, "unreadable": str(error)}
-    to_come, given = story.to_come(run, links), {"args": links[0].args, "kwargs": links[0].kwargs}
+    to_come, given = (
+        run_rows.to_come(run, nodes),
+        {"args": nodes[0].args, "kwargs": nodes[0].kwargs},
+    )
     return {
-        "tasks": [link.task for link in links],
+        "tasks": [node.task for node in nodes],
         "input": given if viewer.sees_payloads else None,
-        "to_come": [link.task for link in to_come[:limit]],
+        "to_come": [node.task for node in to_come[:limit]],
         "totals": {"to_come": len(to_come)},
     }
