@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 import durable_agent
-from durable_agent.models import Run
+from durable_agent.models import Operation, Run
 from tests.commands.tasks import fetch, fetch_order, parrot
 from tests.conftest import on_sqlite
 from tests.site.tasks import deliver, main_job
@@ -29,6 +29,7 @@ def test_each_filter_chooses_its_runs(database, manage):
         "--task shop.tasks.fetch": "shop",
         "--first-task gather": "job",
         "--first-task deliver": "",
+        "--first-task tasks.fetch": "shop inbox",
         "--channel mail": "job",
         "--label wave=2": "inbox job",
         "--label wave=2 --label team=loans": "inbox",
@@ -45,9 +46,25 @@ def test_each_filter_chooses_its_runs(database, manage):
     assert found == expected
 
 
+def test_an_operations_time_is_its_last_attempt_or_else_its_opening(database, manage):
+    started(main_job())  # Its draft was attempted, and its send waits for review.
+    Operation.objects.update(created_at=datetime(2020, 1, 31, 18, tzinfo=UTC))
+
+    def kinds(*options):
+        return [
+            one["kind"]
+            for one in manage("list", "operations", *options, "--json").json["operations"]
+        ]
+
+    assert kinds("--since=1h") == ["paid"]
+    assert kinds("--since=2020-01-31", "--until=2020-01-31") == ["send"]
+    assert kinds("--since=2020-02-01", "--until=1h") == []
+
+
 @on_sqlite
 @pytest.mark.parametrize(
-    "option", ["--since=yesterday", "--until=99999999999d", "--label=team", "--limit=0"]
+    "option",
+    ["--since=yesterday", "--until=99999999999d", "--label=team", "--label=-1=a", "--limit=0"],
 )
 def test_a_bad_filter_says_what_to_write(database, manage, option):
     assert " is not a " in manage("list", option).err
