@@ -3,6 +3,7 @@
 import json
 import re
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 from django.db import connections
@@ -13,7 +14,7 @@ from django.urls import reverse
 import durable_agent
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.reports import review_queue
-from durable_agent.store import claims, transitions
+from durable_agent.store import claims, postgres, transitions
 from durable_agent.sweeper import sweeps
 from tests.admin.pages import app_index, list_url
 from tests.conftest import only_on_postgresql
@@ -51,10 +52,13 @@ def scans(work, table):
             found.add(node["Index Name"])
         return node
 
-    with CaptureQueriesContext(connection) as queries:
+    # The engine sends its own statements on its own connections, which Django's log does not see.
+    spying = patch.object(postgres, "execute", wraps=postgres.execute)
+    with CaptureQueriesContext(connection) as queries, spying as execute:
         work()
+    engines = [connection.ops.compose_sql(*call.args[1:]) for call in execute.call_args_list]
     with connection.cursor() as cursor:
-        for sql in [one["sql"].strip() for one in queries]:
+        for sql in [*(one["sql"].strip() for one in queries), *engines]:
             if sql.startswith(("SELECT", "UPDATE")):
                 cursor.execute(f"EXPLAIN (FORMAT JSON) {sql}")
                 text = json.dumps(cursor.fetchone()[0])

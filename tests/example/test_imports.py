@@ -20,7 +20,13 @@ def imported_names(path):
 
 def is_public(dotted, docs):
     module, _, name = dotted.rpartition(".")
-    if not module or dotted in docs or re.search(rf"from {module} import .*\b{name}\b", docs):
+    in_short = dotted.replace("durable_agent.integrations.", "`")  # As in `anthropic.message`.
+    if (
+        not module
+        or dotted in docs
+        or in_short in docs
+        or re.search(rf"from {module} import .*\b{name}\b", docs)
+    ):
         return True
     return module in docs and name in getattr(import_module(module), "__all__", ())
 
