@@ -2,6 +2,7 @@
 
 from durable_agent.api import (
     adopt,
+    approval,
     approve,
     cancel,
     compensate,
@@ -9,14 +10,17 @@ from durable_agent.api import (
     erase,
     notify,
     observe,
+    parallel,
     pause,
     reject,
     resolve,
     resume,
     revise,
     set_budget,
+    sleep,
     start,
     unpause,
+    wait_for,
 )
 from durable_agent.errors import (
     Conflict,
@@ -29,7 +33,6 @@ from durable_agent.errors import (
     Unavailable,
     Unsupported,
 )
-from durable_agent.flow import approval, parallel, sleep, wait_for
 from durable_agent.rules.budgets import Budget
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.policies import (

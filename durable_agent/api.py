@@ -9,18 +9,18 @@ has loaded its models.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 from uuid import UUID
 
-from celery.canvas import Signature
+from celery.canvas import Signature, group
 
 from durable_agent.celery import canvas
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget, limits_of
 from durable_agent.rules.gate import EVERY_CHANNEL
-from durable_agent.rules.policies import Duration, Found
+from durable_agent.rules.policies import Duration, Found, Review
 from durable_agent.steps import context
 from durable_agent.steps.context import Current
 
@@ -234,3 +234,35 @@ def unpause(channel: str | None = None, *, user: Any = None) -> None:
 
     by = access.require(user, permissions.PAUSE)
     channels.unpause(EVERY_CHANNEL if channel is None else channel, by)
+
+
+# What a workflow calls besides its steps. In an `async def` workflow, await each of these.
+
+
+def approval(content: Any, *, title: str, review: Review = Review()) -> Any:  # noqa: B008
+    """Wait for a person. Returns the content as it was approved, or raises `Rejected`."""
+    from durable_agent.runs import workflow_calls
+
+    return workflow_calls.approval(content, title, review)
+
+
+def sleep(seconds: Duration) -> Any:
+    """Wait in the database, holding no worker."""
+    from durable_agent.runs import workflow_calls
+
+    return workflow_calls.sleep(seconds)
+
+
+def wait_for(name: str, timeout: Duration | None = None) -> Any:
+    """The data of the next event of this name, which may have come already; or `TimeoutError`."""
+    from durable_agent.runs import workflow_calls
+
+    return workflow_calls.wait_for(name, timeout)
+
+
+def parallel(signatures: Iterable[Signature]) -> Any:
+    """Run each as a child run. Returns the results in order; raises only once all have ended."""
+    from durable_agent.runs import workflow_calls
+
+    members = signatures.tasks if isinstance(signatures, group) else signatures
+    return workflow_calls.parallel([canvas.from_signature(one) for one in members])

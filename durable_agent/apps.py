@@ -1,10 +1,6 @@
-from importlib import import_module
 from importlib.util import find_spec
 
 from django.apps import AppConfig
-
-from durable_agent.celery import wire
-from durable_agent.tasks import eager
 
 
 class DurableAgentConfig(AppConfig):
@@ -13,11 +9,12 @@ class DurableAgentConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("durable_agent.checks")
-        import_module("durable_agent.senders")
-        import_module("durable_agent.tasks.worker")
-        import_module("durable_agent.tasks.beat")
+        """Importing these modules registers their system checks, tasks and signal receivers."""
+        from durable_agent import checks, eager, senders  # noqa: F401
+        from durable_agent.celery import wire
+        from durable_agent.worker import beat, lifecycle, tasks  # noqa: F401
+
         if find_spec("anymail"):
-            import_module("durable_agent.integrations.anymail")
+            from durable_agent.integrations import anymail  # noqa: F401
         eager.install()
         wire.register()

@@ -3,12 +3,11 @@
 from functools import cache
 from typing import Any, NoReturn
 
-from celery import Celery, states
+from celery import Celery
 from celery.backends.base import Backend
 from celery.result import AsyncResult
 
 from durable_agent.errors import Unsupported
-from durable_agent.rules.plan import Plan
 
 
 class RunResult(AsyncResult):
@@ -42,15 +41,3 @@ def backend_of_runs(app: Celery) -> Backend:
     from durable_agent.celery import results
 
     return results.RunBackend(app, max_cached_results=-1)
-
-
-def start_here(plan: Plan, app: Celery, *, throw: bool | None) -> AsyncResult:
-    from durable_agent.runs import starting
-
-    run = starting.start(plan, here=True)
-    result = LocalResult(run.result_id, backend=backend_of_runs(app), app=app)
-    if (app.conf.task_eager_propagates if throw is None else throw) and (
-        result.state == states.FAILURE
-    ):
-        result.maybe_throw()
-    return result

@@ -17,7 +17,7 @@ from durable_agent.models import Bucket, Run, Slot, Step
 from durable_agent.runs import runner
 from durable_agent.store import claims
 from durable_agent.sweeper import sweeps
-from durable_agent.tasks import beat
+from durable_agent.worker import beat
 from tests.site import app
 from tests.support.provider import Crash, provider
 from tests.support.races import race

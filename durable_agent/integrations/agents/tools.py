@@ -10,9 +10,9 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
+from durable_agent.api import approval
 from durable_agent.codec.annotations import resolve
 from durable_agent.errors import InvalidValue, Refused, Rejected, Stale
-from durable_agent.flow import approval
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.rules.policies import Review

@@ -1,6 +1,6 @@
 """`StepTask`, `PaidTask` and `SendTask`: Celery tasks whose every call goes through a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
@@ -11,8 +11,8 @@ from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult
 
-from durable_agent import handles
-from durable_agent.celery import canvas, headers, private
+from durable_agent import eager, handles
+from durable_agent.celery import canvas, headers, options, private
 from durable_agent.celery.routing import ROUTE_OPTIONS
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.http import http_errors
@@ -23,16 +23,16 @@ from durable_agent.rules.policies import (
     Limit,
     ProviderKey,
     Review,
+    seconds,
 )
 from durable_agent.rules.states import Kind
 from durable_agent.steps import context
 from durable_agent.steps.spec import StepSpec
-from durable_agent.tasks import options
 
 Option = Callable[..., Any]
 
 
-class LikeTheAppsTasks:
+class TaskClassFallback:
     """Falls back on the methods of the app's `task_cls`, which `base=` replaces.
 
     A library that brings its own class of task expects it in its receivers. That of
@@ -49,7 +49,7 @@ class LikeTheAppsTasks:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-class DurableTask(LikeTheAppsTasks, DjangoTask):
+class DurableTask(TaskClassFallback, DjangoTask):
     step_kind: ClassVar[Kind]
 
     # A plain message only inserts a run, which is safe to repeat, so it is acknowledged after.
@@ -69,7 +69,7 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
                 elif context.flow():
                     return self._call_from_workflow(args, kwargs, None)
                 else:
-                    self._admit(args, kwargs)
+                    self._check_call(args, kwargs)
             return own(self, *args, **kwargs) if own else super(cls, self).__call__(*args, **kwargs)
 
         vars(guarded)["only_guards"] = None if own else guarded  # `wraps` copies this.
@@ -109,11 +109,10 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
 
     def apply(self, args: Any = None, kwargs: Any = None, **settings: Any) -> AsyncResult:
         """Start a run in this process: on commit, and up to its first wait."""
-
         if headers.is_a_probe(settings.get("task_id")):
             return self.AsyncResult(settings["task_id"])
         plan = canvas.from_call(self, args, kwargs, settings)
-        return handles.start_here(plan, self.app, throw=settings.get("throw"))
+        return eager.start_here(plan, self.app, throw=settings.get("throw"))
 
     def named(self, name: str) -> Callable[..., Any]:
         """In a workflow, call this step under a name that survives its renaming or moving."""
@@ -134,7 +133,7 @@ class DurableTask(LikeTheAppsTasks, DjangoTask):
 
         return workflow_calls.step(self.step_spec, args, kwargs, name)
 
-    def _admit(self, args: Any, kwargs: Any) -> None:
+    def _check_call(self, args: Any, kwargs: Any) -> None:
         """Return only for a step that is called like a function."""
         from durable_agent.runs import starting
 
@@ -238,3 +237,41 @@ class SendTask(_LedgerTask):
     precondition: Option | None = None
     verify: Option | None = None
     compensate: "SendTask | str | None" = None
+
+
+class WorkflowTask(DurableTask):
+    """It is replayed from the top on each resume, and each step that it calls is stored.
+
+    So it reads the ORM, the clock and chance only through steps. Called by another workflow, it is
+    a child run. `version` is stored with each run, and `deadline` cancels one that takes longer.
+    """
+
+    step_kind = Kind.WORKFLOW
+    version: str | int | None = None
+    deadline: Duration | None = None
+
+    def options_of_a_run(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What a run keeps of this workflow as it is when the run starts."""
+        for name in ("time_limit", "soft_time_limit"):
+            if (given.get(name) or getattr(self, name)) not in (
+                None,
+                self.app.conf[f"task_{name}"],
+            ):
+                raise Unsupported(
+                    f"{self.name} has a {name}, but a workflow spans many messages. "
+                    "Give it deadline=, or put the limit on its steps."
+                )
+        deadline = None if self.deadline is None else seconds(self.deadline)
+        kept = {"version": self.version, "deadline": deadline}
+        return {name: value for name, value in kept.items() if value is not None}
+
+    def retry(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported(
+            f"{self.name} called retry(), but a workflow would only replay the same steps. "
+            "Call sleep() and the step again, in a loop."
+        )
+
+    def _call_from_workflow(self, args: Any, kwargs: Any, name: str | None) -> Any:
+        from durable_agent.runs import workflow_calls
+
+        return workflow_calls.child(canvas.from_signature(self.s(*args, **kwargs)), name)

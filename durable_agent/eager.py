@@ -9,37 +9,51 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
-from celery import Task
+from celery import Celery, Task, states
 from celery.canvas import Signature, chord, xmap, xstarmap
+from celery.result import AsyncResult
 
 from durable_agent import handles
 from durable_agent.celery import canvas, private
 from durable_agent.errors import Unsupported
+from durable_agent.rules.plan import Plan
 
 Method = Callable[..., Any]
 
 
-def _as_one_run(celerys: Method) -> Method:
-    @wraps(celerys)
+def start_here(plan: Plan, app: Celery, *, throw: bool | None) -> AsyncResult:
+    from durable_agent.runs import starting
+
+    run = starting.start(plan, here=True)
+    result = handles.LocalResult(run.result_id, backend=handles.backend_of_runs(app), app=app)
+    if (app.conf.task_eager_propagates if throw is None else throw) and (
+        result.state == states.FAILURE
+    ):
+        result.maybe_throw()
+    return result
+
+
+def _as_one_run(original: Method) -> Method:
+    @wraps(original)
     def apply(self: Signature, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         whole = self
         if (body := options.get("body")) is not None:  # As in chord(header)(body).
             whole = chord(self.tasks, body, app=self.app)
         if not canvas.has_durable_task(whole):
-            return celerys(self, args, kwargs, **options)
+            return original(self, args, kwargs, **options)
         plan = canvas.from_signature(whole, args, kwargs, options)
-        return handles.start_here(plan, self.app, throw=options.get("throw"))
+        return start_here(plan, self.app, throw=options.get("throw"))
 
     return apply
 
 
-def _as_child_runs(celerys: Method) -> Method:
-    @wraps(celerys)
+def _as_child_runs(original: Method) -> Method:
+    @wraps(original)
     def apply_async(self: Signature, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         from durable_agent.runs import starting
 
         if not canvas.has_durable_task(self):
-            return celerys(self, args, kwargs, **options)
+            return original(self, args, kwargs, **options)
         if self.app.conf.task_always_eager:
             return self.apply(**options)
         # After a plain task, Celery calls this again if that task is redelivered.
@@ -51,15 +65,15 @@ def _as_child_runs(celerys: Method) -> Method:
     return apply_async
 
 
-def _not_in_a_run(celerys: Method) -> Method:
-    @wraps(celerys)
+def _refused_in_a_run(original: Method) -> Method:
+    @wraps(original)
     def change_the_canvas(self: Task, *args: Any, **kwargs: Any) -> Any:
         if self.request.get("durable"):
             raise Unsupported(
-                f"{self.name} called {celerys.__name__}(), but a run's plan is fixed when it "
+                f"{self.name} called {original.__name__}(), but a run's plan is fixed when it "
                 "starts. Make that choice in a WorkflowTask."
             )
-        return celerys(self, *args, **kwargs)
+        return original(self, *args, **kwargs)
 
     return change_the_canvas
 
@@ -70,5 +84,5 @@ def install() -> None:
         kind.apply = _as_one_run(kind.apply)
     for kind in (xmap, xstarmap):
         kind.apply_async = _as_child_runs(kind.apply_async)
-    Task.replace = _not_in_a_run(Task.replace)
-    Task.add_to_chord = _not_in_a_run(Task.add_to_chord)
+    Task.replace = _refused_in_a_run(Task.replace)
+    Task.add_to_chord = _refused_in_a_run(Task.add_to_chord)

@@ -12,13 +12,13 @@ from kombu.utils.functional import maybe_list
 from durable_agent.celery import private
 from durable_agent.celery.worker import this_worker
 from durable_agent.sweeper.supervisor import Supervisor
-from durable_agent.tasks import garbled, wake
+from durable_agent.worker import garbled, tasks
 
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
     this_worker.attach(sender)
-    wake.add_rate_limited_wake_ups(sender.app)
+    tasks.add_rate_limited_wake_ups(sender.app)
     sender.app.steps["consumer"].add(garbled.DropUnreadableEnvelopes)
     # Imported before the fork, so that the pool and the sweeper share the module.
     sender.app.connection_for_write().get_transport_cls()

@@ -12,15 +12,16 @@ from durable_agent.celery.names import PASS, REPORT, WAKE, wake_task_for
 from durable_agent.rules.states import ENDED, RunState
 from durable_agent.runs import reporting, runner
 from durable_agent.sweeper import notices
-from durable_agent.tasks.base import LikeTheAppsTasks
+from durable_agent.tasks import TaskClassFallback
+from durable_agent.worker import garbled
 
 log = logging.getLogger(__name__)
 
 
-class WakeTask(LikeTheAppsTasks, Task):
+class WakeTask(TaskClassFallback, Task):
     """Acknowledged early and stored nowhere: the sweeper repeats any that is lost."""
 
-    Strategy = "durable_agent.tasks.garbled:rejecting_strategy"
+    Strategy = staticmethod(garbled.rejecting_strategy)
     ignore_result = True
     acks_late = False
     track_started = False

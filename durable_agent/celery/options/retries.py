@@ -21,7 +21,7 @@ OPTIONS = (
     *("max_retries", "default_retry_delay", "retry_kwargs", "dont_autoretry_for"),
     *("retry_backoff", "retry_backoff_max", "retry_jitter"),
 )
-_HAVE_DEFAULTS = ("celery.app.task", "durable_agent.tasks.base")
+_HAVE_DEFAULTS = ("celery.app.task", "durable_agent.tasks")
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from celery import Task
 from django.core.exceptions import ImproperlyConfigured
 
 from durable_agent.celery import private
+from durable_agent.celery.options import retries, spelling
 from durable_agent.codec import Types
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review, count, seconds
 from durable_agent.rules.states import IN_LEDGER, Kind
 from durable_agent.steps.spec import StepSpec
-from durable_agent.tasks import retrying, spelling
 
 _BASES = {
     Kind.STEP: "StepTask",
@@ -121,9 +121,9 @@ def _read(task: type[Task], kind: Kind) -> dict[str, Any]:
             "List only its own parameters."
         )
     spelling.refuse_unknown(task, {name: _OPTIONS[name][1] for name in found})
-    retrying.refuse_unused(task, kind, spelling.own_options(task))
+    retries.refuse_unused(task, kind, spelling.own_options(task))
     if kind in _STEPS:
-        found["retries"] = retrying.backoff_of(task, kind)
+        found["retries"] = retries.backoff_of(task, kind)
     return found
 
 

@@ -12,9 +12,9 @@ from celery import Task
 from celery.app.task import extract_exec_options
 
 from durable_agent.celery import private
+from durable_agent.celery.options import retries
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review
-from durable_agent.tasks import retrying
 
 Checks = Mapping[str, Callable[[Any, str], Any]]
 
@@ -22,7 +22,7 @@ Checks = Mapping[str, Callable[[Any, str], Any]]
 _UNDECLARED = {
     *extract_exec_options(None),
     *dict(Task.from_config),
-    *retrying.OPTIONS,
+    *retries.OPTIONS,
     *("autoretry_for", "exchange_type", "base", "bind", "lazy", "shared"),
     *("pydantic", "pydantic_strict", "pydantic_context", "pydantic_dump_kwargs"),
 }
