@@ -77,7 +77,7 @@ def measure(signature: Signature) -> tuple[int, float]:
     before, started = stored(), time.perf_counter()
     run = start(signature)
     while True:
-        draining.work_off_queue(draining.Fuel(100_000), draining.drive)
+        draining.work_off_queue(draining.StepLimit(100_000), draining.drive)
         run.refresh_from_db()
         if run.state == "completed":
             took = time.perf_counter() - started

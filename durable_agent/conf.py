@@ -15,6 +15,8 @@ _ALREADY_READ = vars(settings)
 
 @dataclass(frozen=True)
 class Setting(Generic[T]):
+    """One key of `DURABLE_AGENT`. Calling it gives the value, or raises if that is not valid."""
+
     name: str
     default: T
     accepts: Callable[[Any], bool]
@@ -30,6 +32,7 @@ class Setting(Generic[T]):
         return configured().get(self.name, self.default)
 
     def problem(self) -> str | None:
+        """What is wrong with the value, in a sentence that never quotes a secret."""
         value = self.raw()
         if self.accepts(value):
             return None

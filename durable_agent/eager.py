@@ -1,8 +1,9 @@
-"""What Celery would do in place, where it offers no hook.
+"""Starting a run where Celery would execute tasks in place. It has no hook there, so we patch it.
 
-It applies an eager chain or chord one task at a time, so each task would become a run of its own,
-and a wait would lose the rest. It calls the task of a map like a function, around the ledger. And
-it would apply a replacement inside the step of a plain task, whose request in a run is eager.
+Celery applies an eager chain or chord one task at a time, so each task would become a run of its
+own, and a wait would lose the rest. It calls the task of a map like a function, around the ledger.
+And `replace()` would apply the replacement inside a step, whose request is eager. A canvas with no
+durable task is left to Celery.
 """
 
 from collections.abc import Callable
@@ -22,6 +23,7 @@ Method = Callable[..., Any]
 
 
 def start_here(plan: Plan, app: Celery, *, throw: bool | None) -> AsyncResult:
+    """Start a run that this process works on itself, as `apply()` and eager mode ask."""
     from durable_agent.runs import starting
 
     run = starting.start(plan, here=True)
@@ -34,6 +36,8 @@ def start_here(plan: Plan, app: Celery, *, throw: bool | None) -> AsyncResult:
 
 
 def _as_one_run(original: Method) -> Method:
+    """Make the `apply` of a canvas start one run for all of it."""
+
     @wraps(original)
     def apply(self: Signature, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         whole = self
@@ -48,6 +52,8 @@ def _as_one_run(original: Method) -> Method:
 
 
 def _as_child_runs(original: Method) -> Method:
+    """Make the `apply_async` of a map start a run with a child for each item."""
+
     @wraps(original)
     def apply_async(self: Signature, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         from durable_agent.runs import starting
@@ -66,6 +72,8 @@ def _as_child_runs(original: Method) -> Method:
 
 
 def _refused_in_a_run(original: Method) -> Method:
+    """Make a method that changes the canvas raise when a step of a run calls it."""
+
     @wraps(original)
     def change_the_canvas(self: Task, *args: Any, **kwargs: Any) -> Any:
         if self.request.get("durable"):

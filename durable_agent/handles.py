@@ -11,6 +11,8 @@ from durable_agent.errors import Unsupported
 
 
 class RunResult(AsyncResult):
+    """What `.delay()` returns. It reads the result backend, as any `AsyncResult` does."""
+
     def revoke(self, *args: Any, **kwargs: Any) -> None:
         """Cancel the run. If there is none yet, its message may still be on the way."""
         from durable_agent.runs import steering
@@ -19,7 +21,7 @@ class RunResult(AsyncResult):
             super().revoke(*args, **kwargs)
 
     def iterdeps(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """What `collect()`, `graph` and `get_leaf()` walk."""
+        """Refuse `collect()`, `graph` and `get_leaf()`, which all come here."""
         raise Unsupported(
             f"The result {self.id} is a run's, which keeps no trail of the tasks that it started. "
             "Return their ids, or start them with parallel()."
@@ -27,6 +29,8 @@ class RunResult(AsyncResult):
 
 
 class LocalResult(RunResult):
+    """What `.apply()` returns. It reads the run itself, since eager results are not stored."""
+
     def get(self, *args: Any, **kwargs: Any) -> Any:
         """Like an eager result, it may be read inside a task."""
         from durable_agent.celery import results

@@ -1,4 +1,4 @@
-"""Celery's tasks and their types, by name."""
+"""Finding a task, and the types of its arguments and result, by its name."""
 
 import os
 from functools import cache
@@ -15,7 +15,11 @@ _SKIP_CHECKS = "CELERY_SKIP_CHECKS"
 
 
 def find_task(name: str) -> Task | None:
-    """Unlike a worker, a web process or a command has not imported the task modules yet."""
+    """The task of this name, or None if this deploy has none.
+
+    Unlike a worker, a web process or a command has not imported the task modules, so they are
+    imported at the first miss.
+    """
     app = app_or_default()
     if (task := app.tasks.get(name)) is not None:
         return task
@@ -36,6 +40,7 @@ def types_of(name: str) -> Types:
 
 
 def typed_result(plan: Plan, result: Tree) -> Any:
+    """The stored result of a plan, as the types that its last task declares."""
     last = plan.nodes[-1]
     if last.task != GROUP:
         return types_of(last.task).result(result)
@@ -44,7 +49,7 @@ def typed_result(plan: Plan, result: Tree) -> Any:
 
 @cache
 def _import_task_modules(app: Celery) -> None:
-    """Celery would first run the system checks, which in Django 6.1 connect to every database."""
+    """Import them without the system checks, which in Django 6.1 connect to every database."""
     before = os.environ.get(_SKIP_CHECKS)
     os.environ[_SKIP_CHECKS] = "1"
     try:

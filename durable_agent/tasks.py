@@ -1,4 +1,9 @@
-"""`StepTask`, `PaidTask` and `SendTask`: Celery tasks whose every call goes through a run."""
+"""The base classes of durable tasks. Each call of such a task goes through a run.
+
+`.delay()` stores a run instead of publishing the task's own message, and a worker then executes the
+function as a step of that run. `runs` is imported inside methods, because these classes must be
+importable before Django has loaded its models.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -35,8 +40,9 @@ Option = Callable[..., Any]
 class TaskClassFallback:
     """Falls back on the methods of the app's `task_cls`, which `base=` replaces.
 
-    A library that brings its own class of task expects it in its receivers. That of
-    tenant-schemas-celery would fail on our tasks, and Celery would run them in the public schema.
+    A library that brings its own task class calls that class's methods from its signal receivers.
+    Without this, the receiver of tenant-schemas-celery would fail on our tasks, and Celery would go
+    on to run them in the public schema.
     """
 
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
@@ -50,6 +56,8 @@ class TaskClassFallback:
 
 
 class DurableTask(TaskClassFallback, DjangoTask):
+    """What the four public base classes share. A task is never based on it directly."""
+
     step_kind: ClassVar[Kind]
 
     # A plain message only inserts a run, which is safe to repeat, so it is acknowledged after.
@@ -57,7 +65,12 @@ class DurableTask(TaskClassFallback, DjangoTask):
     reject_on_worker_lost = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Guard the outermost `__call__`, since a mixin's may never call `super()`."""
+        """Wrap each subclass's `__call__`, so that no call reaches the function around its run.
+
+        The engine's own call goes through. One from a workflow becomes a step, and any other is
+        checked by `_check_call`. The outermost class does this, since a mixin's `__call__` may
+        never call `super()`.
+        """
         super().__init_subclass__(**kwargs)
         own = vars(cls).get("__call__")
 
@@ -72,18 +85,20 @@ class DurableTask(TaskClassFallback, DjangoTask):
                     self._check_call(args, kwargs)
             return own(self, *args, **kwargs) if own else super(cls, self).__call__(*args, **kwargs)
 
-        vars(guarded)["only_guards"] = None if own else guarded  # `wraps` copies this.
+        # Tells `Execution` that it may skip this wrapper. A flag would be copied by `wraps`.
+        vars(guarded)["only_guards"] = None if own else guarded
         cls.__call__ = guarded
 
     @classmethod
     def on_bound(cls, app: Celery) -> None:
+        """Celery calls this when the task is defined, so a wrong option fails at import."""
         if cls.name or cls.run is not Task.run:  # A task, and not a base class.
             options.read(cls, cls.step_kind)
         cls.track_started = False  # Or a redelivered message could overwrite the run's result.
 
     @cached_property
     def step_spec(self) -> StepSpec:
-        """Built on first use, when the names in the annotations exist."""
+        """The task as the engine sees it. Built on first use, when annotations can be resolved."""
         return options.describe(self, self.step_kind)
 
     def apply_async(
@@ -134,7 +149,11 @@ class DurableTask(TaskClassFallback, DjangoTask):
         return workflow_calls.step(self.step_spec, args, kwargs, name)
 
     def _check_call(self, args: Any, kwargs: Any) -> None:
-        """Return only for a step that is called like a function."""
+        """Deal with a call that came from neither the engine nor a workflow.
+
+        A plain Celery message becomes a run, and Celery is told to ignore it. A paid call or a send
+        that is called like a function is refused. This returns only for a `StepTask`.
+        """
         from durable_agent.runs import starting
 
         request = self.request
@@ -182,7 +201,10 @@ class DurableTask(TaskClassFallback, DjangoTask):
 
 
 def _continues_a_plain_chain(settings: dict[str, Any]) -> bool:
-    """Celery is passing on a plain task's result, as it does again if that task is redelivered."""
+    """Whether Celery is passing a plain task's result on to this task.
+
+    It does that again if the plain task is redelivered, so the run needs a key against doubles.
+    """
     request = getattr(current_app.current_worker_task, "request", None)
     if request is None or request.get("durable") or not settings.get("task_id"):
         return False
@@ -205,6 +227,8 @@ class StepTask(_Step):
 
 
 class _LedgerTask(_Step):
+    """The options of a task whose every call is recorded in the ledger before it is made."""
+
     timeout: Duration
     settle: Duration = DEFAULT_SETTLE
     errors: Option | None = None
@@ -240,7 +264,7 @@ class SendTask(_LedgerTask):
 
 
 class WorkflowTask(DurableTask):
-    """It is replayed from the top on each resume, and each step that it calls is stored.
+    """A function that calls steps. On each resume it is replayed, and stored steps are skipped.
 
     So it reads the ORM, the clock and chance only through steps. Called by another workflow, it is
     a child run. `version` is stored with each run, and `deadline` cancels one that takes longer.

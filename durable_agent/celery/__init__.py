@@ -1,1 +1,1 @@
-"""What the engine asks of Celery: routes, headers, requests, results and wake-up messages."""
+"""All that the engine knows of Celery: canvases, options, routes, headers and results."""

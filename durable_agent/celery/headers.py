@@ -76,7 +76,10 @@ def capture(plan: Plan, publish: Publish | None = None) -> Plan:
 
 
 def is_a_probe(task_id: object) -> bool:
-    """An outbox may ignore our producer and really publish what `capture` sent. It must not run."""
+    """Whether this id is that of the pretended message which `capture` publishes.
+
+    An outbox library may ignore our producer and really publish it. It must then not run.
+    """
     return isinstance(task_id, str) and task_id.startswith(_PROBE)
 
 
@@ -89,11 +92,12 @@ def custom(message: Headers) -> dict[str, Any]:
 
 
 def of(plan: Plan) -> dict[str, Any]:
+    """The headers that are stored with the plan."""
     return _own(plan.nodes[0])
 
 
 def of_run(run: "Run") -> dict[str, Any]:
-    """Of a run that is erased or cannot be read, only the schema is known."""
+    """The run's headers. Of one that is erased or cannot be read, only the schema is known."""
     schema = run.labels.get(tenants.SCHEMA_LABEL) if tenants.schema() else None
     with suppress(Unreadable):
         if not run.erased_at:
@@ -108,6 +112,7 @@ def inherit(plan: Plan, headers: Headers | None = None) -> Plan:
 
 
 def for_step(node: PlanNode) -> dict[str, Any]:
+    """The headers that a step sees: its run's, and then those of its own signature."""
     return {**_inherited(), **_own(node)}
 
 
@@ -166,14 +171,17 @@ def _with(plan: Plan, headers: Headers) -> Plan:
 
 
 def _may_add_headers(app: Celery, task: Task) -> bool:
-    """Publishing slows a start down, so it is left out where no part of it could add one."""
+    """Whether any code but Celery's and ours takes part in publishing this task.
+
+    If none does, no header can be added, and `capture` skips the slow pretended publishing.
+    """
     methods = [vars(one).get("apply_async") for one in (*type(task).__mro__, task)]
     receivers = private.receivers_of(signals.before_task_publish, task.name)
     return not all(map(_is_stock, filter(None, [app.send_task, *methods, *receivers])))
 
 
 def _is_stock(function: Any) -> bool:
-    """By where its code is, since a wrapper takes the `__module__` of what it wraps."""
+    """Whether this is Celery's function or ours. `__module__` cannot tell: wrappers copy it."""
     package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
     if wrapped := getattr(function, "__wrapped__", None):
         return package == "durable_agent" and _is_stock(wrapped)

@@ -35,6 +35,8 @@ def use(action: Callable[[Producer], Any]) -> None:
 
 
 class _Publisher:
+    """One process's connection. After a slow failure it skips publishing for `_REST` seconds."""
+
     def __init__(self, app: Celery) -> None:
         self.app = app
         urls = app.conf.broker_write_url

@@ -47,6 +47,7 @@ def outcome(run: Run) -> tuple[str, Any, str | None]:
 
 
 def refuse_to_wait_for_own_commit(result_id: str) -> None:
+    """Raise if the run cannot start until the caller, who wants its result, has committed."""
     queued = Run.objects.filter(result_id=result_id, state=RunState.QUEUED)
     if db.connection().in_atomic_block and queued.exists():
         raise Unsupported(
@@ -57,7 +58,7 @@ def refuse_to_wait_for_own_commit(result_id: str) -> None:
 
 
 def is_group(node: PlanNode) -> bool:
-    """A map has branches too, but to Celery it is one task."""
+    """Whether Celery sees this node as a group. A map has branches too, but is one task to it."""
     return node.task == GROUP and not node.options.get("is_map")
 
 
@@ -70,10 +71,12 @@ def members_of(run: Run, position: int) -> list[Run]:
 
 
 def is_wanted(plan: Plan, *, failed: bool) -> bool:
+    """Whether Celery would have stored this result, given `ignore_result` and its like."""
     return any(_is_wanted(node, failed) for node in _ends(plan))
 
 
 def store(run: Run, plan: Plan) -> None:
+    """Write the run's end to the result backend."""
     for node, state, value, trace in _reports(run, plan):
         _backend(node).store_result(node.id, value, state, traceback=trace, request=_request(node))
 
@@ -85,6 +88,7 @@ def may_tell_chords_twice(plan: Plan) -> bool:
 
 
 def tell_chords(run: Run, plan: Plan) -> None:
+    """Report to each plain Celery chord that has this run in its header."""
     if any("chord" in node.options for node in _ends(plan)):
         for node, state, value, _ in _reports(run, plan):
             if "chord" in node.options:
@@ -100,7 +104,7 @@ def forget(run: Run) -> None:
 
 
 def erase(run: Run) -> None:
-    """Whatever the backend holds under any of the run's ids. Raises if it cannot be reached."""
+    """Delete what the backend holds under any of the run's ids. Raises if it cannot be reached."""
     try:
         plan = run.plan
     except Unreadable:
@@ -163,6 +167,7 @@ def _successes(plan: Plan, result: Tree) -> Iterator[_Report]:
 
 
 def _storable(node: PlanNode, result: Tree) -> Any:
+    """The result in a form that the backend's serializer gives back unchanged, if there is one."""
     if node.task == GROUP:
         return [_storable(b.nodes[-1], one) for b, one in zip(node.branches, result, strict=True)]
     backend, value = _backend(node), registry.types_of(node.task).result(result)

@@ -1,4 +1,4 @@
-"""A result that Celery's JSON would change or refuse, wrapped so that it arrives as it left."""
+"""Results that Celery's JSON would change or refuse, wrapped so that they arrive unchanged."""
 
 from dataclasses import asdict, dataclass
 from typing import Any

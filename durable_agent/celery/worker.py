@@ -18,7 +18,7 @@ _SLOT = struct.Struct("16sd")  # The digest of an id, and when it is forgotten.
 
 
 class Revoked:
-    """The latest revoked ids, in memory that the parent process writes and its pool reads."""
+    """The latest revoked ids, in shared memory that the parent writes and its pool reads."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _REVOKED_SLOTS * _SLOT.size)
@@ -53,7 +53,7 @@ class Worker:
         self.revoked = Revoked()
 
     def attach(self, worker: Any) -> None:
-        """Called before the pool forks."""
+        """Note the worker's name and limits. Called before the pool forks."""
         self.hostname, self.is_attached = worker.hostname, True
         self._limits = [worker.time_limit, worker.soft_time_limit]
         self._stopping = mmap.mmap(-1, 1)

@@ -22,7 +22,7 @@ from durable_agent.steps.call import StepFailed
 from durable_agent.steps.spec import StepSpec
 
 
-class _Trouble(BaseException):
+class _EngineError(BaseException):
     """Carries an error of the engine's own past the workflow's `except Exception`."""
 
 
@@ -49,14 +49,18 @@ class _PendingStep(asyncio.Task[Any]):
 
 
 class Flow:
-    """What a workflow's calls go through, one at a time, whether it is plain or async."""
+    """One pass of a workflow's function. Its steps go through here, one at a time.
+
+    A step that must wait raises through the function and ends the pass. The flow remembers that, so
+    a function that catches it cannot take another step.
+    """
 
     def __init__(self, replay: Replay, watch: side_effects.Watch) -> None:
         self.replay, self.watch = replay, watch
         self._stop: BaseException | None = None
         self._failures: dict[int, tuple[Exception, StepFailed]] = {}
         self._one_thread = threading.Lock()
-        self._line: list[_PendingStep] = []
+        self._pending: list[_PendingStep] = []
         self._thread, self._connections = threading.get_ident(), connections.all()
         self._connection = db.connection()
         self._open_transactions = len(self._connection.atomic_blocks)
@@ -82,8 +86,8 @@ class Flow:
         """In an event loop, steps run in the order of their calls, whoever awaits them and when."""
         if not _is_in_event_loop():
             return self._take(request, typed)
-        self._line.append(_PendingStep(self._take_after(self._line[-1:], request, typed)))
-        return self._line[-1]
+        self._pending.append(_PendingStep(self._take_after(self._pending[-1:], request, typed)))
+        return self._pending[-1]
 
     def start(self, plan: Plan, terms: Tree, begin: Callable[[], Run]) -> Any:
         """Start a run as a step. Awaiting it is optional, since `chain.delay()` gives no way to."""
@@ -95,11 +99,11 @@ class Flow:
         return started
 
     async def finish(self) -> None:
-        """What was called is taken, even if the function has ended meanwhile."""
-        if self._line:
-            await asyncio.wait(self._line)
+        """Wait for the steps that an async function called and did not await before it ended."""
+        if self._pending:
+            await asyncio.wait(self._pending)
         # asyncio would only log an error that nobody has awaited.
-        unseen = [task.exception() for task in self._line if task.is_unseen()]
+        unseen = [task.exception() for task in self._pending if task.is_unseen()]
         if error := next(filter(None, unseen), None):
             raise error
 
@@ -119,11 +123,18 @@ class Flow:
         if before:
             await asyncio.wait(before)
         if threading.get_ident() == self._thread:
-            return await sync_to_async(self._take_on_loan, thread_sensitive=False)(request, typed)
+            return await sync_to_async(
+                self._take_with_borrowed_connections, thread_sensitive=False
+            )(request, typed)
         return await sync_to_async(self._take)(request, typed)
 
-    def _take_on_loan(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
-        """A plain function runs a loop on the worker's thread, so another uses its connections."""
+    def _take_with_borrowed_connections(
+        self, request: Request, typed: Callable[[Tree], Any]
+    ) -> Any:
+        """Take a step on another thread, with the connections of the worker's own.
+
+        That one is blocked, because a plain function runs an event loop on it.
+        """
         for connection in self._connections:
             connection.inc_thread_sharing()
             connections[connection.alias] = connection
@@ -144,7 +155,7 @@ class Flow:
                 error = failed.failure.revive()  # The first time too, so that a replay is alike.
                 self._failures[id(error)] = error, failed
             except BaseException as stop:
-                self._stop = _Trouble(stop) if isinstance(stop, Exception) else stop
+                self._stop = _EngineError(stop) if isinstance(stop, Exception) else stop
                 raise self._stop from None
         raise error
 
@@ -159,6 +170,7 @@ class Flow:
         return result
 
     def refuse_transactions(self, step: str) -> None:
+        """Raise if the function has a transaction open, which a wait would roll back."""
         is_in_one = len(self._connection.atomic_blocks) > self._open_transactions
         if is_in_one and not self.is_in_the_engine:
             raise Unsupported(
@@ -180,6 +192,7 @@ async def _result_of(taken: asyncio.Task[Any]) -> Any:
 
 
 def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
+    """Run the workflow's function once, and return its encoded result. Raises if it must wait."""
     routed_to = int(replay.lease.routed_step.partition(":")[0] or -1)
     is_new = replay.journal.last_node < replay.position
     if is_new and routed_to < replay.position:
@@ -200,8 +213,8 @@ def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
         current.flow = flow = Flow(replay, watch := side_effects.Watch(execution))
         with execution:
             return _run(flow, execution, spec)
-    except _Trouble as trouble:
-        raise trouble.args[0] from None
+    except _EngineError as carrier:
+        raise carrier.args[0] from None
     finally:
         replay.home = None
         if watch and watch.refused and replay.is_real:

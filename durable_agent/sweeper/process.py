@@ -1,4 +1,8 @@
-"""The sweeper's own process. It hears of revokes and queues from its parent, and ends with it."""
+"""The sweeper's own process.
+
+The worker writes lines of JSON to its standard input, which name revoked ids or the queues that it
+now reads. The sweeper ends when the worker does.
+"""
 
 import json
 import logging
@@ -8,8 +12,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
@@ -20,8 +23,6 @@ from kombu.utils.imports import symbol_by_name
 
 from durable_agent import conf
 
-log = logging.getLogger(__name__)
-
 NAME = "durable-sweeper"  # As `top` and `ps -o comm` show it.
 
 News = dict[str, list[str]]
@@ -30,7 +31,7 @@ News = dict[str, list[str]]
 def main(
     app_path: str, database: str, parent: str, worker_id: str, hostname: str, has_receivers: str
 ) -> None:
-    """For a fresh interpreter."""
+    """Set Django up in a fresh interpreter, and serve. A forked sweeper needs only `serve`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Its worker has run them.
     if app_path:
@@ -44,6 +45,9 @@ def main(
 
 
 def serve(parent: int, worker_id: UUID, hostname: str) -> None:
+    """Sweep until the process `parent` is gone."""
+    from durable_agent.sweeper.loop import Sweeper  # Not before `main` has set Django up.
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C starts a warm shutdown, which we outlast.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with suppress(OSError):
@@ -52,69 +56,12 @@ def serve(parent: int, worker_id: UUID, hostname: str) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     news: queue.SimpleQueue[News] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[news], daemon=True).start()
-    sweeper = _Sweeper(worker_id, hostname)
+    sweeper = Sweeper(worker_id, hostname)
     while True:
         pause = sweeper.work()
         reset_queries()
         with suppress(queue.Empty):
             sweeper.hear(news.get(timeout=pause))
-
-
-class _Sweeper:
-    def __init__(self, worker_id: UUID, hostname: str) -> None:
-        from durable_agent.sweeper.notices import Teller
-
-        self.worker_id, self.hostname = worker_id, hostname
-        self.queues: list[str] = []
-        self.revoked: list[str] = []
-        self.teller = Teller()
-        self.is_sweeping = False
-        self.may_lack_causes = True
-        self.sweep_at = self.report_at = 0.0
-
-    def hear(self, news: News) -> None:
-        if "queues" in news:
-            self.queues, self.report_at = news["queues"], 0
-        else:
-            self.revoked, self.sweep_at = self.revoked + news["revoked"], 0
-
-    def work(self) -> float:
-        """Do what is due. Returns the seconds until more is."""
-        if time.monotonic() >= self.sweep_at:
-            self.sweep()
-        if time.monotonic() >= self.report_at:
-            self.report()
-        return max(min(self.sweep_at, self.report_at) - time.monotonic(), 0)
-
-    def sweep(self) -> None:
-        from durable_agent.runs import steering
-        from durable_agent.sweeper import sweeps
-
-        pause, self.is_sweeping = conf.SWEEP_SECONDS(), False
-        with _surviving("A sweep"):
-            steering.revoke(self.revoked)
-            self.revoked = []
-            self.may_lack_causes = self.may_lack_causes and sweeps.wake_without_cause() > 0
-            if sweeps.has_more(sweeps.sweep(self.teller.nudge)):
-                pause /= 10
-            self.is_sweeping = True
-        self.sweep_at = time.monotonic() + pause
-
-    def report(self) -> None:
-        from durable_agent.sweeper import workers
-
-        with _surviving("A sign of life"):
-            workers.report(self.worker_id, self.hostname, self.queues, is_sweeping=self.is_sweeping)
-        self.report_at = time.monotonic() + workers.silence() / 6
-
-
-@contextmanager
-def _surviving(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        log.warning("%s failed, and will be repeated. %s: %s", what, type(error).__name__, error)
-        connections[conf.DATABASE()].close()
 
 
 def _listen(news: "queue.SimpleQueue[News]") -> None:

@@ -33,6 +33,8 @@ _REPEAT_REVOKES_SECONDS = 60.0
 
 
 class Supervisor:
+    """Starts the sweeper, passes the worker's news on to it, and restarts it when it dies."""
+
     def __init__(self, app: Celery, hostname: str) -> None:
         self.app, self.hostname, self.id = app, hostname, uuid4()
         self.queues: list[str] = []
@@ -47,7 +49,10 @@ class Supervisor:
         threading.Thread(target=self._watch, name="durable-sweeper", daemon=True).start()
 
     def revoke(self, task_ids: Iterable[str]) -> None:
-        """Passed on, because a connection opened in this process would leak into the pool."""
+        """Have the sweeper cancel these runs.
+
+        The worker's main process cannot: a connection that it opened would leak into the pool.
+        """
         with self.guard:
             self.revokes.append((time.monotonic(), revoked := list(task_ids)))
             self._tell(revoked=revoked)
@@ -99,7 +104,7 @@ class Supervisor:
             self._relaunch()
 
     def _relaunch(self) -> None:
-        """The last sweeper may have died before it acted on the latest revokes."""
+        """Start another, and repeat the latest revokes, which the last one may have missed."""
         with self.guard:
             self.child = self._launch()
             self._tell(queues=self.queues)

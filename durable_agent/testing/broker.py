@@ -25,7 +25,7 @@ class _Backend(CacheBackend):
     def __init__(self, app: Celery) -> None:
         super().__init__(app, backend="memory", max_cached_results=-1)
         self.client = DummyClient()
-        self.client.cache = self.stored = _Results()
+        self.client.cache = _Results()
 
     def wait_for(self, task_id: str, *args: Any, **kwargs: Any) -> Any:
         if (meta := self.get_task_meta(task_id))["status"] not in states.READY_STATES:
@@ -77,12 +77,12 @@ class Broker:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        with (
-            patch.object(self, "messages", list(self.messages)),
-            patch.object(self, "now", self.now),
-            patch.dict(self.backend.stored),
-        ):
+        """On leaving, the messages, the results and the time are as they were."""
+        before = list(self.messages), self.now, _Results(self.backend.client.cache)
+        try:
             yield
+        finally:
+            self.messages, self.now, self.backend.client.cache = before
 
     def until_next(self) -> float:
         return min((max(one.due - self.now, 0) for one in self.messages), default=float("inf"))

@@ -8,11 +8,19 @@ from unittest.mock import patch
 from django.db import DatabaseError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+# Django's private mark on the transaction around a test. It has no public way to set one, and
+# without it a user's `atomic(durable=True)` would raise inside the rounds of a crash check.
+_TEST_MARK = "_from_testcase"
+
 
 def is_at_the_top(connection: Any) -> bool:
     """Whether the only transactions that are open are the test's own."""
     blocks = connection.atomic_blocks
-    return bool(blocks) and all(block._from_testcase for block in blocks)
+    return bool(blocks) and all(map(_is_the_tests, blocks))
+
+
+def _is_the_tests(block: Any) -> bool:
+    return bool(getattr(block, _TEST_MARK))
 
 
 @contextmanager
@@ -26,7 +34,7 @@ def running_hooks() -> Iterator[None]:
 
     def __exit__(block: Any, kind: Any, error: Any, trace: Any) -> None:
         leave(block, kind, error, trace)
-        if kind is None and not block._from_testcase:
+        if kind is None and not _is_the_tests(block):
             _run_hooks(transaction.get_connection(block.using))
 
     with (
@@ -76,10 +84,11 @@ def usable() -> list[BaseDatabaseWrapper]:
 
 @contextmanager
 def rolled_back() -> Iterator[None]:
+    """Undo what this block writes. Code inside it sees no open transaction, as in a test."""
     with ExitStack() as stack:
         for connection in usable():
             block: Any = transaction.atomic(connection.alias)
-            block._from_testcase = True
+            setattr(block, _TEST_MARK, True)
             stack.enter_context(block)
             stack.callback(transaction.set_rollback, True, connection.alias)
         yield

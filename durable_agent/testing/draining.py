@@ -17,15 +17,15 @@ from durable_agent.testing import clock
 _GATES = (Reason.SENDING_CLOSED, Reason.HELD, Reason.UNKNOWN_TASK)
 
 
-class Fuel:
+class StepLimit:
     """Turns work that never ends into a failure."""
 
     def __init__(self, steps: int) -> None:
-        self.steps, self.burnt = steps, 0
+        self.steps, self.used = steps, 0
 
-    def burn(self, on: str) -> None:
-        self.burnt += 1
-        if self.burnt > self.steps:
+    def count(self, on: str) -> None:
+        self.used += 1
+        if self.used > self.steps:
             pytest.fail(
                 f"There is still work after {self.steps:,} steps, the last at {on}, so it seems "
                 "to loop for ever. Give the loop an end, or raise durable.max_steps."
@@ -36,13 +36,13 @@ def drive(lease: Lease) -> None:
     runner.drive(lease, lambda: False)
 
 
-def work_off_queue(fuel: Fuel, drive: Callable[[Lease], None] = drive) -> None:
+def work_off_queue(limit: StepLimit, drive: Callable[[Lease], None] = drive) -> None:
     """The workers' part: every queued run, and the reports of those that have ended."""
     while lease := claims.claim():
-        before = fuel.burnt
+        before = limit.used
         drive(lease)
-        if fuel.burnt == before:
-            fuel.burn(f"the run {lease.run_id}")
+        if limit.used == before:
+            limit.count(f"the run {lease.run_id}")
     unreported = Run.objects.exclude(finished_at=None).exclude(due_at=None)
     for run_id in unreported.values_list("pk", flat=True):
         reporting.report_later(run_id)

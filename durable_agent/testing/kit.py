@@ -23,7 +23,7 @@ from durable_agent.testing.calls import Arguments, Calls
 from durable_agent.testing.crashes.check import Check, Report
 from durable_agent.testing.crashes.points import Round
 from durable_agent.testing.crashes.rescue import Rescue
-from durable_agent.testing.draining import Fuel
+from durable_agent.testing.draining import StepLimit
 from durable_agent.testing.stubs import Results, Stubs
 from durable_agent.testing.worker import AFTER, BEFORE, Worker
 
@@ -39,7 +39,7 @@ class Durable:
         self._calls, self._stubs = Calls(), Stubs()
         self._worker = Worker(self._calls)
         self._broker = Broker(app_or_default(), self._calls)
-        self._when_idle: Callable[[], bool] = lambda: False
+        self._rescue: Rescue | None = None  # During a crash check.
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -54,12 +54,12 @@ class Durable:
 
     def drain(self) -> None:
         """Work until nothing can move without time passing or a person acting."""
-        self._drain(Fuel(self.max_steps))
+        self._drain(StepLimit(self.max_steps))
 
     def advance(self, delta: Duration) -> None:
         """Let time pass, stopping to drain at each timer on the way."""
         total, passed = seconds(delta, "The time to advance by"), 0.0
-        self._drain(fuel := Fuel(self.max_steps))
+        self._drain(limit := StepLimit(self.max_steps))
         while passed < total:
             # Polls are met ever more rarely, or a month would take 170,000 looks at a held send.
             poll = max(clock.until_next_poll(), passed)
@@ -68,10 +68,10 @@ class Durable:
             clock.shift(leap + clock.TICK)
             self._broker.now += leap + clock.TICK
             passed = total if leap < stop else passed + leap
-            before = fuel.burnt
-            self._drain(fuel)
-            if fuel.burnt == before:
-                fuel.burn("a timer that wakes nothing")
+            before = limit.used
+            self._drain(limit)
+            if limit.used == before:
+                limit.count("a timer that wakes nothing")
 
     def stub(self, task: Task | str, results: Results) -> None:
         """Replace the task's body, and nothing else.
@@ -142,35 +142,39 @@ class Durable:
 
     @contextmanager
     def _stage(self, fatal: int | None) -> Iterator[Rescue]:
-        rescue = Rescue(Round(self._worker, self._stubs, fatal))
-        configured = conf.configured()
+        """One round of a crash check. Afterwards the test's world is as it was before."""
+        worker, configured = self._worker, conf.configured()
+        rescue = Rescue(Round(worker, self._stubs, fatal))
+        calls, crashes = list(self._calls.made), list(worker.crashes)
+        worker.watcher, self._rescue = rescue.round, rescue
         try:
             with (
                 commits.rolled_back(),
                 self._stubs.restored(),
                 self._broker.restored(),
-                patch.object(self._calls, "made", list(self._calls.made)),
-                patch.object(self._worker, "crashes", list(self._worker.crashes)),
-                patch.object(self._worker, "watcher", rescue.round),
-                patch.object(self, "_when_idle", rescue),
                 patch.object(mail, "outbox", list(getattr(mail, "outbox", [])), create=True),
             ):
                 yield rescue
         finally:
+            worker.watcher = self._rescue = None
+            self._calls.made, worker.crashes = calls, crashes
             if conf.configured() != configured:
                 self._settings.DURABLE_AGENT = configured
 
-    def _drain(self, fuel: Fuel) -> None:
+    def _drain(self, limit: StepLimit) -> None:
         draining.look_at_gates()
         draining.sweep()
-        with patch.object(self._worker, "fuel", fuel):
+        outer, self._worker.limit = self._worker.limit, limit  # A stub may drain too.
+        try:
             while True:
-                draining.work_off_queue(fuel)
+                draining.work_off_queue(limit)
                 if message := self._broker.take():
-                    fuel.burn(message.request["task"])
+                    limit.count(message.request["task"])
                     self._broker.deliver(message)
-                elif not (draining.sweep() or self._when_idle()):
+                elif not (draining.sweep() or (self._rescue and self._rescue())):
                     return
+        finally:
+            self._worker.limit = outer
 
     def _drained(self, run: Run) -> Run:
         self.drain()

@@ -28,14 +28,12 @@ class Stubs:
     @contextmanager
     def restored(self) -> Iterator[None]:
         """On leaving, stubs made in here are gone, and older ones have their results back."""
-        with (
-            ExitStack() as patches,
-            patch.object(self, "_patches", patches),
-            patch.dict(self._used),
-            patch.dict(self._last),
-            patch.dict(self._again),
-        ):
-            yield
+        before = self._patches, dict(self._used), dict(self._last), dict(self._again)
+        try:
+            with ExitStack() as self._patches:
+                yield
+        finally:
+            self._patches, self._used, self._last, self._again = before
 
     def add(self, task: Task, results: Results) -> None:
         if not (callable(results) or isinstance(results, list | tuple)):

@@ -16,7 +16,7 @@ from durable_agent.rules.states import Kind
 from durable_agent.store.leases import Lease
 from durable_agent.testing import commits
 from durable_agent.testing.calls import Calls
-from durable_agent.testing.draining import Fuel
+from durable_agent.testing.draining import StepLimit
 
 BEFORE, AFTER = "before_call", "after_call"
 
@@ -46,11 +46,11 @@ class Worker(Hooks):
         self.calls = calls
         self.crashes: list[tuple[str, str]] = []  # A task's name, and where in it.
         self.watcher: Watcher | None = None
-        self.fuel: Fuel | None = None  # While it drains.
+        self.limit: StepLimit | None = None  # While it drains.
 
     def before_step(self, run_id: UUID, step: str) -> None:
-        if self.fuel:
-            self.fuel.burn(f"{step} of the run {run_id}")
+        if self.limit:
+            self.limit.count(f"{step} of the run {run_id}")
 
     def on_side_effect(self, sentence: str) -> None:
         pytest.fail(sentence)

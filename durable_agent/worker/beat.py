@@ -19,6 +19,7 @@ def _on_beat_init(sender: Any, **_: Any) -> None:
 
 
 def key_by_tick(scheduler: Any) -> None:
+    """Give the runs that this scheduler starts a key made of the entry and the time it was due."""
     send = scheduler.apply_async
 
     def send_once(entry: Any, *args: Any, **kwargs: Any) -> Any:
@@ -31,7 +32,7 @@ def key_by_tick(scheduler: Any) -> None:
 
 
 def _audience_of(entry: Any) -> str:
-    """A scheduler may send one entry for each tenant, and name the tenant in any header."""
+    """The entry's own headers, which tell apart the sends of one tick to several tenants."""
     headers = entry.options.get("headers") or {}
     named = {name: one for name, one in headers.items() if not name.startswith(_OF_ONE_SEND)}
     return json.dumps(named, sort_keys=True, default=str) if named else ""

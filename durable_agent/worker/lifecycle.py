@@ -1,4 +1,4 @@
-"""This app's hooks into `celery worker`."""
+"""What happens when `celery worker` starts, consumes, hears a revoke and shuts down."""
 
 import gc
 import threading
@@ -17,6 +17,7 @@ from durable_agent.worker import garbled, tasks
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
+    """Runs in the main process, before it forks its pool."""
     this_worker.attach(sender)
     tasks.add_rate_limited_wake_ups(sender.app)
     sender.app.steps["consumer"].add(garbled.DropUnreadableEnvelopes)
@@ -38,7 +39,10 @@ def _on_shutting_down(**_: Any) -> None:
 
 
 class _ReportQueues(bootsteps.StartStopStep):
-    """Celery starts this once it consumes, and stops it when it loses the broker or shuts down."""
+    """Tells the sweeper which queues this worker reads, for the health report.
+
+    Celery starts this step once it consumes, and stops it when it loses the broker or shuts down.
+    """
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
     timer: Any = None

@@ -1,4 +1,4 @@
-"""The tasks that carry this app's own messages."""
+"""The Celery tasks that receive this app's own messages: wake-ups and requests for a report."""
 
 import logging
 import re
@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 class WakeTask(TaskClassFallback, Task):
-    """Acknowledged early and stored nowhere: the sweeper repeats any that is lost."""
+    """A message that only says where to look. The database says what there is to do.
+
+    So it is acknowledged early and has no result. The sweeper repeats any that is lost.
+    """
 
     Strategy = staticmethod(garbled.rejecting_strategy)
     ignore_result = True
@@ -30,7 +33,7 @@ class WakeTask(TaskClassFallback, Task):
 
     @property
     def request(self) -> Context:
-        """Celery's Django fixup closes the connection around every task that is not eager."""
+        """Marked as eager, or Celery's Django fixup would close the connection around each task."""
         request = super().request
         request.is_eager = True
         return request
@@ -59,6 +62,7 @@ def _report(run_id: Any = None, *_: Any, **__: Any) -> None:
 
 
 def _pass(self: Task) -> None:
+    """Call the function that `headers.call_within` has put on the request."""
     if callable(work := self.request.get("durable_work")):  # No message can carry a function.
         work()
 
@@ -69,6 +73,7 @@ report = shared_task(name=REPORT, base=WakeTask)(_report)
 
 
 def add_rate_limited_wake_ups(app: Celery) -> None:
+    """Give each task that has a `rate_limit` a wake-up task with the same limit."""
     for name, task in list(app.tasks.items()):
         if task.rate_limit and not isinstance(task, WakeTask):
             options = {"rate_limit": task.rate_limit, "shared": False, "lazy": False}

@@ -2,7 +2,7 @@ import itertools
 import time
 
 import pytest
-from celery import Task
+from celery import Task, signals
 from django.db import transaction
 
 from durable_agent import (
@@ -20,6 +20,7 @@ from durable_agent import (
     wait_for,
 )
 from durable_agent.models import Run
+from durable_agent.store import commit
 from tests.site.models import Note
 from tests.site.tasks import draft, main_job
 from tests.support.provider import provider
@@ -198,3 +199,45 @@ def test_a_failure_in_the_scenario_names_the_crash_point(durable, task):
 
     with fails("after the body of test.echo.*the scenario raised AssertionError"):
         durable.check_crashes(scenario)
+
+
+def test_each_commit_and_each_body_has_a_point_on_both_sides(anywhere, durable, task, monkeypatch):
+    def counted(changes, database):
+        commits[-1] += bool(changes.writes)
+        return real(changes, database)
+
+    real, commits = commit.commit, []
+    monkeypatch.setattr(commit, "commit", counted)
+    chain = task(StepTask, echo).s(1) | task(PaidTask, echo, name="paid").s()
+    points = durable.check_crashes(chain, reset=lambda: commits.append(0)).points
+    before = [point.removeprefix("before ") for point in points[0::2]]
+    assert before == [point.removeprefix("after ") for point in points[1::2]]
+    bodies = [point for point in before if point.startswith("the body")]
+    assert bodies == ["the body of echo", "the body of paid"]
+    assert len(before) - len(bodies) == commits[0] + 1 > 2  # The claim is one more.
+
+
+def test_a_worker_sends_no_signal_wherever_it_dies(durable, task):
+    def note(state, **_):
+        states.append(state)
+
+    states = []
+    chain = task(StepTask, echo).s(1) | task(PaidTask, echo, name="paid").s()
+    signals.task_postrun.connect(note)
+    try:
+        durable.check_crashes(chain)
+    finally:
+        signals.task_postrun.disconnect(note)
+    assert set(states) == {"SUCCESS"}  # One that was cut short would have no state.
+
+
+def test_a_durable_transaction_is_allowed_in_a_round(anywhere, durable, task):
+    def write():
+        with transaction.atomic(anywhere, durable=True):
+            return 1
+
+    def scenario():
+        return start(step.s()), write()
+
+    step = task(StepTask, write)
+    assert durable.check_crashes(scenario, only=1).points

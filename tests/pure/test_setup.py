@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connections
 
-from durable_agent import Backoff, InvalidValue, PaidTask, Review, SendTask, StepTask
+from durable_agent import Backoff, InvalidValue, PaidTask, Review, SendTask, StepTask, conf
 from durable_agent.checks import check_settings
 
 
@@ -124,3 +124,13 @@ def test_backoff_doubles_with_jitter_up_to_its_ceiling():
         delays = {backoff.delay(failures) for _ in range(50)}
         assert len(delays) > 1
         assert ceiling / 2 <= min(delays) <= max(delays) <= ceiling
+
+
+def test_a_setting_is_read_afresh_however_it_is_changed(settings, monkeypatch):
+    assert conf.SEND_ENABLED()
+    with monkeypatch.context() as patch:  # This sends no `setting_changed`.
+        patch.setattr("django.conf.settings.DURABLE_AGENT", {"SEND_ENABLED": False})
+        assert not conf.SEND_ENABLED()
+    assert conf.SEND_ENABLED()
+    del settings.DURABLE_AGENT
+    assert not conf.SEND_ENABLED()

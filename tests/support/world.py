@@ -11,7 +11,7 @@ from tests.support.provider import Crash
 
 def drain():
     """Do all the work that workers could do now. Unlike the kit's, it never sweeps."""
-    draining.work_off_queue(draining.Fuel(10_000), _drive)
+    draining.work_off_queue(draining.StepLimit(10_000), _drive)
 
 
 def _drive(lease):

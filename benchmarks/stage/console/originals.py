@@ -63,4 +63,4 @@ def make(reviewer: Any) -> dict[str, Run]:
 
 
 def _drain() -> None:
-    draining.work_off_queue(draining.Fuel(10_000), draining.drive)
+    draining.work_off_queue(draining.StepLimit(10_000), draining.drive)

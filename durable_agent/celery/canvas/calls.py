@@ -1,4 +1,4 @@
-"""One task's signature and calling options, as a link.
+"""One task's signature and calling options, as a node of a plan.
 
 An option that is neither kept nor refused here describes a message, and a step has none.
 """
@@ -41,6 +41,7 @@ _NOT_OF_A_CALL = {
 
 
 def node_of(signature: Signature, given: Options, *, leads: bool) -> PlanNode:
+    """`given` holds the calling options. `leads` says that no other step comes before this one."""
     name = signature["task"]
     _refuse_other_apps(signature)
     for option, why in _REFUSED.items():

@@ -1,7 +1,7 @@
-"""Chains, groups, chords and maps, as the links of a plan.
+"""Chains, groups, chords and maps, as the nodes of a plan.
 
-A chain is its links in a row. A group is one link with a branch for each member, and a chord is
-that link followed by the body. Each shape hands its options down as Celery does.
+A chain is its nodes in a row. A group is one node with a branch for each member, and a chord is
+that node followed by the body. Each shape hands its options down as Celery does.
 """
 
 from collections.abc import Iterable
@@ -71,6 +71,7 @@ def with_options(signature: Signature, options: Options) -> Signature:
 
 
 def _merged(signature: Signature, outer: Options, own_wins: Iterable[str] = _IDS) -> dict[str, Any]:
+    """The signature's options under those from outside. Callbacks and errbacks add up."""
     own = signature["options"]
     if not (own or any(value is not None for value in outer.values())):
         return {"link": [], "link_error": []}
@@ -174,6 +175,7 @@ def _map(signature: Signature, options: Options, leads: bool) -> PlanNode:
 
 
 def _with_followers(node: PlanNode, options: Options) -> PlanNode:
+    """The node with its callbacks (`link`) and errbacks (`link_error`)."""
     if not (options["link"] or options["link_error"]):
         return node
     return replace(

@@ -21,7 +21,7 @@ _OF_THE_BROKER = ("x-death", "x-first-death-", "x-last-death-")
 def from_signature(
     signature: Signature, args: Any = None, kwargs: Any = None, options: Options | None = None
 ) -> Plan:
-    """Celery passes the rest of a signature's chain along with it, reversed, as `chain`."""
+    """The plan of a signature, and of the rest of its chain, which Celery passes in `chain=`."""
     if not isinstance(signature, Mapping):
         raise Unsupported(
             f"A run starts from a signature, not from a {type(signature).__name__}. "
@@ -37,6 +37,7 @@ def from_signature(
 
 
 def from_call(task: Task, args: Any, kwargs: Any, options: dict[str, Any]) -> Plan:
+    """The plan of `task.apply_async(args, kwargs, **options)`."""
     return from_signature(Signature(task, args, kwargs, options, app=task.app))
 
 
@@ -65,7 +66,10 @@ def _headers_of(request: Any) -> dict[str, Any]:
 def from_handover(
     task: Task, args: Any, kwargs: Any, options: dict[str, Any]
 ) -> tuple[Plan, str, Exception | None]:
-    """For work whose starter is gone: its plan, its run's key, and any reason it cannot run."""
+    """For a task that plain Celery hands over: its plan, its run's key, and any error.
+
+    The error is returned because the starter is gone. It is stored as the run's failure.
+    """
     # A chain object that is delayed twice reuses its last id, under a new parent each time.
     key = f"message:{options['task_id']}:{options.get('parent_id') or ''}"
     try:

@@ -1,4 +1,4 @@
-"""A task's durable options, checked when it is defined. None is silently ignored."""
+"""The table of durable options, and reading a task's class against it."""
 
 import inspect
 from collections.abc import Callable
@@ -94,7 +94,10 @@ _ONLY_READ = ("version",)
 
 
 def read(task: type[Task], kind: Kind) -> dict[str, Any]:
-    """Read from the class, where a function given to the decorator has no `self` bound."""
+    """The task's durable options by name. Raises `ImproperlyConfigured` for one that is wrong.
+
+    They are read from the class, where a function given to the decorator has no `self` bound.
+    """
     try:
         return _read(task, kind)
     except InvalidValue as error:
@@ -140,6 +143,7 @@ def _check_body(task: type[Task], kind: Kind) -> None:
 
 
 def _refuse_celerys_own(task: type[Task]) -> None:
+    """Refuse those options of Celery's that a run cannot honour."""
     if task.track_started and not task.app.conf.task_track_started:
         raise InvalidValue(
             f"{task.name} sets track_started=, but a run reads as PENDING until it ends. "
