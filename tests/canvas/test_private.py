@@ -144,7 +144,7 @@ def test_a_worker_calls_the_wrapped_revoke_command(app, monkeypatch):
 
 
 # Django and namedtuple document these in spite of the underscore.
-DOCUMENTED = {"_meta", "_state", "_default_manager", "_base_manager"}
+DOCUMENTED = {"_meta", "_state", "_db", "_default_manager", "_base_manager"}
 DOCUMENTED |= {"_asdict", "_fields", "_field_defaults", "_make", "_replace"}
 DOCUMENTED |= {"_exit"}  # Of `os`.
 EXCEPTIONS = {"codec/encoding.py": {"_filename"}}  # dateutil keeps a zone's name nowhere else.

@@ -213,7 +213,7 @@ def test_each_commit_and_each_body_has_a_point_on_both_sides(anywhere, durable, 
     before = [point.removeprefix("before ") for point in points[0::2]]
     assert before == [point.removeprefix("after ") for point in points[1::2]]
     bodies = [point for point in before if point.startswith("the body")]
-    assert bodies == ["the body of echo", "the body of paid"]
+    assert bodies == ["the body of test.echo", "the body of paid"]
     assert len(before) - len(bodies) == commits[0] + 1 > 2  # The claim is one more.
 
 
