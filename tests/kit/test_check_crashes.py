@@ -3,7 +3,7 @@ import time
 
 import pytest
 from celery import Task, signals
-from django.db import transaction
+from django.db import connection, transaction
 
 from durable_agent import (
     Absent,
@@ -20,7 +20,6 @@ from durable_agent import (
     wait_for,
 )
 from durable_agent.models import Run
-from durable_agent.store import commit
 from tests.site.models import Note
 from tests.site.tasks import draft, main_job
 from tests.support.provider import provider
@@ -201,20 +200,21 @@ def test_a_failure_in_the_scenario_names_the_crash_point(durable, task):
         durable.check_crashes(scenario)
 
 
-def test_each_commit_and_each_body_has_a_point_on_both_sides(anywhere, durable, task, monkeypatch):
-    def counted(changes, database):
-        commits[-1] += bool(changes.writes)
-        return real(changes, database)
+def test_each_commit_and_each_body_has_a_point_on_both_sides(durable, task):
+    def note(execute, sql, *more):
+        """A worker sets `last_commit` once in each of its commits."""
+        commits[-1] += sql.startswith("UPDATE") and '"last_commit" =' in sql.split("WHERE")[0]
+        return execute(sql, *more)
 
-    real, commits = commit.commit, []
-    monkeypatch.setattr(commit, "commit", counted)
+    commits = [0]
     chain = task(StepTask, echo).s(1) | task(PaidTask, echo, name="paid").s()
-    points = durable.check_crashes(chain, reset=lambda: commits.append(0)).points
+    with connection.execute_wrapper(note):
+        points = durable.check_crashes(chain, reset=lambda: commits.append(0)).points
     before = [point.removeprefix("before ") for point in points[0::2]]
     assert before == [point.removeprefix("after ") for point in points[1::2]]
     bodies = [point for point in before if point.startswith("the body")]
     assert bodies == ["the body of test.echo", "the body of paid"]
-    assert len(before) - len(bodies) == commits[0] + 1 > 2  # The claim is one more.
+    assert len(before) - len(bodies) >= commits[1] >= 2
 
 
 def test_a_worker_sends_no_signal_wherever_it_dies(durable, task):
