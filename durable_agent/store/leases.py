@@ -17,7 +17,7 @@ from durable_agent.errors import LeaseLost
 from durable_agent.models import Channel, Run
 from durable_agent.rules.plan import Plan
 from durable_agent.store import clock, commit, loaded, pauses
-from durable_agent.store.changes import Stale
+from durable_agent.store.changes import Changes, Stale, Verb
 from durable_agent.store.clock import Clock
 from durable_agent.store.connections import CALLERS, OUTAGES, Database
 from durable_agent.store.leaks import Connections
@@ -151,7 +151,8 @@ class Lease:
             self._needs_lock = True
             with suppress(Stale, IntegrityError, *OUTAGES):
                 if run.changes.writes:
-                    self._stamp(run, stamp)
+                    if self._needs_stamp(run.changes):
+                        self._stamp(run, stamp)
                     self.clock = commit.commit(run.changes, self.database)
                 self._keep(run)
                 return decisions[-1].result
@@ -203,6 +204,11 @@ class Lease:
         if results[: len(seen)] != seen:
             raise StartOver
         return results[-1]
+
+    def _needs_stamp(self, changes: Changes) -> bool:
+        """A plain checkpoint is safe to repeat, and twice as quick if it leaves the run's row alone."""
+        is_fresh = time.monotonic() - self.renewed_at < conf.LEASE_SECONDS() / 10
+        return not is_fresh or any(one.verb is not Verb.UPSERT for one in changes.writes.values())
 
     def _stamp(self, run: LoadedRun, stamp: int) -> None:
         """Renew the lease, and leave a mark by which to tell if this commit's answer is lost."""
