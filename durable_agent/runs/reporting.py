@@ -28,23 +28,26 @@ log = logging.getLogger(__name__)
 
 
 def is_needed(lease: Lease, *, failed: bool) -> bool:
-    has_errbacks = failed and _has_errbacks(lease.plan)
-    return bool(lease.parent_id) or has_errbacks or results.is_wanted(lease.plan, failed=failed)
+    if failed and _has_errbacks(lease.plan):
+        return True
+    return not lease.parent_id and results.is_wanted(lease.plan, failed=failed)
 
 
 def report_later(run_id: UUID, database: Database = CALLERS) -> None:
     """For a run that somebody other than its worker has ended, or whose worker died then."""
     run = database.run(Run.objects.filter(pk=run_id).first)
     if run and run.has_ended and run.due_at:
+        wake_parent(run, database)
         report(run, database)
 
 
-def report(run: Run, database: Database) -> None:
-    if run.parent_id and (parent := database.run(partial(_tell_parent, run))):
+def wake_parent(child: Run, database: Database) -> None:
+    """If that was its last child. Otherwise the sweeper would wake it, about a second later."""
+    if child.parent_id and child.has_ended and (parent := database.run(partial(_wake, child))):
         wakeups.announce(parent)
-    if run.parent_id and run.state == RunState.COMPLETED:
-        database.run(partial(_mark_reported, run))
-        return
+
+
+def report(run: Run, database: Database) -> None:
     ending = f"end:{run.revision}:{run.finished_at}"
     try:
         with (
@@ -57,8 +60,8 @@ def report(run: Run, database: Database) -> None:
         log.warning("The end of run %s is not reported yet (%s).", run.id, type(error).__name__)
 
 
-def _tell_parent(child: Run) -> Run | None:
-    """Wake it after its last child. This end has committed, so of the last two, one sees both."""
+def _wake(child: Run) -> Run | None:
+    """This end has committed, so of the last two children to end, one sees both."""
     assert child.parent_id is not None
     siblings = Run.objects.filter(parent=child.parent_id, parent_position=child.parent_position)
     if siblings.unfinished().exists():

@@ -54,14 +54,13 @@ def on_wake_up(lane: str) -> None:
         if is_passed_on and not route.one_step_only:
             wakeups.wake(lease.run_id, route)
         while lease:
-            drive(lease, should_yield)
-            if route.one_step_only:
-                break
-            if should_yield() or time.monotonic() - started > TURN_SECONDS:
-                if not is_passed_on:
-                    wakeups.wake(lease.run_id, Route.loads(lease.route_json))
-                break
-            lease = claims.claim(lane=lane)
+            _work_on(done := lease, should_yield)
+            is_over = should_yield() or time.monotonic() - started > TURN_SECONDS
+            lease = None if is_over or route.one_step_only else claims.claim(lane=lane)
+            if not (lease and lease.parent_id == done.parent_id):  # Or it was not the last child.
+                reporting.wake_parent(done.run.row, done.database)
+        if is_over and not (is_passed_on or route.one_step_only):
+            wakeups.wake(done.run_id, Route.loads(done.route_json))
 
 
 def on_report(run_id: UUID) -> None:
@@ -81,10 +80,15 @@ def run_here(run_id: UUID) -> None:
 
 def drive(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
     """One pass over a claimed run. If it raises, the lease runs out and that counts as a crash."""
-    hooks.active.around_pass(lease, partial(_pass, lease, should_yield))
+
+    def work() -> None:
+        _work_on(lease, should_yield)
+        reporting.wake_parent(lease.run.row, lease.database)
+
+    hooks.active.around_pass(lease, work)
 
 
-def _pass(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
+def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
     lease.callers = leaks.Connections(djangos_connections.all())
     outer = _is_in_a_pass.set(True)
     try:

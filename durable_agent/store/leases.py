@@ -206,7 +206,7 @@ class Lease:
         return results[-1]
 
     def _needs_stamp(self, changes: Changes) -> bool:
-        """A plain checkpoint is safe to repeat, and twice as quick if it leaves the run's row alone."""
+        """A plain checkpoint is safe to repeat, and quicker if it leaves the run's row alone."""
         is_fresh = time.monotonic() - self.renewed_at < conf.LEASE_SECONDS() / 10
         return not is_fresh or any(one.verb is not Verb.UPSERT for one in changes.writes.values())
 

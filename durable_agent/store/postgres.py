@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias, cast
+from weakref import WeakKeyDictionary
 
 from django.db import DataError, IntegrityError
 from django.db.backends.utils import CursorWrapper
@@ -72,7 +73,8 @@ def insert(rows: Sequence[Table]) -> None:
     """Rows of one table, in the open transaction. Several times as fast as `bulk_create`."""
     shape = type(rows[0]), Verb.INSERT, ()
     sql = _write_sql(shape, count(), "jsonb_array_elements(%s::jsonb) AS v")
-    execute(db.connection(), sql, [as_json(list(map(_reader(shape), rows)))])
+    with db.connection().cursor() as cursor:
+        cursor.execute(sql, [as_json(list(map(_reader(shape), rows)))])
 
 
 def as_json(values: object) -> str:
@@ -82,13 +84,19 @@ def as_json(values: object) -> str:
 def execute(connection: Any, sql: str, params: Sequence[object]) -> list[Any]:
     """The rows that it returns. On the engine's own connections it is planned only once."""
     connection.ensure_connection()
-    if connections.can_prepare(connection):
-        cursor: Any = CursorWrapper(connection.Database.Cursor(connection.connection), connection)
-    else:
-        cursor = connection.cursor()
-    with cursor:
-        cursor.execute(sql, params)
-        return list(cursor.fetchall()) if cursor.description else []
+    if not connections.can_prepare(connection):
+        with connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+    cursors = _cursors.setdefault(connection, {})
+    if (cursor := cursors.get(sql)) is None or cursor.connection is not connection.connection:
+        cursor = cursors[sql] = connection.Database.Cursor(connection.connection)
+    CursorWrapper(cursor, connection).execute(sql, params)
+    return list(cursor.fetchall())
+
+
+# A cursor that repeats its statement keeps what it has worked out about the types in it.
+_cursors: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
 def _send(sql: str, connection: Any, commits: list[_Commit]) -> list[Clock | None]:
@@ -116,11 +124,10 @@ def _send(sql: str, connection: Any, commits: list[_Commit]) -> list[Clock | Non
 def _commit_sql(fences: tuple[FenceShape, ...], writes: tuple[WriteShape, ...]) -> str:
     """Each fence reads from the one before it, which makes PostgreSQL lock them in that order."""
     places, source = count(2), "given"
-    is_valid = [
-        f"{db.POSTGRESQL_CLOCK} BETWEEN (v->>0)::timestamptz AND (v->>1)::timestamptz",
+    is_valid = [f"{db.POSTGRESQL_CLOCK} BETWEEN (v->>0)::timestamptz AND (v->>1)::timestamptz"]
+    if any(verb is Verb.INSERT for _, verb, _ in writes):
         # An insert can still wait, for another transaction that has inserted the same key.
-        "set_config('lock_timeout', '1s', true) <> ''",
-    ]
+        is_valid.append("set_config('lock_timeout', '1s', true) <> ''")
     if any(model is Channel for model, _, _ in fences):
         # Commits would otherwise share the fence's row without a break, and starve a pause.
         is_valid.append(f"pg_try_advisory_xact_lock_shared({PAUSE_LOCK})")

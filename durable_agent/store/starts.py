@@ -16,14 +16,12 @@ def insert(run: Run, moments: Mapping[str, float | None], backlog: int) -> bool:
     """
     connection, is_in_a_backlog = db.connection(), False
     if connection.vendor == "postgresql":
-        vars(run).update(moments)
+        values = dict(zip(_columns(), postgres.values_of(run), strict=True))
         if run.started_by_id is not None:  # The user's key may be of any type.
-            key = Run._meta.get_field("started_by").get_db_prep_save(run.started_by_id, connection)
-            values = postgres.values_of(Run.unsaved(**{**run.columns(), "started_by_id": key}))
-        else:
-            values = postgres.values_of(run)
-        sql = _sql(tuple(moments), backlog)
-        [(is_behind, _)] = postgres.execute(connection, sql, [postgres.as_json(values)])
+            field = Run._meta.get_field("started_by")
+            values[field.column] = field.get_db_prep_save(run.started_by_id, connection)
+        params = [*moments.values(), postgres.as_json(values)]
+        [(is_behind, _)] = postgres.execute(connection, _sql(tuple(moments), backlog), params)
         # By the end of a transaction, the backlog may be gone.
         is_in_a_backlog = is_behind and connection.autocommit
         run._state.adding, run._state.db = False, connection.alias
@@ -37,16 +35,17 @@ def insert(run: Run, moments: Mapping[str, float | None], backlog: int) -> bool:
 
 
 @cache
+def _columns() -> list[str]:
+    return [str(field.column) for field in Run.written_fields()]
+
+
+@cache
 def _sql(moments: tuple[str, ...], backlog: int) -> str:
-    values = {
-        f'"{field.column}"': f"{db.POSTGRESQL_CLOCK} + (v->>{place})::float8 * INTERVAL '1 second'"
-        if field.attname in moments
-        else postgres.value_sql(field, place)
-        for place, field in enumerate(Run.written_fields())
-    }
-    table = Run._meta.db_table
+    """Nothing stays prepared on the starter's connection, so this is quick to parse and to plan."""
+    table, given = Run._meta.db_table, [f'"{name}"' for name in _columns() if name not in moments]
+    times = [f"{db.POSTGRESQL_CLOCK} + make_interval(secs => %s)" for _ in moments]
     ahead = f"""SELECT 1 FROM {table} WHERE state = '{RunState.QUEUED}' AND lane = new.lane
         AND rank <= new.rank ORDER BY {", ".join(claims.ORDER)} OFFSET {backlog - 1} LIMIT 1"""
-    return f"""INSERT INTO {table} AS new ({", ".join(values)})
-        SELECT {", ".join(values.values())} FROM (SELECT %s::jsonb OFFSET 0) AS given(v)
+    return f"""INSERT INTO {table} AS new ({", ".join([*moments, *given])})
+        SELECT {", ".join([*times, *given])} FROM json_populate_record(NULL::{table}, %s)
         RETURNING ({ahead}) IS NOT NULL, {db.COMMIT_DURABLY}"""

@@ -59,7 +59,7 @@ def wake(run: LoadedRun) -> None:
 
 
 def wake_awaiting() -> list[Run]:
-    """Queue a batch of the runs whose awaited operation, budget or pause has changed.
+    """Queue a batch of the runs whose awaited operation, budget, pause or children have changed.
 
     Whoever made that change could not wake them in the same transaction, since locking other runs
     there could deadlock.
@@ -69,7 +69,12 @@ def wake_awaiting() -> list[Run]:
     reasons = [Reason.SAME_KEY, Reason.UNUSABLE_RESULT, Reason.BUDGET, *DISPUTES]
     switch = Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision"))
     switched = Q(awaited_revision=None) | Q(awaited_revision__lt=switch)
-    return queue_batch(Q(changed, reason__in=reasons) | Q(switched, reason=Reason.PAUSED))
+    has_children = Exists(Run.objects.unfinished().filter(parent=OuterRef("pk")))
+    return queue_batch(
+        Q(changed, reason__in=reasons)
+        | Q(switched, reason=Reason.PAUSED)
+        | Q(~has_children, reason=Reason.CHILDREN)
+    )
 
 
 def queue_batch(which: Q) -> list[Run]:
