@@ -9,6 +9,7 @@ from uuid import UUID
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.db.models.base import ModelState
 
 from durable_agent import codec, registry
 from durable_agent.evidence.hashes import sha256
@@ -258,9 +259,11 @@ class Step(HasError, Table):
     def __str__(self) -> str:
         return self.name
 
-    def snapshot(self) -> "Step":
-        """A copy that later changes to this instance do not reach."""
-        return Step.unsaved(**self.columns())
+    def snapshot(self, **fields: Any) -> "Step":
+        """An unsaved copy with these changes, which later changes to this instance do not reach."""
+        copy = Step.__new__(Step)
+        copy.__dict__ = {**self.__dict__, "_state": ModelState(), "id": None, **fields}
+        return copy
 
     @cached_property
     def own_operation_id(self) -> UUID:

@@ -24,7 +24,8 @@ class _Batch(Generic[Item, Result]):
         self.items: list[Item] = []
         self.size = 0
         self.results: Sequence[Result] | None = None
-        self.done = threading.Event()
+        self.unanswered = threading.Lock()  # Several times cheaper than an `Event`.
+        self.unanswered.acquire()
 
 
 _open: dict[Hashable, _Batch[Any, Any]] = {}
@@ -54,9 +55,10 @@ def share(
                 batch.results = send(connection, batch.items)
         finally:
             _close(key, batch)
-            batch.done.set()
+            batch.unanswered.release()
     else:
-        batch.done.wait()
+        with batch.unanswered:
+            pass
     if batch.results is None:
         raise OperationalError("A statement that was shared with other runs failed.")
     result: Result = batch.results[place]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from durable_agent.models import BudgetUsage, Channel, Operation, Run
@@ -16,7 +16,7 @@ class Stale(BaseException):
     """A decision cannot be committed as it was made. It is made again, under the run's lock."""
 
 
-class Verb(Enum):
+class Verb(IntEnum):
     INSERT = auto()
     INSERT_IF_MISSING = auto()
     UPSERT = auto()
@@ -50,6 +50,9 @@ class Changes:
         #: The database's clock must read between these two when the commit is made.
         self.not_before: datetime | None = None
         self.not_after: datetime | None = None
+
+    def size(self) -> int:
+        return len(self.writes) + len(self._fences)
 
     def add(self, row: Table, verb: Verb = Verb.INSERT) -> None:
         self.writes[row.identity()] = Write(verb, row)

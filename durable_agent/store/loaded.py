@@ -165,7 +165,7 @@ class LoadedRun:
 
     def save_step(self, step: Step, **fields: Any) -> None:
         """The checkpoint: the step as it is now, but for `fields`. `step` itself is not changed."""
-        row = Step.unsaved(**{**step.columns(), **fields, "updated_at": self.now})
+        row = step.snapshot(**fields, updated_at=self.now)
         self.add(row, Verb.UPSERT)
         if self.row.crashes and row.state != StepState.RUNNING:
             self.change(self.row, crashes=0)

@@ -48,7 +48,7 @@ class _Commit(NamedTuple):
 
 
 def fits(changes: Changes) -> bool:
-    return len(changes.writes) + len(changes.fences) <= _MAX_PARTS
+    return changes.size() <= _MAX_PARTS
 
 
 def commit(changes: Changes, pool: Database) -> Clock:
