@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from uuid import UUID
@@ -101,8 +102,9 @@ def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
                 _within_its_headers(replay)
             except StartOver:
                 _release(replay, Suspend(None))
-            except Exception:
-                lease.flush()  # It may hold the outcome of a call.
+            except (Exception, SystemExit, KeyboardInterrupt):
+                with suppress(StartOver):
+                    lease.flush()  # It may hold the outcome of a call.
                 raise
         if replay.has_business_key:  # Sooner than the next sweep would.
             wakeups.announce_each(lease.read(transitions.wake_awaiting))

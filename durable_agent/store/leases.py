@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -16,6 +16,7 @@ from durable_agent.codec.deltas import Fragment
 from durable_agent.errors import LeaseLost
 from durable_agent.models import Channel, Run
 from durable_agent.rules.plan import Plan
+from durable_agent.rules.states import RunState
 from durable_agent.store import clock, commit, loaded, pauses
 from durable_agent.store.changes import Changes, Stale, Verb
 from durable_agent.store.clock import Clock
@@ -34,6 +35,13 @@ class _Decided(NamedTuple):
     decide: Callable[[LoadedRun], Any]
     result: Any
     is_evidence: bool
+
+
+class _Sent(NamedTuple):
+    """A commit whose answer may be lost."""
+
+    results: list[Any]
+    lets_go: bool  # It parks the run or ends it, so the lease is over if it has committed.
 
 
 class Lease:
@@ -143,78 +151,82 @@ class Lease:
     def _commit(self, *, returning: bool) -> Any:
         """`returning` says that the caller has not yet seen the result of the last decision."""
         decisions, self._uncommitted = self._uncommitted, []
-        run, stamp = self._run, secrets.randbits(62)
-        assert run.changes is not None
+        run, changes, results = self._run, self._run.changes, [one.result for one in decisions]
+        assert changes is not None
         if not self._is_in_callers_transaction:
             self.callers.roll_back_leaks()
+        sent: dict[int | None, _Sent] = {}  # By their stamps.
         if not self._needs_lock:
             self._needs_lock = True
             with suppress(Stale, IntegrityError, *OUTAGES):
-                if run.changes.writes:
-                    if self._needs_stamp(run.changes):
-                        self._stamp(run, stamp)
-                    self.clock = commit.commit(run.changes, self.database)
+                if changes.writes:
+                    if self._needs_stamp(changes):
+                        sent[self._stamp(run)] = _Sent(results, not self.holds(run))
+                    self.clock = commit.commit(changes, self.database)
                 self._keep(run)
-                return decisions[-1].result
-        reads_pauses = any(fence.model is Channel for fence in run.changes.fences)
+                return results[-1]
+
+        seen = results[:-1] if returning else results
+        reads_pauses = any(fence.model is Channel for fence in changes.fences)
+        attempt = partial(self._commit_under_lock, decisions, seen, sent, reads_pauses)
+        database = CALLERS if self._is_in_callers_transaction else self.database
         try:
-            return self._commit_under_lock(decisions, stamp, returning, reads_pauses)
+            forever = any(one.is_evidence for one in decisions)
+            run, done = database.run(partial(_despite_conflicts, attempt), forever=forever)
         except Exception as error:
             if returning and not isinstance(error, OUTAGES):
-                self._uncommitted = decisions[
-                    :-1
-                ]  # They are not to blame for the last one's error.
+                self._uncommitted = decisions[:-1]  # They are not to blame for the last one.
             raise
-
-    def _commit_under_lock(
-        self, decisions: list[_Decided], stamp: int, returning: bool, reads_pauses: bool
-    ) -> Any:
-        """Load again and ask the same rules. The lock means that this time nothing goes stale."""
-        seen = [one.result for one in decisions[: len(decisions) - returning]]
-        results = [one.result for one in decisions]
-
-        def attempt() -> tuple[LoadedRun, Clock, bool]:
-            with db.transaction():
-                if reads_pauses:
-                    pauses.hold_still()
-                asked_at = clock.monotonic()
-                run = LoadedRun(Run.objects.locked().get(pk=self.run_id))
-                reading = Clock(run.now, asked_at, clock.monotonic())
-                run.shared_operation_ids = self._run.shared_operation_ids
-                if run.row.last_commit == stamp:  # It was committed, and only the answer was lost.
-                    return run, reading, True
-                is_ours, was_running = self.holds(run), run.row.lease_token is not None
-                results.clear()
-                for place, (decide, _, is_evidence) in enumerate(decisions):
-                    if (is_ours or is_evidence) and results[:place] == seen[:place]:
-                        results.append(decide(run))
-                if is_ours:
-                    self._stamp(run, stamp)
-                else:
-                    loaded.count_change(run, was_running=was_running)
-            return run, reading, is_ours
-
-        database = CALLERS if self._is_in_callers_transaction else self.database
-        forever = any(one.is_evidence for one in decisions)
-        run, self.clock, is_ours = database.run(lambda: _after_conflicts(attempt), forever=forever)
         self._keep(run)
-        if not is_ours:
+        if not (done and (done.lets_go or self.holds(run))):
             self.has_left_evidence = run.is_changed
             raise LeaseLost
-        if results[: len(seen)] != seen:
+        if done.results[: len(seen)] != seen:
             raise StartOver
-        return results[-1]
+        return done.results[-1]
+
+    def _commit_under_lock(
+        self,
+        decisions: list[_Decided],
+        seen: list[Any],
+        sent: dict[int | None, _Sent],
+        reads_pauses: bool,
+    ) -> tuple[LoadedRun, _Sent | None]:
+        """Load again and ask the same rules. The lock means that this time nothing goes stale.
+
+        Returns the run, and the commit that stands. That is None if the lease is lost.
+        """
+        with db.transaction():
+            if reads_pauses:
+                pauses.hold_still()
+            asked_at = clock.monotonic()
+            run = LoadedRun(Run.objects.locked().get(pk=self.run_id))
+            self.clock = Clock(run.now, asked_at, clock.monotonic())
+            run.shared_operation_ids = self._run.shared_operation_ids
+            if earlier := sent.get(run.row.last_commit):  # Only its answer was lost.
+                return run, earlier
+            is_ours, was_running = self.holds(run), run.row.state == RunState.RUNNING
+            results: list[Any] = []
+            for place, (decide, _, is_evidence) in enumerate(decisions):
+                if (is_ours or is_evidence) and results == seen[:place]:
+                    results.append(decide(run))
+            if not is_ours:
+                loaded.count_change(run, was_running=was_running)
+                return run, None
+            sent[self._stamp(run)] = done = _Sent(results, not self.holds(run))
+            return run, done
 
     def _needs_stamp(self, changes: Changes) -> bool:
         """A plain checkpoint is safe to repeat, and quicker if it leaves the run's row alone."""
         is_fresh = time.monotonic() - self.renewed_at < conf.LEASE_SECONDS() / 10
         return not is_fresh or any(one.verb is not Verb.UPSERT for one in changes.writes.values())
 
-    def _stamp(self, run: LoadedRun, stamp: int) -> None:
+    def _stamp(self, run: LoadedRun) -> int:
         """Renew the lease, and leave a mark by which to tell if this commit's answer is lost."""
-        until = lease_until(run.now) if run.row.lease_token else None
+        stamp, until = secrets.randbits(62), lease_until(run.now) if run.row.lease_token else None
         run.change(run.row, last_commit=stamp, lease_until=until)
         self.renewed_at = time.monotonic()
+        return stamp
 
     def _keep(self, run: LoadedRun) -> None:
         self._run, run.reader = run, self.read
@@ -226,7 +238,7 @@ def lease_until(now: datetime) -> datetime:
     return now + timedelta(seconds=conf.LEASE_SECONDS())
 
 
-def _after_conflicts(attempt: Callable[[], T]) -> T:
+def _despite_conflicts(attempt: Callable[[], T]) -> T:
     """The run's lock does not cover other runs, which may take a business key at this moment."""
     for _ in range(5):
         try:

@@ -1,5 +1,8 @@
 """Every write proves its lease, and no wake-up falls between a look and a wait."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 from django.db import IntegrityError
 
@@ -7,7 +10,7 @@ import durable_agent
 from durable_agent import SendTask, StepTask
 from durable_agent.errors import LeaseLost
 from durable_agent.models import Attempt, Operation, Run, Step
-from durable_agent.store import claims, clock, heartbeat
+from durable_agent.store import claims, clock, heartbeat, leases
 from durable_agent.sweeper import sweeps
 from tests.site.models import Note
 from tests.site.tasks import gather, main_job
@@ -113,7 +116,11 @@ def test_the_database_refuses_a_state_without_what_goes_with_it(nonsense):
         Run.objects.update(**nonsense)
 
 
-def test_a_checkpoint_renews_the_lease(task):
+def test_a_checkpoint_renews_the_lease(task, monkeypatch):
+    """Each step takes 20 s, by the stored times and by the worker's own count."""
+    passed = SimpleNamespace(monotonic=lambda: time.monotonic() + 20 * provider.count("slow"))
+    monkeypatch.setattr(leases, "time", passed)
+
     def slow(*_):
         provider.call("slow")
         advance(20)

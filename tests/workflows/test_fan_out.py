@@ -121,7 +121,7 @@ def test_a_leading_chord_reports_to_celerys_own_once(double, total, post, review
 
 def test_a_child_that_dies_before_it_tells_its_parent_is_reminded(double, total, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(reporting, "wake_parent", partial(provider.call, "tell"))
+        patch.setattr(reporting, "wake_parent", lambda *_: provider.call("tell"))
         provider.before("tell", Crash(), Crash())
         run = durable_agent.start(chord([double.s(1), double.s(2)], total.s()))
         while lease := claims.claim():
