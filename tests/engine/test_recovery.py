@@ -1,5 +1,6 @@
 """The table for an unknown outcome: lookups, provider keys, outside evidence and outages."""
 
+import time
 from uuid import uuid4
 
 import pytest
@@ -22,6 +23,7 @@ from durable_agent import (
 )
 from durable_agent.models import Operation
 from durable_agent.reports import verification
+from durable_agent.store import clock as workers_clock
 from durable_agent.store import pauses
 from durable_agent.testing import clock
 from tests.support.provider import Crash, provider
@@ -161,10 +163,13 @@ def test_the_key_must_cover_the_new_deadline_plus_settle(send, away, requests):
     assert provider.count("request") == requests
 
 
-def test_a_key_that_runs_out_inside_the_gate_does_not_cover_the_attempt(send):
+def test_a_key_that_runs_out_inside_the_gate_does_not_cover_the_attempt(send, monkeypatch):
     def slow_verify():
         if provider.call("verify") == 2:
             clock.age(Operation.objects.get().attempts.all(), KEY.retention)
+            monkeypatch.setattr(
+                workers_clock, "monotonic", lambda: time.monotonic() + KEY.retention
+            )
 
     provider.after("request", Crash())
     run = settled(started(send(pay_once, provider_key=KEY, verify=slow_verify).s()), 31)

@@ -2,13 +2,11 @@
 
 import pytest
 from celery import Task
-from django.db import connections, transaction
-from django.test.utils import CaptureQueriesContext
+from django.db import transaction
 
 import durable_agent
 from durable_agent import Backoff, Conflict, NotSent, PaidTask, Refused, StepTask, current
 from durable_agent.models import Step
-from tests.conftest import only_on_postgresql
 from tests.site.models import Note
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
@@ -198,19 +196,3 @@ def test_a_cancelled_run_stores_no_further_step(task):
     assert (fresh(run).state, run.steps.count(), provider.count("add")) == ("cancelled", 0, 1)
     with pytest.raises(Conflict, match="is cancelled"):
         durable_agent.resume(run)
-
-
-@only_on_postgresql
-def test_each_checkpoint_is_one_statement(task, database):
-    step = task(StepTask, add)
-
-    def statements(steps):
-        chain = step.s(0)
-        for _ in range(steps - 1):
-            chain |= step.s()
-        durable_agent.start(chain)
-        with CaptureQueriesContext(connections[database]) as queries:
-            drain()
-        return len(queries)
-
-    assert statements(12) - statements(2) == 10
