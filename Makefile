@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 STRIPE_MOCK := .npm/node_modules/stripe-stateful-mock
+PSYCOPG2 := .psycopg2/psycopg2
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
 
@@ -25,7 +26,7 @@ bench: $(BENCH_VENV)/.installed
 	@exec $(BENCH_VENV)/bin/python -u -m benchmarks.peers $(ARGS)
 
 # Without npm, the tests that need the Stripe mock are skipped.
-test: $(VENV)/.dev $(if $(shell command -v npm),$(STRIPE_MOCK))
+test: $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(STRIPE_MOCK))
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/.dev
@@ -52,6 +53,10 @@ $(BENCH_VENV)/.installed: pyproject.toml benchmarks/peers/requirements.txt
 	$(BENCH_VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
 		--editable . --requirement benchmarks/peers/requirements.txt
 	touch $@
+
+# In a folder of its own, which only the workers of one test put on their path.
+$(PSYCOPG2): | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $(@D) psycopg2-binary
 
 $(STRIPE_MOCK):
 	npm install --prefix .npm --no-save --ignore-scripts --no-audit --no-fund --loglevel error \

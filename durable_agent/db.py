@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from django.db import connections, models
 from django.db import transaction as django_transaction
@@ -17,8 +18,12 @@ T = TypeVar("T")
 
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
-# An expression for PostgreSQL, of type text. A site's choice among the `remote_` levels stands.
-COMMIT_DURABLY = """CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
+# The engine has only a few connections, so it waits for a lock in turns. See `store.connections`.
+LOCK_TIMEOUT = "SET LOCAL lock_timeout = '250ms'"
+
+# Expressions for PostgreSQL. A site's choice among the `remote_` levels stands.
+COMMITS_ARE_NOT_DURABLE = "current_setting('synchronous_commit') IN ('off', 'local')"
+COMMIT_DURABLY = f"""CASE WHEN {COMMITS_ARE_NOT_DURABLE}
     THEN set_config('synchronous_commit', 'on', true) ELSE '' END"""
 
 _SQLITE_FULL = 2
@@ -29,6 +34,11 @@ _CLOCKS = {
     "mysql": "UTC_TIMESTAMP(6)",  # Django's Now() is in the server's time zone here.
     "sqlite": "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')",
 }
+
+#: Those that `store.connections` has opened, as opposed to the project's.
+engines_connections: WeakSet[BaseDatabaseWrapper] = WeakSet()
+# Those on which a `transaction()` is open, so that a nested one need not repeat its settings.
+_in_a_transaction: set[BaseDatabaseWrapper] = set()
 
 
 class Now(models.Expression):
@@ -71,17 +81,24 @@ def transaction(*, for_a_body: bool = False) -> Iterator[None]:
     A transaction `for_a_body` keeps the site's isolation level, which that body may rely on.
     """
     current: Any = connection()
-    block: Any = django_transaction.atomic(current.alias)
+    block = django_transaction.atomic(current.alias)
+    if current in _in_a_transaction:
+        with block:
+            yield
+        return
     begins = not current.in_atomic_block and current.get_autocommit()
-    is_set = any(hasattr(outer, "is_the_engines") for outer in current.atomic_blocks)
-    block.is_the_engines = True
     with _on_sqlite(current, block) if begins and current.vendor == "sqlite" else block:
         settings = [READ_COMMITTED] if begins and not for_a_body else []
-        if current.vendor == "postgresql" and not is_set:
+        if current.vendor == "postgresql":
+            settings += [LOCK_TIMEOUT] if current in engines_connections else []
             _execute(current, "; ".join([*settings, f"SELECT {COMMIT_DURABLY}"]))
         elif current.vendor == "mysql" and settings:
             _execute(current, READ_COMMITTED)
-        yield
+        _in_a_transaction.add(current)
+        try:
+            yield
+        finally:
+            _in_a_transaction.discard(current)
 
 
 @contextmanager

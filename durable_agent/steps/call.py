@@ -93,6 +93,11 @@ class Call:
         if self.may_close_connections:
             self.lease.callers.close_obsolete()
 
+    def return_connections_to_pool(self) -> None:
+        """Before any other step. It may be quick, so only what is cheap to open again is closed."""
+        if self.may_close_connections:
+            self.lease.callers.return_to_pool()
+
     def save(self, also: Callable[[LoadedRun], None] | None = None) -> None:
         """Checkpoint the step as it is now. That commits before more of the user's code runs."""
         step = self.step.snapshot()

@@ -27,8 +27,12 @@ OUTAGES = (InterfaceError, InternalError, OperationalError)
 
 # A connection that is ours alone keeps prepared statements. Their plans are made while the tables
 # may still be small, and would go on reading whole tables as those grow.
-_SESSION = """SET default_transaction_isolation = 'read committed';
-    SET enable_seqscan = off; SET jit = off"""
+_POSTGRESQL_SESSION = f"""SET default_transaction_isolation = 'read committed';
+    SET enable_seqscan = off; SET jit = off;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE {db.COMMITS_ARE_NOT_DURABLE}"""
+_MYSQL_SESSION = "SET SESSION innodb_lock_wait_timeout = 1"  # See `db.LOCK_TIMEOUT`.
+
+_POSTGRESQL_LOCK_TIMEOUT, _MYSQL_LOCK_TIMEOUT = "55P03", 1205
 
 
 class Database:
@@ -49,20 +53,25 @@ class Database:
         """
         give_up_at, pause = None, 0.0
         while True:
-            with self.connected():
-                try:
-                    return action()
-                except OUTAGES as error:
-                    give_up_at = give_up_at or time.monotonic() + conf.LEASE_SECONDS()
-                    is_late = not forever and time.monotonic() > give_up_at
-                    if is_late or db.connection().in_atomic_block:
-                        raise
-                    if pause:  # The first failure is most often a connection that idled out.
-                        finding = type(error).__name__
-                        log.warning("The database did not answer (%s); trying again.", finding)
-                    db.connection().close()
+            try:
+                return self._attempt(action)
+            except OUTAGES as error:
+                give_up_at = give_up_at or time.monotonic() + conf.LEASE_SECONDS()
+                is_late = not forever and time.monotonic() > give_up_at
+                if is_late or db.connection().in_atomic_block:
+                    raise
+                if pause:  # The first failure is most often a connection that idled out.
+                    finding = type(error).__name__
+                    log.warning("The database did not answer (%s); trying again.", finding)
+                self._disconnect()
             time.sleep(pause)
             pause = min(pause * 2 + 0.05, 2.0)
+
+    def _attempt(self, action: Callable[[], T]) -> T:
+        return action()
+
+    def _disconnect(self) -> None:
+        db.connection().close()
 
 
 CALLERS = Database()
@@ -71,8 +80,8 @@ CALLERS = Database()
 class Pool(Database):
     """The engine's own connections to one alias. They are opened when they are needed.
 
-    Work that may wait for a lock has its own share, so that it cannot hold up the commits of other
-    runs, or the renewal of their leases.
+    Each kind of work has its own share of them, so that none can starve another. Work that has met
+    a lock moves to the smallest, and so holds up neither other runs' commits nor their leases.
     """
 
     def __init__(self, alias: str) -> None:
@@ -81,14 +90,14 @@ class Pool(Database):
         self.for_queries = threading.Semaphore(4)
         self.for_statements = threading.Semaphore(1)
         self.for_leases = threading.Semaphore(1)
-        self._all: list[Any] = []
+        self.for_waiting = threading.Semaphore(1)
         self._idle: list[Any] = []
 
     @contextmanager
     def connected(self, share: threading.Semaphore | None = None) -> Iterator[None]:
         """One of ours stands in for Django's connection of this thread, under the same alias."""
         theirs = connections[self.alias]
-        if theirs in self._all:
+        if theirs in db.engines_connections:
             yield
             return
         with share or self.for_queries, self.borrowed() as ours:
@@ -101,24 +110,48 @@ class Pool(Database):
     @contextmanager
     def borrowed(self) -> Iterator[Any]:
         """One of Django's `DatabaseWrapper`s. The caller has taken a place in one of the shares."""
-        try:
-            ours = self._idle.pop()
-        except IndexError:
-            self._all.append(ours := _new_connection(self.alias))
+        ours = self._take_idle() or _connect(self.alias)
         try:
             yield ours
-        except BaseException as error:
-            if isinstance(error, OUTAGES):
+        except OUTAGES as error:
+            if not _is_lock_timeout(error):
                 ours.close()
+                self.close_idle()  # After a restart or a failover, they are no better.
             raise
         finally:
-            self._idle.append(ours)
+            if ours.connection is not None:
+                self._idle.append(ours)
+
+    def run(self, action: Callable[[], T], *, forever: bool = False) -> T:
+        if connections[self.alias] in db.engines_connections:
+            return action()  # Whoever borrowed that connection is the one to try again.
+        return super().run(action, forever=forever)
 
     def close_idle(self) -> None:
-        idle, self._idle = self._idle, []
-        for ours in idle:
-            self._all.remove(ours)
+        while ours := self._take_idle():
             ours.close()
+
+    def _attempt(self, action: Callable[[], T]) -> T:
+        """A lock is waited for however long it takes, in turns with the others who wait for one."""
+        share = self.for_queries
+        while True:
+            try:
+                with self.connected(share):
+                    return action()
+            except OperationalError as error:
+                if not _is_lock_timeout(error):
+                    raise
+            share = self.for_waiting
+            time.sleep(0.01)  # Or this thread would take the next turn too.
+
+    def _disconnect(self) -> None:
+        """`borrowed` has done it."""
+
+    def _take_idle(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
 
 def for_worker() -> Database:
@@ -150,34 +183,41 @@ def _new_pool(alias: str) -> Pool:
     return _pools(os.getpid()).setdefault(alias, Pool(alias))
 
 
-def _new_connection(alias: str) -> Any:
-    """Like the project's own, but outside Django's pool, which tasks may use up."""
-    ours: Any = connections.create_connection(alias)
+def _connect(alias: str) -> Any:
+    """Like the project's own connection, but outside Django's pool, which tasks may use up."""
+    theirs = connections[alias]
+    options = {name: one for name, one in theirs.settings_dict["OPTIONS"].items() if name != "pool"}
+    ours: Any = type(theirs)({**theirs.settings_dict, "OPTIONS": options}, alias)
     ours.inc_thread_sharing()
-    configured, connect = connections[alias].settings_dict, ours.connect
-
-    def connect_as_configured() -> None:
-        options = {name: one for name, one in configured["OPTIONS"].items() if name != "pool"}
-        ours.settings_dict = {**configured, "OPTIONS": options, "CONN_HEALTH_CHECKS": False}
-        connect()
-        if ours.vendor == "postgresql":
-            _set_up_session(ours)
-
-    ours.connect = connect_as_configured
+    db.engines_connections.add(ours)
+    try:
+        with ours.cursor() as cursor:
+            if ours.vendor == "postgresql":
+                _set_up_postgresql(ours, cursor)
+            elif ours.vendor == "mysql":
+                cursor.execute(_MYSQL_SESSION)
+    except BaseException:
+        ours.close()
+        raise
     return ours
 
 
-def _set_up_session(ours: Any) -> None:
+def _set_up_postgresql(ours: Any, cursor: Any) -> None:
     """Leave a pooler's sessions as they are, since other clients get them too.
 
     A pooler such as PgBouncer gives itself away by reporting a process id of its own making.
     """
     driver = ours.connection
-    with ours.cursor() as cursor:
-        cursor.execute("SELECT pg_backend_pid()")
-        is_direct = cursor.fetchone()[0] == driver.info.backend_pid
-        if is_direct:
-            cursor.execute(_SESSION)
+    cursor.execute("SELECT pg_backend_pid()")
+    is_direct = cursor.fetchone()[0] == driver.info.backend_pid
+    if is_direct:
+        cursor.execute(_POSTGRESQL_SESSION)
     if hasattr(driver, "prepare_threshold"):  # psycopg2 has no prepared statements.
         is_djangos_default = not ours.features.uses_server_side_binding
         driver.prepare_threshold = 0 if is_direct and is_djangos_default else None
+
+
+def _is_lock_timeout(error: Exception) -> bool:
+    drivers = getattr(error.__cause__, "diag", None)
+    is_mysqls = error.args[:1] == (_MYSQL_LOCK_TIMEOUT,)
+    return is_mysqls or getattr(drivers, "sqlstate", None) == _POSTGRESQL_LOCK_TIMEOUT

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import Error, close_old_connections, connections
+from kombu.utils.compat import detect_environment
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,12 @@ class Connections:
             if not connection.in_atomic_block:
                 connection.close_if_unusable_or_obsolete()
 
+    def return_to_pool(self) -> None:
+        """Taking one from Django's pool again costs nothing, and other threads may wait for it."""
+        for connection, _ in self._depths:
+            if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
+                connection.close()
+
     def close_broken(self) -> None:
         for connection, _ in self._depths:
             if connection.errors_occurred and not connection.in_atomic_block:
@@ -50,15 +57,22 @@ class Connections:
 def as_a_task() -> Iterator[None]:
     """Around a worker's message: what Celery does for a plain task, or Django for a request.
 
-    With `CELERY_DB_REUSE_MAX`, an earlier task may have left its transaction open.
+    With `CELERY_DB_REUSE_MAX`, an earlier task may have left its transaction open. With
+    `CONN_MAX_AGE`, a connection may have died while it was idle, and a call that failed on it
+    would have an unknown outcome.
     """
     for connection in connections.all(initialized_only=True):
         _reset(connection, 0)
-    close_old_connections()
+        connection.close_if_unusable_or_obsolete()
+        if connection.connection is not None and not connection.is_usable():
+            connection.close()
     try:
         yield
     finally:
-        close_old_connections()
+        if detect_environment() == "default":
+            close_old_connections()
+        else:  # The next message comes in a new greenlet, which cannot reuse them.
+            connections.close_all()
 
 
 def _reset(connection: Any, depth: int) -> bool:

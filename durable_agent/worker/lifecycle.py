@@ -11,6 +11,7 @@ from kombu.utils.functional import maybe_list
 
 from durable_agent.celery import private
 from durable_agent.celery.worker import this_worker
+from durable_agent.store import connections
 from durable_agent.sweeper.supervisor import Supervisor
 from durable_agent.worker import garbled, tasks
 
@@ -29,6 +30,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     supervisor = Supervisor(sender.app, sender.hostname)
     sender.durable_supervisor = supervisor
     sender.app.steps["consumer"].add(_ReportQueues)
+    sender.app.steps["worker"].add(_Disconnect)
     signals.worker_shutdown.connect(lambda **_: supervisor.stop(), sender=sender, weak=False)
     private.wrap_revoke_command(partial(_revoking_runs_too, supervisor))
 
@@ -36,6 +38,21 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
 @signals.worker_shutting_down.connect
 def _on_shutting_down(**_: Any) -> None:
     this_worker.stop()
+
+
+class _Disconnect(bootsteps.StartStopStep):
+    """Celery's embedded test worker ends without a signal, and must let go of the test database."""
+
+    def include(self, worker: Any) -> bool:
+        worker.steps.insert(0, self)  # Steps stop in reverse order, so the pool has finished.
+        return True
+
+    def stop(self, worker: Any) -> None:
+        worker.durable_supervisor.stop()
+        this_worker.is_attached = False
+        connections.close_idle()
+
+    terminate = stop
 
 
 class _ReportQueues(bootsteps.StartStopStep):

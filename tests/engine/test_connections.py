@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from unittest.mock import patch
 
 import pytest
 from celery import signals
@@ -13,13 +12,15 @@ from django.db import connections, transaction
 
 import durable_agent
 from durable_agent import Backoff, PaidTask, Review, SendTask, StepTask, WorkflowTask, checks, start
-from durable_agent.models import Attempt, Receipt, Run, Step
-from durable_agent.store import claims, leases
+from durable_agent.models import Attempt, Receipt, Run
+from durable_agent.runs import runner
+from durable_agent.store import claims
 from tests.conftest import on, on_sqlite
 from tests.site import app
 from tests.site.models import Note
 from tests.support import races
 from tests.support.world import approved, drain, fresh, started
+from tests.workers.harness.waiting import eventually
 
 on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], indirect=True)
 
@@ -226,20 +227,12 @@ def strict_server(request, database):
 
 @on_postgresql
 @pytest.mark.parametrize("options", [{}, {"verify": lambda: True}], ids=["plain", "verified"])
-@pytest.mark.parametrize("is_watched", [False, True], ids=["prepared", "django"])
 def test_a_pause_that_commits_first_holds_a_send_at_any_isolation_level(
-    database, strict_server, send, provider, options, is_watched
+    database, strict_server, send, provider, options
 ):
     run = start(send(**options).s())
 
-    def work():
-        wrappers = connections[database].execute_wrappers if is_watched else []
-        with patch.object(connections[database], "execute_wrappers", wrappers):
-            for _ in range(2):  # Statements are prepared only on a connection that has been used.
-                claims.claim(lane="none")
-            drain()
-
-    for side in races.race(durable_agent.pause, work, after="UPDATE durable_agent_channel"):
+    for side in races.race(durable_agent.pause, drain, after="UPDATE durable_agent_channel"):
         side.result()
 
     assert (fresh(run).reason, provider.count("send")) == ("paused", 0)
@@ -272,14 +265,11 @@ def test_a_checkpoint_outlasts_a_renewal_at_any_isolation_level(task, database, 
 
     run = start(task(StepTask, nothing).s())
     lease = claims.claim()
-    step = Step.unsaved(
-        run_id=run.id, position=0, name="one", kind="step", state="pending", input_hashes="{}"
-    )
 
-    for side in races.race(renew, partial(leases.checkpoint, lease, step), after="UPDATE"):
+    for side in races.race(renew, partial(runner.drive, lease, None), after="UPDATE"):
         side.result()
 
-    assert run.steps.count() == 1
+    assert (fresh(run).state, run.steps.count()) == ("completed", 1)
 
 
 @pytest.fixture
@@ -322,7 +312,7 @@ def test_commits_are_durable(task, database, send, reviewer, commit_levels, defa
 
 
 @on_sqlite
-def test_commits_are_durable_on_sqlite(database, send):
+def test_commits_are_durable_on_sqlite(database, send, monkeypatch):
     levels = set()
 
     def note(run_query, sql, *rest):
@@ -330,7 +320,9 @@ def test_commits_are_durable_on_sqlite(database, send):
             levels.add(connections[database].connection.execute("PRAGMA synchronous").fetchone())
         return run_query(sql, *rest)
 
-    execute(database, "PRAGMA synchronous = NORMAL")
+    options = {"init_command": "PRAGMA synchronous = NORMAL"}
+    monkeypatch.setitem(connections[database].settings_dict, "OPTIONS", options)
+    connections[database].close()
     with connections[database].execute_wrapper(note):
         started(send().s())
 
@@ -367,3 +359,27 @@ def test_a_server_that_does_not_flush_its_commits_is_reported(database, monkeypa
     assert warnings() == []
     monkeypatch.setitem(checks._DURABILITY, vendor, (name, query, ["another"]))
     assert f"{name} = {value}" in warnings()[0]
+
+
+@on_postgresql
+@pytest.mark.parametrize("is_eager", [False, True], ids=["apply", "eager"])
+def test_a_run_in_the_callers_process_leaves_no_connection_behind(
+    task, database, send, provider, monkeypatch, is_eager
+):
+    def others():
+        sql = """SELECT pid FROM pg_stat_activity WHERE datname = current_database()
+            AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
+        return set(execute(database, sql))
+
+    def look() -> None:
+        during.update(others())
+
+    before, during = others(), set()
+    job = task(StepTask, look).s() | send().si()
+    monkeypatch.setitem(app.conf.changes, "task_always_eager", is_eager)
+
+    job.delay() if is_eager else job.apply()
+
+    assert_sent_once_and_committed(provider, Run.objects.get())
+    assert during - before
+    eventually(lambda: others() <= before, "the engine's connections to end")

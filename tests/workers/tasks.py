@@ -12,7 +12,7 @@ from celery import current_task, shared_task
 from django.conf import settings
 from pydantic import BaseModel
 
-from durable_agent import PaidTask, SendTask, StepTask, db
+from durable_agent import PaidTask, SendTask, StepTask
 from tests.site.models import Note
 
 
@@ -124,11 +124,3 @@ def write_note(text: str) -> str:
     Note.objects.create(text=text)
     call("write_note", text)
     return text
-
-
-@shared_task(base=StepTask)
-def note_backend(seen: list[int]) -> list[int]:
-    """Adds the id of the PostgreSQL process that serves this step."""
-    with db.connection().cursor() as cursor:
-        cursor.execute("SELECT pg_backend_pid()")
-        return [*seen, cursor.fetchone()[0]]

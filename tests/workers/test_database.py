@@ -2,22 +2,15 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from durable_agent import approve, db, start
 from durable_agent.reports import verification
+from tests.workers.database_tasks import note_backend
+from tests.workers.harness.sessions import Sessions
 from tests.workers.harness.stacks import SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
-from tests.workers.tasks import draft, gather, note_backend, send, send_reviewed
-
-
-def terminate(backend):
-    """Returns once it has ended. Only a connection to the test's own database can match."""
-    with db.connection().cursor() as cursor:
-        cursor.execute(
-            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
-            "WHERE pid = %s AND datname = current_database()",
-            [backend],
-        )
-        assert cursor.fetchall() == [(True,)]
+from tests.workers.tasks import draft, gather, send, send_reviewed
 
 
 def backends_of(signature):
@@ -44,6 +37,21 @@ def on_a_copy_of_the_database():
 
 @runs_on(USUAL)
 def test_one_connection_serves_every_step_of_every_run(site):
+    sessions = Sessions(site)
+    site.worker()
+    job = gather.s("Hello") | draft.s() | send.s().set(priority=3)
+    reaches(start(job), "completed")
+    first = sessions.ids()
+
+    for _ in range(2):
+        reaches(start(job), "completed")
+
+    assert (sessions.ids(), len(first)) == (first, 2)  # The other is the sweeper's.
+
+
+@runs_on(USUAL)
+def test_steps_share_djangos_connection_for_as_long_as_conn_max_age_says(site):
+    site.connection["CONN_MAX_AGE"] = 600
     site.worker()
     job = note_backend.s([]) | note_backend.s() | note_backend.s().set(priority=3)
 
@@ -53,11 +61,14 @@ def test_one_connection_serves_every_step_of_every_run(site):
 
 
 @runs_on(USUAL)
-def test_a_connection_that_ended_while_idle_is_replaced(site):
+@pytest.mark.parametrize("max_age", [0, 600])
+def test_connections_that_ended_while_idle_are_replaced(site, max_age):
+    sessions = Sessions(site)
+    site.connection["CONN_MAX_AGE"] = max_age
     site.worker()
     (old,) = backends_of(note_backend.s([]))
 
-    terminate(old)
+    sessions.terminate()
 
     run = reaches(start(note_backend.s([])), "completed")
     assert run.result != [old]
@@ -66,12 +77,12 @@ def test_a_connection_that_ended_while_idle_is_replaced(site):
 
 @runs_on(USUAL)
 def test_a_send_whose_connection_ends_after_the_call_is_recorded_once(site, provider):
-    sending = provider.hold("send")
+    sessions, sending = Sessions(site), provider.hold("send")
     site.worker(LEASE_SECONDS=60)
     run = start(note_backend.s([]) | send.si("Hello"))
     sending.reached()
 
-    terminate(*run.steps.get(position=0).result)
+    sessions.terminate()
     sending.release()
 
     assert reaches(run, "completed").result == "message-1"

@@ -35,6 +35,8 @@ class Hold:
 
 
 class Provider(ThreadingHTTPServer):
+    request_queue_size = 128  # Or it would reset some of many callers who come at once.
+
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self._guard = threading.Lock()

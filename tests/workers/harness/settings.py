@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 USE_TZ = True
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -15,6 +16,7 @@ INSTALLED_APPS = [
 CELERY_IMPORTS = [
     "tests.workers.agent_tasks",
     "tests.workers.canvas_tasks",
+    "tests.workers.database_tasks",
     "tests.workers.harness.orphans",
     "tests.workers.payment_tasks",
     "tests.workers.private_tasks",
@@ -23,6 +25,10 @@ CELERY_IMPORTS = [
 
 _given = json.loads(os.environ["TEST_SITE_SETTINGS"])
 globals().update(_given)
+
+if "PSYCOPG2_FOLDER" in _given:
+    sys.path.append(_given["PSYCOPG2_FOLDER"])
+    sys.modules["psycopg"] = None  # Django would prefer it.
 
 if "mariadb" in _given["DATABASES"]:
     import pymysql

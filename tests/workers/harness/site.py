@@ -24,6 +24,8 @@ class Site:
         self.provider, self.directory = provider, directory
         self.processes = []
         self.release = 1  # The code that the processes which start from now on run.
+        self.settings = {}  # Django's settings in those processes.
+        self.connection = {}  # And keys of their entry for the runs' database in DATABASES.
         self.celery = {
             **broker.settings(),
             "result_backend": "django-db",
@@ -88,10 +90,11 @@ class Site:
         return self._start(Process, module, [sys.executable, "-m", module], None, {})
 
     def _start(self, kind, name, command, secret_key, durable):
-        aliases = {"default", self.database}
+        databases = {one: connections[one].settings_dict for one in ("default", self.database)}
+        databases[self.database] = {**databases[self.database], **self.connection}
         given = {
             "SECRET_KEY": secret_key or settings.SECRET_KEY,
-            "DATABASES": {alias: connections[alias].settings_dict for alias in aliases},
+            "DATABASES": databases,
             "DURABLE_AGENT": {
                 "DATABASE": self.database,
                 "SEND_ENABLED": True,
@@ -102,6 +105,7 @@ class Site:
             "RELEASE": self.release,
             "PROVIDER_PORT": self.provider.server_port,
             **{f"CELERY_{key.upper()}": value for key, value in self.celery.items()},
+            **self.settings,
         }
         environment = {
             **os.environ,
