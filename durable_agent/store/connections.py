@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
-from django.db import InterfaceError, InternalError, OperationalError, connections
+from django.db import InterfaceError, InternalError, OperationalError, ProgrammingError, connections
 
 from durable_agent import conf, db, hooks
 
@@ -68,6 +68,12 @@ class Database:
             pause = min(pause * 2 + 0.05, 2.0)
 
     def _attempt(self, action: Callable[[], T]) -> T:
+        try:
+            return action()
+        except ProgrammingError:  # A step may have set a `search_path` or a role that hides us.
+            if db.connection().in_atomic_block:
+                raise
+        self._disconnect()
         return action()
 
     def _disconnect(self) -> None:

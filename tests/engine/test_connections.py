@@ -207,6 +207,28 @@ def test_a_session_that_a_step_has_spoilt_is_replaced(task, database, send, prov
     assert_sent_once_and_committed(provider, started(task(StepTask, spoil).s() | send().si()))
 
 
+@on_postgresql
+@pytest.mark.parametrize("setting", ["search_path = nowhere", "default_transaction_read_only = on"])
+def test_a_workflow_starts_a_run_after_a_step_has_spoilt_the_session(
+    task, database, send, provider, setting
+):
+    """A start is made on Django's connection."""
+
+    def spoil() -> None:
+        execute(database, f"SET {setting}")
+
+    def flow() -> None:
+        spoiler()
+        start(sender.s())
+
+    spoiler, sender = task(StepTask, spoil), send()
+
+    run = started(task(WorkflowTask, flow).s())
+
+    assert run.state == "completed"
+    assert_sent_once_and_committed(provider, Run.objects.exclude(pk=run.pk).get())
+
+
 @contextmanager
 def server_default(alias, setting):
     name = connections[alias].settings_dict["NAME"]
