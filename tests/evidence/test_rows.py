@@ -1,7 +1,9 @@
 """`verify` and the pages hold the rows against the receipts."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import count
 
 import pytest
 from django.db import connections, transaction
@@ -27,6 +29,7 @@ from tests.admin.pages import Visitor, url
 from tests.commands.flows import keep_values_in
 from tests.conftest import on_sqlite
 from tests.support.provider import provider
+from tests.support.races import closing_connections
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -357,18 +360,15 @@ def test_a_run_that_moves_while_it_is_read_is_no_alarm(send, reviewer, manage, f
         lambda: advance(600),
         lambda: durable_agent.erase(run),
     ]
-    seen = {"queries": 0, "is_moving": False}
+    numbers = count(1)
 
     def move_first(execute, *query):
-        if not seen["is_moving"]:
-            seen["queries"] += 1
-            if moves and seen["queries"] > first_move and seen["queries"] % 3 == first_move % 3:
-                seen["is_moving"] = True
-                moves.pop(0)()
-                seen["is_moving"] = False
+        number = next(numbers)
+        if moves and number > first_move and number % 3 == first_move % 3:
+            worker.submit(closing_connections, moves.pop(0)).result()
         return execute(*query)
 
-    with db.connection().execute_wrapper(move_first):
+    with ThreadPoolExecutor(1) as worker, db.connection().execute_wrapper(move_first):
         while moves:
             assert findings(manage) == ""
     assert provider.received["refund"] == [6]
