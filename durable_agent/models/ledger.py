@@ -52,7 +52,7 @@ class Operation(Table):
     deadline = models.DateTimeField(null=True, help_text="Of the last attempt.")
     created_at = models.DateTimeField()
 
-    objects = OperationManager()
+    objects = OperationManager()  # type: ignore[misc]
 
     class Meta:
         default_permissions = ("view",)

@@ -42,7 +42,7 @@ class Approval(Table):
     claimed_by = models.TextField(blank=True, help_text="The id of the user it was handed to.")
     claimed_until = models.DateTimeField(null=True)
 
-    objects = ApprovalManager()
+    objects = ApprovalManager()  # type: ignore[misc]
 
     class Meta:
         default_permissions = ("view",)

@@ -129,7 +129,7 @@ class Run(HasError, Table):
 
     now: datetime  # The database's clock, on a run that the store has locked.
 
-    objects = RunManager()
+    objects = RunManager()  # type: ignore[misc]
 
     class Meta:
         default_permissions = ("view",)
@@ -242,7 +242,7 @@ class Step(HasError, Table):
     seconds = models.FloatField(null=True, help_text="How long the last attempt took.")
     updated_at = models.DateTimeField()
 
-    objects = StepManager()
+    objects = StepManager()  # type: ignore[misc]
 
     class Meta:
         default_permissions = ("view",)
