@@ -1,5 +1,6 @@
 """A commit is made exactly once, whatever becomes of its answer, and before the user's code."""
 
+import time
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import count
@@ -12,6 +13,7 @@ from django.db import OperationalError
 import durable_agent
 from durable_agent import (
     Budget,
+    Conflict,
     Found,
     Limit,
     PaidTask,
@@ -249,6 +251,42 @@ def test_a_deferred_outcome_that_meets_a_lost_lease_lets_the_next_worker_go_on(d
 
     assert (fresh(deferring).state, provider.count("pay")) == ("completed", 1)
     assert provider.count("send") == len(deferring.plan.nodes) - 1
+
+
+@on_postgresql
+def test_an_outcome_waits_for_a_database_that_is_away_for_longer_than_a_lease(
+    pay, configure, monkeypatch
+):
+    transaction = db.transaction
+
+    def go_away(commit):
+        configure(LEASE_SECONDS=1)
+        back_at = time.monotonic() + 2
+
+        def unless_away(**options):
+            if time.monotonic() < back_at:
+                raise LOST
+            return transaction(**options)
+
+        monkeypatch.setattr(db, "transaction", unless_away)
+        raise LOST
+
+    with at_commit_of(Observation, go_away):
+        check_outcome_is_kept(started(pay.s(0)))
+
+
+def test_an_error_in_one_decision_does_not_lose_those_before_it(add):
+    def refuse(loaded):
+        loaded.require_lock()
+        raise Conflict("Not now.")
+
+    run, lease = start(add.s(0)), claims.claim()
+    lease.commit_later(lambda loaded: loaded.change(loaded.row, crashes=2))
+    with pytest.raises(Conflict):
+        lease.commit(refuse)
+    lease.flush()
+
+    assert fresh(run).crashes == 2
 
 
 # The user's code may hang or kill the process, so all that came before it must be stored.

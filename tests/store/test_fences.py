@@ -1,5 +1,7 @@
 """An attempt commits only if all that the gate read still holds. Each side wins in turn."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -24,7 +26,14 @@ from durable_agent.models import Attempt, BudgetUsage, Operation, Run
 from durable_agent.reports import verification
 from durable_agent.store import claims
 from tests.support.provider import provider
-from tests.support.races import before_commit_of, race, until, work, work_elsewhere
+from tests.support.races import (
+    before_commit_of,
+    closing_connections,
+    race,
+    until,
+    work,
+    work_elsewhere,
+)
 from tests.support.world import advance, drain, fresh, pending, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -254,6 +263,42 @@ def test_a_dispute_beats_a_send(earlier):
         drain()
 
     assert (provider.count("send"), fresh(run).reason) == (0, "duplicate")
+
+
+@pytest.mark.parametrize("earlier", ["shared"], indirect=True)
+def test_a_dispute_that_is_being_committed_beats_a_send(earlier):
+    """The lock on the sender's run does not cover the other run's operation."""
+    run, _ = earlier
+    for side in race(dispute_the_paid_call, drain, after="UPDATE durable_agent_operation"):
+        side.result()
+
+    assert (provider.count("send"), fresh(run).reason) == (0, "duplicate")
+
+
+def test_a_duplicate_that_a_replaced_worker_reports_stops_its_successors_send(task, send):
+    def charge(number):
+        return provider.call("charge")
+
+    def hang():
+        is_hanging.set()
+        may_answer.wait(60)
+
+    def answer_late():
+        may_answer.set()
+        old.result()
+
+    is_hanging, may_answer = threading.Event(), threading.Event()
+    provider.after("charge", hang)
+    task(SendTask, send.run, review=None, verify=lambda number: True)
+    run = start(task(PaidTask, charge, ref=str, repeat_unknown=1).s(0) | send.s())
+    with ThreadPoolExecutor(1) as thread:
+        old = thread.submit(closing_connections, drain)
+        is_hanging.wait(60)
+        with before_commit_of(Attempt, answer_late, skip=1):
+            advance(3600)
+
+    assert (provider.count("send"), fresh(run).reason) == (0, "duplicate")
+    assert verification.problems(fresh(run)) == []
 
 
 def test_a_send_beats_a_dispute(earlier):

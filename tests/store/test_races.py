@@ -12,7 +12,7 @@ from durable_agent.reports import verification
 from durable_agent.store import claims
 from tests.site.tasks import main_job
 from tests.support.provider import provider
-from tests.support.races import race
+from tests.support.races import claim_elsewhere, race
 from tests.support.world import advance, drain, fresh, pending, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -137,7 +137,7 @@ def test_one_of_two_workers_claims_a_run():
     durable_agent.start(main_job())
     first, second = race(
         claims.claim,
-        claims.claim,
+        claim_elsewhere,
         after="UPDATE durable_agent_run SET lease_token",
         loser_waits=False,
     )

@@ -31,6 +31,7 @@ from tests.conftest import only_on_postgresql
 from tests.site.tasks import deliver, draft, main_job
 from tests.support.provider import provider
 from tests.support.races import (
+    claim_elsewhere,
     closing_connections,
     overtake,
     race,
@@ -262,6 +263,24 @@ def test_two_runs_with_one_business_key_cost_the_rest_of_their_statement_nothing
     assert sorted(provider.received["send"]) == [1, 2, 3]
 
 
+def test_a_statement_that_waits_for_a_business_key_soon_makes_way(task, add, send):
+    keyed = task(SendTask, send.run, review=None, key=lambda number: "order:1")
+    holder, waiter, other = claim_all([start(keyed.s(1)), start(keyed.s(1)), start(add.s(0))])
+
+    def work_behind_the_waiter():
+        waiting = thread.submit(closing_connections, partial(work, waiter))
+        until(someone_waits)
+        work(other)
+        return waiting, Run.objects.get(pk=other.run_id).state
+
+    with ThreadPoolExecutor(1) as thread:
+        slow, after = partial(work_elsewhere, holder), "INSERT durable_agent_operation"
+        _, behind = race(slow, work_behind_the_waiter, after=after, loser_waits=False)
+    waiting, state = behind.result()
+
+    assert (waiting.result(), state, provider.count("send")) == (None, "completed", 1)
+
+
 @pytest.mark.parametrize("culprit", [0, 1])
 def test_a_value_that_the_database_refuses_fails_only_its_own_commit(add, culprit):
     leases = claim_all(runs := [start(add.s(0)), start(add.s(0))])
@@ -284,9 +303,7 @@ def test_a_claim_leaves_a_run_that_has_moved_since_its_snapshot(task, pay, send)
     run = start(pay.s(0) | send.s().set(queue="elsewhere"))
 
     def work_on_it():
-        with db.transaction():  # So this claim does not queue behind the other.
-            lease = claims.claim()
-        work_elsewhere(lease)
+        work_elsewhere(claim_elsewhere())
 
     assert overtake(claims.claim, work_on_it, at="UPDATE durable_agent_run") is None
     assert fresh(run).state == "queued"

@@ -14,7 +14,7 @@ from django.db import connections
 from durable_agent import db
 from durable_agent.models import Run
 from durable_agent.runs import runner
-from durable_agent.store import batches, commit
+from durable_agent.store import batches, claims, commit
 from durable_agent.store.changes import Verb
 from durable_agent.store.connections import Pool
 
@@ -41,6 +41,15 @@ def work_elsewhere(lease):
         lease.database.close_idle()
 
 
+def claim_elsewhere():
+    pool = _other_pool(db.connection().alias)
+    try:
+        with patch("durable_agent.store.connections.for_worker", lambda: pool):
+            return claims.claim()
+    finally:
+        pool.close_idle()
+
+
 _other_pool = cache(Pool)
 
 
@@ -58,12 +67,13 @@ def race(winner, loser, *, after, skip=0, loser_waits=True, waiters=1):
     def stop_there(execute, sql, params, many, context):
         if not _holds(sql, after) or next(matches) != skip:
             return execute(sql, params, many, context)
-        # A worker's commit on PostgreSQL is one statement. It is stopped before its locks go.
-        driver = context["connection"].connection
-        with driver.transaction() if sql.startswith("WITH") else nullcontext():
+        # On PostgreSQL a claim or a commit is one statement. It is stopped before its locks go.
+        connection = context["connection"]
+        is_alone = "SKIP LOCKED" in sql and not connection.in_atomic_block
+        with connection.connection.transaction() if is_alone else nullcontext():
             result = execute(sql, params, many, context)
             stopped.set()
-            go_on.wait(60)
+            assert go_on.wait(60), "The loser neither finished nor waited for a lock."
         return result
 
     def notice_begin(execute, sql, *rest):
