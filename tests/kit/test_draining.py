@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from celery import Task
 from django.db import IntegrityError, transaction
@@ -5,6 +7,7 @@ from django.db import IntegrityError, transaction
 import durable_agent
 from durable_agent import (
     Backoff,
+    Conflict,
     Limit,
     PaidTask,
     Review,
@@ -173,3 +176,21 @@ def test_a_failed_query_in_a_body_is_the_error_of_its_step(anywhere, durable, ta
     run = start(task(StepTask, clash, retries=Backoff(attempts=1)).s())
     durable.drain()
     assert fresh(run).error.name == IntegrityError.__name__
+
+
+@pytest.mark.parametrize("how", ["at once", "when it is done", "gathered"])
+def test_an_error_that_an_async_workflow_has_caught_is_not_raised_again(durable, workflow, how):
+    @workflow
+    async def job():
+        pending = start(gather.s("b"), key="taken")
+        if how == "when it is done":
+            await asyncio.wait([pending])
+        try:
+            await (asyncio.gather(pending) if how == "gathered" else pending)
+        except Conflict:
+            return "caught"
+
+    start(gather.s("a"), key="taken")
+    run = start(job.s())
+    durable.drain()
+    assert fresh(run).result == "caught"
