@@ -183,6 +183,14 @@ def test_a_worker_that_lost_its_run_together_with_an_answer_sends_nothing(add, s
     assert fresh(run).state == {"cancel": "cancelled", "sweep": "queued"}.get(rival, "running")
 
 
+def test_a_worker_that_finds_its_run_cancelled_after_a_lost_answer_does_not_call(send):
+    run = start(send.s(0))
+    with at_commit_of(Attempt, lose_answer_while(partial(durable_agent.cancel, run))):
+        drain()
+
+    assert (provider.count("send"), verification.problems(fresh(run))) == (0, [])
+
+
 def test_an_effect_seen_while_the_answer_was_lost_still_counts(pay):
     def observe():
         durable_agent.observe(Operation.objects.get().pk, Found("another", 1))

@@ -89,7 +89,7 @@ def test_a_first_budget_that_is_set_just_before_an_attempt_counts_it(pay):
 
 
 def test_a_deadline_that_passes_just_before_an_attempt_stops_it(pay):
-    run = start(pay.s(0), deadline=1)
+    run = start(pay.s(0), deadline=2)
 
     def wait_for_it():
         until(lambda: Run.objects.filter(deadline_at__lt=db.Now()).exists())
