@@ -187,11 +187,11 @@ def set_budget(run: Run, budget: Budget, *, user: Any = None) -> None:
     Those that it had blocked go on by themselves.
     """
     from durable_agent import access
-    from durable_agent.sends import budgets
+    from durable_agent.sends import spending
 
     by = access.require(user, permissions.BUDGET, run)
     access.require_own_budget(user, run)
-    budgets.set_limits(run.pk, limits_of(budget), by)
+    spending.set_limits(run.pk, limits_of(budget), by)
 
 
 def notify(run_or_key: Run | UUID | str, name: str, data: Any = None, *, user: Any = None) -> bool:

@@ -30,8 +30,8 @@ def announce(run: Run, *, here: bool = False) -> None:
     if here or current_app.conf.task_always_eager:
         db.on_commit(partial(current_app.tasks[WAKE].work_here, run.id, run.state))
     elif run.state == RunState.QUEUED:
-        db.on_commit(partial(wake, run.id, Route.loads(run.route_json)))
-    elif run.has_ended and run.due_at:
+        db.on_commit(partial(publish_wake_up, run.id, Route.loads(run.route_json)))
+    elif run.needs_report:
         db.on_commit(partial(_ask_for_report, run.id, Route.loads(run.route_json)))
 
 
@@ -51,7 +51,7 @@ def announce_new(runs: Sequence[Run], *, here: bool) -> None:
             announce(run, here=here)
 
 
-def wake(run_id: UUID, route: Route) -> None:
+def publish_wake_up(run_id: UUID, route: Route) -> None:
     limited = route.rate_limited_task
     if limited and (task := registry.find_task(limited)) and not task.rate_limit:
         limited = None  # A deploy lifted the limit, and with it went the task's own wake-up.

@@ -204,6 +204,11 @@ class Run(HasError, Table):
         return self.restored_at is not None and self.created_at >= self.restored_at
 
     @property
+    def needs_report(self) -> bool:
+        """It has ended, and Celery's result backend or its errbacks have yet to hear of that."""
+        return self.has_ended and self.due_at is not None
+
+    @property
     def has_ended(self) -> bool:
         return self.state in ENDED
 

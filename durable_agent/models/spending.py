@@ -37,7 +37,7 @@ class BudgetUsage(Table):
     )
 
     class Meta:
-        db_table = "durable_agent_purse"
+        db_table = "durable_agent_purse"  # As in 0.1.0, like the `db_column`s above.
         default_permissions = ()
         permissions = [("set_budget", "Can change a run's budget")]
 

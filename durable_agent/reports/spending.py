@@ -141,4 +141,4 @@ def caveats(usage: BudgetUsage) -> list[str]:
 
 
 def is_used_up(usage: BudgetUsage) -> bool:
-    return budgets.hold("", usage.limits, usage.totals) is not None
+    return budgets.why_over_budget("", usage.limits, usage.totals) is not None

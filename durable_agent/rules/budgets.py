@@ -93,7 +93,7 @@ class Totals:
     largest_call_nano_usd: int
     largest_call_tokens: int
     unpriced_calls: int
-    unmetered_calls: int  # Those that have ended, while no limit of the Budget has moved at all.
+    unmetered_calls: int  # Those that have ended, if none has reported what the Budget limits.
 
     @property
     def counted_nano_usd(self) -> int:
@@ -104,7 +104,7 @@ class Totals:
         return self.tokens + self.open_calls * self.largest_call_tokens
 
 
-def hold(step: str, limits: BudgetLimits, totals: Totals) -> Stop | None:
+def why_over_budget(step: str, limits: BudgetLimits, totals: Totals) -> Stop | None:
     """The budget rule: why the next paid call may not start, or None if it may."""
     usd, tokens = totals.counted_nano_usd, totals.counted_tokens
     about = {"step": step, "open_calls": totals.open_calls}

@@ -9,7 +9,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.plan import GROUP, Plan, PlanNode
 from durable_agent.rules.states import Kind
 from durable_agent.runs import children, starting, workflows
-from durable_agent.runs.replay import Replay, Request
+from durable_agent.runs.replay import Replay, StepRequest
 from durable_agent.steps import option_errors
 from durable_agent.steps.call import StepFailed, Suspend
 from durable_agent.steps.spec import find_spec
@@ -46,7 +46,7 @@ def _follow(node: PlanNode, replay: Replay, plan: Plan) -> Tree:
     spec = find_spec(node.task)
     if spec and spec.kind == Kind.WORKFLOW:
         return workflows.perform(replay, spec, node)
-    return replay.step(Request(node, spec, needs_result=plan.uses_result_of(replay.position)))
+    return replay.step(StepRequest(node, spec, needs_result=plan.uses_result_of(replay.position)))
 
 
 def _call_back(replay: Replay, plan: Plan) -> None:

@@ -18,7 +18,7 @@ from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.states import Kind, RunState
 from durable_agent.runs import drafts, revising, starting
 from durable_agent.runs.drafts import Draft
-from durable_agent.runs.replay import Request
+from durable_agent.runs.replay import StepRequest
 from durable_agent.steps import context
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.steps.spec import StepSpec
@@ -35,15 +35,17 @@ _SPEC = StepSpec(None, Kind.CHILDREN, Types("parallel", _parallel))
 _START = StepSpec(None, Kind.START, Types("start", _parallel))
 
 
-def request(plans: Sequence[Plan], label: str | None = None) -> Request:
+def request(plans: Sequence[Plan], label: str | None = None) -> StepRequest:
     node = PlanNode("parallel", "", [[as_tree(plan.input_hash) for plan in plans]])
-    return Request(node, _SPEC, label, perform=partial(_fan_out, plans), plans=plans)
+    return StepRequest(node, _SPEC, label, perform=partial(_fan_out, plans), plans=plans)
 
 
-def request_start(plan: Plan, label: str, start: Callable[[], Run], terms: Tree = None) -> Request:
+def request_start(
+    plan: Plan, label: str, start: Callable[[], Run], terms: Tree = None
+) -> StepRequest:
     """A run that goes its own way. It is a step, so that the replay's guards cover it."""
     node = PlanNode("start", "", [[as_tree(plan.input_hash), terms]])
-    return Request(node, _START, label, perform=partial(_start, start), plans=[plan])
+    return StepRequest(node, _START, label, perform=partial(_start, start), plans=[plan])
 
 
 def _start(start: Callable[[], Run], call: Call) -> Tree:

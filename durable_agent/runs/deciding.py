@@ -17,7 +17,7 @@ from durable_agent.rules.policies import Review
 from durable_agent.rules.states import Kind
 from durable_agent.runs import dry_replay
 from durable_agent.sends import approvals, review
-from durable_agent.sends.review import Request
+from durable_agent.sends.review import ReviewRequest
 from durable_agent.steps import context
 from durable_agent.steps.context import Current
 from durable_agent.steps.spec import StepSpec, find_spec
@@ -88,7 +88,7 @@ def _who_by_function(approval: Approval) -> Any:
     return (policy or Review()).who
 
 
-def _edited(approval: Approval, edits: Mapping[str, Any]) -> Request | None:
+def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | None:
     """The request that the edits lead to, or None if they change nothing."""
     spec, before = _spec(approval), codec.loads(approval.content_json)
     edited = codec.with_notes_of(before, apply_edits(before, edits, approval.editable))

@@ -11,7 +11,7 @@ from durable_agent.rules.plan import PlanNode
 from durable_agent.rules.states import IN_LEDGER, Kind, OperationState, Reason
 from durable_agent.runs import chains, revising
 from durable_agent.runs.journal import Journal
-from durable_agent.runs.replay import Replay, Request
+from durable_agent.runs.replay import Replay, StepRequest
 from durable_agent.steps.call import StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec
 from durable_agent.store import claims
@@ -19,7 +19,7 @@ from durable_agent.text import short_name
 
 
 class _Reached(BaseException):
-    def __init__(self, request: Request, name: str, step: Step | None) -> None:
+    def __init__(self, request: StepRequest, name: str, step: Step | None) -> None:
         self.request, self.name, self.step = request, name, step
 
 
@@ -38,7 +38,7 @@ class _DryReplay(Replay):
     def be_in_place(self, name: str, node: PlanNode, *, is_new: bool) -> None:
         pass
 
-    def execute(self, request: Request, name: str, hashes: str, stored: Step | None) -> None:
+    def execute(self, request: StepRequest, name: str, hashes: str, stored: Step | None) -> None:
         raise _Reached(request, name, stored)
 
 

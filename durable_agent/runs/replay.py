@@ -26,7 +26,7 @@ from durable_agent.store.leases import Lease
 
 
 @dataclass
-class Request:
+class StepRequest:
     """A step that a chain or a workflow asks for."""
 
     node: PlanNode  # With all its arguments.
@@ -83,7 +83,7 @@ class Replay:
         self.version: object = None
         self.home: Route | None = None  # A workflow's route, for its steps that have none.
 
-    def step(self, request: Request) -> Tree:
+    def step(self, request: StepRequest) -> Tree:
         node = request.node
         name = self.journal.name_next(request.label or node.task)
         hashes = input_hashes(node.args, node.kwargs)
@@ -94,7 +94,7 @@ class Replay:
             raise StepFailed(name, stored.error)
         return self.execute(request, name, hashes, stored)
 
-    def execute(self, request: Request, name: str, hashes: str, stored: Step | None) -> Tree:
+    def execute(self, request: StepRequest, name: str, hashes: str, stored: Step | None) -> Tree:
         node, spec = request.node, request.spec
         hooks.active.before_step(self.lease.run_id, name)
         is_routed_here = self.lease.routed_step.startswith(f"{self.position}:")
@@ -153,7 +153,7 @@ class Replay:
         if kind := _worst(_kinds([plan])):
             self.journal.guard(step, kind)
 
-    def _new_step(self, request: Request, spec: StepSpec, name: str, hashes: str) -> Step:
+    def _new_step(self, request: StepRequest, spec: StepSpec, name: str, hashes: str) -> Step:
         self.journal.size += 1
         return Step.unsaved(
             run_id=self.lease.run_id,

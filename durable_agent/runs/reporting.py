@@ -36,7 +36,7 @@ def is_needed(lease: Lease, *, failed: bool) -> bool:
 def report_later(run_id: UUID, database: Database = CALLERS) -> None:
     """For a run that somebody other than its worker has ended, or whose worker died then."""
     run = database.run(Run.objects.filter(pk=run_id).first)
-    if run and run.has_ended and run.due_at:
+    if run and run.needs_report:
         wake_parent(run, database)
         report(run, database)
 
@@ -85,7 +85,7 @@ def _tell_celery(run: Run, ending: str, database: Database) -> None:
         # Once, under the run's lock. With results in the same database, the report also commits
         # together with the mark that it was made.
         with locked(run.id) as locked_run:
-            if locked_run.row.due_at is not None:
+            if locked_run.row.needs_report:
                 results.tell_chords(run, plan)
                 _mark_reported(run)
         return

@@ -53,15 +53,16 @@ def on_wake_up(lane: str) -> None:
         route, is_passed_on = Route.loads(lease.route_json), lease.has_followers
         # A backlog has fewer wake-ups than runs, so each is passed on, at once if need be.
         if is_passed_on and not route.one_step_only:
-            wakeups.wake(lease.run_id, route)
+            wakeups.publish_wake_up(lease.run_id, route)
         while lease:
             _work_on(done := lease, should_yield)
             is_over = should_yield() or time.monotonic() - started > TURN_SECONDS
             lease = None if is_over or route.one_step_only else claims.claim(lane=lane)
-            if not (lease and lease.parent_id == done.parent_id):  # Or it was not the last child.
+            has_unfinished_sibling = lease and lease.parent_id == done.parent_id
+            if not has_unfinished_sibling:
                 reporting.wake_parent(done.run.row, done.database)
         if is_over and not (is_passed_on or route.one_step_only):
-            wakeups.wake(done.run_id, Route.loads(done.route_json))
+            wakeups.publish_wake_up(done.run_id, Route.loads(done.route_json))
 
 
 def on_report(run_id: UUID) -> None:
@@ -118,6 +119,7 @@ def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
 
 
 def _within_its_headers(replay: Replay) -> None:
+    """Advance the run in the context that its headers describe, such as its tenant's schema."""
     lease = replay.lease
     try:
         given = headers.of(lease.plan)
@@ -190,7 +192,7 @@ def _end(replay: Replay, decide: Callable[[LoadedRun], None], error: str | None 
     lease.commit(decide)
     run = lease.run.row
     tracing.note(state=run.state, error=error)
-    if run.due_at:
+    if run.needs_report:
         lease.callers.roll_back_leaks()
         run.plan_json = lease.plan_json  # A run that was loaded again lacks it.
         reporting.report(run, lease.database)

@@ -82,7 +82,7 @@ def adopt(run_id: UUID, by: Person | None, *, restored: bool) -> Run:
     """
     with locked(run_id) as run:
         row = run.row
-        if row.state not in FINAL or (restored and row.due_at):
+        if row.state not in FINAL or (restored and row.needs_report):
             # A doubt that the run inherited from an earlier restore is the wider one, so it stays.
             restored_at = run.now if restored and not row.inherits_doubt else row.restored_at
             run.change(row, signing_key_id=keys.signer().id, restored_at=restored_at)

@@ -15,7 +15,7 @@ from durable_agent.rules import causes, failures
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.http import retry_after
 from durable_agent.rules.states import Kind, StepState
-from durable_agent.sends import budgets, limits
+from durable_agent.sends import limits, spending
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.store.loaded import LoadedRun
 
@@ -75,7 +75,7 @@ def _charge(call: Call, execution: Execution) -> Callable[[LoadedRun], None] | N
     step, cost = call.step, execution.current.cost
     if cost is None:
         return None
-    return partial(budgets.charge, position=step.position, attempt=step.attempts, cost=cost)
+    return partial(spending.charge, position=step.position, attempt=step.attempts, cost=cost)
 
 
 def _is_stored(call: Call) -> bool:

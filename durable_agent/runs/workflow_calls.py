@@ -14,7 +14,7 @@ from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.policies import Duration, Review, seconds
 from durable_agent.rules.states import Kind
 from durable_agent.runs import children, waits
-from durable_agent.runs.replay import Request
+from durable_agent.runs.replay import StepRequest
 from durable_agent.runs.workflows import Flow
 from durable_agent.sends import send
 from durable_agent.steps import context
@@ -33,7 +33,7 @@ def step(spec: StepSpec, args: Sequence[Any], kwargs: Mapping[str, Any], label: 
         {name: codec.encode(value, what) for name, value in kwargs.items()},
     )
     # A person who reports that a send happened need not know its result. A paid one is the point.
-    request = Request(node, spec, label, needs_result=spec.kind == Kind.PAID)
+    request = StepRequest(node, spec, label, needs_result=spec.kind == Kind.PAID)
     return _flow(task).take(request, spec.types.result)
 
 
@@ -54,14 +54,16 @@ def parallel(plans: list[Plan]) -> Any:
 def sleep(duration: Duration) -> Any:
     is_past = (duration.total_seconds() if isinstance(duration, timedelta) else duration) < 0
     perform = partial(waits.sleep, 0 if is_past else seconds(duration, "The time to sleep"))
-    request = Request(PlanNode("sleep", ""), waits.SLEEP, perform=perform)
+    request = StepRequest(PlanNode("sleep", ""), waits.SLEEP, perform=perform)
     return _flow("sleep()").take(request, codec.decode)
 
 
 def wait_for(name: str, timeout: Duration | None) -> Any:
     limit = None if timeout is None else seconds(timeout, "The timeout of wait_for()")
     perform = partial(waits.wait_for, check_name(name, "An event"), limit)
-    request = Request(PlanNode("wait_for", ""), waits.WAIT_FOR, f"wait_for:{name}", perform=perform)
+    request = StepRequest(
+        PlanNode("wait_for", ""), waits.WAIT_FOR, f"wait_for:{name}", perform=perform
+    )
     return _flow("wait_for()").take(request, codec.decode)
 
 
@@ -79,7 +81,7 @@ def approval(content: Any, title: str, review: Review) -> Any:
         )
         return content if is_unedited else spec.types.result(approved)
 
-    return _flow("approval()").take(Request(node, spec, perform=send.review_only), typed)
+    return _flow("approval()").take(StepRequest(node, spec, perform=send.review_only), typed)
 
 
 def has_asked_approval(content: Any) -> bool:
@@ -89,7 +91,7 @@ def has_asked_approval(content: Any) -> bool:
 
 
 def notify(name: str, facts: Tree, deliver: Callable[[], bool]) -> Any:
-    request = Request(PlanNode("notify", "", [facts]), waits.NOTIFY, f"notify:{name}")
+    request = StepRequest(PlanNode("notify", "", [facts]), waits.NOTIFY, f"notify:{name}")
     request.perform = partial(waits.notify, deliver)
     return _flow("notify()").take_in_turn(request, bool)
 

@@ -17,7 +17,7 @@ from durable_agent.models import Run, Step
 from durable_agent.rules.failures import Failure, leaves
 from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.runs import children, side_effects
-from durable_agent.runs.replay import Replay, Request
+from durable_agent.runs.replay import Replay, StepRequest
 from durable_agent.steps.call import StepFailed
 from durable_agent.steps.spec import StepSpec
 
@@ -77,12 +77,12 @@ class Flow:
     def is_in_the_engine(self) -> bool:
         return self._one_thread.locked()
 
-    def take(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+    def take(self, request: StepRequest, typed: Callable[[Tree], Any]) -> Any:
         """The step's result or, inside an event loop, a coroutine that gives it."""
         taken = self.take_in_turn(request, typed)
         return _result_of(taken) if isinstance(taken, asyncio.Task) else taken
 
-    def take_in_turn(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+    def take_in_turn(self, request: StepRequest, typed: Callable[[Tree], Any]) -> Any:
         """In an event loop, steps run in the order of their calls, whoever awaits them and when."""
         if not _is_in_event_loop():
             return self._take(request, typed)
@@ -118,7 +118,7 @@ class Flow:
         return self._failures.get(id(error), (None, None))[1]
 
     async def _take_after(
-        self, before: list[_PendingStep], request: Request, typed: Callable[[Tree], Any]
+        self, before: list[_PendingStep], request: StepRequest, typed: Callable[[Tree], Any]
     ) -> Any:
         if before:
             await asyncio.wait(before)
@@ -129,7 +129,7 @@ class Flow:
         return await sync_to_async(self._take)(request, typed)
 
     def _take_with_borrowed_connections(
-        self, request: Request, typed: Callable[[Tree], Any]
+        self, request: StepRequest, typed: Callable[[Tree], Any]
     ) -> Any:
         """Take a step on another thread, with the connections of the worker's own.
 
@@ -145,7 +145,7 @@ class Flow:
                 del connections[connection.alias]
                 connection.dec_thread_sharing()
 
-    def _take(self, request: Request, typed: Callable[[Tree], Any]) -> Any:
+    def _take(self, request: StepRequest, typed: Callable[[Tree], Any]) -> Any:
         with self._one_thread, side_effects.watched_by(None):
             if self.stop:  # Someone caught even that, and went on.
                 raise self.stop
@@ -159,7 +159,7 @@ class Flow:
                 raise self._stop from None
         raise error
 
-    def _step(self, request: Request) -> Tree:
+    def _step(self, request: StepRequest) -> Tree:
         self.replay.may_close_connections &= not self.watch.has_queried
         try:
             result = self.replay.step(request)

@@ -9,7 +9,7 @@ from durable_agent.models import Approval, Run
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import Action, ApprovalState, OperationState
 from durable_agent.sends import ledger
-from durable_agent.sends.review import Request
+from durable_agent.sends.review import ReviewRequest
 from durable_agent.store import receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
@@ -18,7 +18,11 @@ from durable_agent.store.loaded_operation import LoadedOperation
 
 
 def ask(
-    operation_id: UUID, request: Request, replacing: Approval | None, because: str, run: LoadedRun
+    operation_id: UUID,
+    request: ReviewRequest,
+    replacing: Approval | None,
+    because: str,
+    run: LoadedRun,
 ) -> None:
     """Open a review, unless the operation or its approval has moved since the gate looked."""
     operation = run.operation(operation_id)
@@ -60,7 +64,13 @@ def approve(approval: Approval, person: Person, digest: str, note: str) -> tuple
 
 
 def edit(
-    approval: Approval, person: Person, digest: str, note: str, request: Request, *, vote: bool
+    approval: Approval,
+    person: Person,
+    digest: str,
+    note: str,
+    request: ReviewRequest,
+    *,
+    vote: bool,
 ) -> tuple[Run, Approval]:
     """Replace the content. Earlier votes lapse; with `vote`, the editor's is the first new one."""
     with locked(approval.run_id) as run:
@@ -102,7 +112,7 @@ def reject(approval: Approval, person: Person, note: str) -> tuple[Run, Approval
     return run.row, approval
 
 
-def _open(run: LoadedRun, operation: LoadedOperation, request: Request) -> Approval:
+def _open(run: LoadedRun, operation: LoadedOperation, request: ReviewRequest) -> Approval:
     review, task, lifetime = request.review, operation.row.task, request.lifetime
     approval = Approval.unsaved(
         run_id=run.id,

@@ -15,7 +15,7 @@ from durable_agent.models import Attempt, Channel
 from durable_agent.rules.gate import EVERY_CHANNEL, OUTAGE_STREAK
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import Outcome
-from durable_agent.sends.ledger import channel_hash
+from durable_agent.sends.ledger import channel_index_key
 from durable_agent.store import activity, pauses, transitions
 from durable_agent.store.connections import CALLERS
 from durable_agent.store.leases import Lease
@@ -75,7 +75,7 @@ def _record(action: str, by: Person | None, name: str) -> None:
 
 
 def _is_failing(name: str) -> bool:
-    made = Attempt.objects.filter(channel_hash=channel_hash(name), presumed="")
+    made = Attempt.objects.filter(channel_hash=channel_index_key(name), presumed="")
     latest = list(made.exclude(reported="", lost_at=None).order_by("-id")[:OUTAGE_STREAK])
     since = Channel.objects.filter(pk=sha256(name)).values_list("resumed_at", flat=True).first()
     return len(latest) == OUTAGE_STREAK and all(

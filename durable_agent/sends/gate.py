@@ -1,7 +1,16 @@
 """The gate: all that must hold for a paid call or a send to leave.
 
-`CHECKS`, at the end of this file, is the one list of them. A check takes a `Send`, and returns None
-to let it pass or else an objection. Any error in one of the user's functions holds the call.
+`CHECKS`, at the end of this file, is the one list of them. A check returns None to let a call pass.
+To hold it, it returns a cause from `rules.causes`, with the seconds after which to look again:
+
+    def office_is_open(send: AtGate) -> Objection | None:
+        if send.spec.kind == Kind.SEND and (wait := seconds_until_open(send.run.now)):
+            return causes.OFFICE_CLOSED(step=send.step_name).for_seconds(wait)
+        return None
+
+Paid calls meet every check too. The list is gone through twice, the second time as part of the
+attempt's commit, so a check is quick and changes nothing. It asks the user's functions only through
+`AtGate`, which keeps their answers, and holds the call if one of them raises.
 """
 
 from collections.abc import Callable
@@ -20,13 +29,13 @@ from durable_agent.rules.gate import flag_hold, pause_hold
 from durable_agent.rules.policies import Review
 from durable_agent.rules.states import ApprovalState, Kind, OperationState
 from durable_agent.sends import ledger, lookups, review
-from durable_agent.sends.review import Request, Score
+from durable_agent.sends.review import ReviewRequest, Score
 from durable_agent.steps.call import Call
 from durable_agent.store.loaded import LoadedRun
 
 
 class NeedsReview(NamedTuple):
-    request: Request
+    request: ReviewRequest
     because: str  # Why the approval before it, if there is one, is void.
 
 
@@ -41,11 +50,11 @@ class NoLongerWanted:
 Objection: TypeAlias = Stop | NeedsReview | ReviewExpired | NoLongerWanted
 
 
-class Send:
-    """One operation at the gate. Each of the user's functions is asked at most once."""
+class AtGate:
+    """A paid call or a send at the gate. Each of the user's functions is asked at most once."""
 
     def __init__(self, call: Call) -> None:
-        self.call, self.spec, self.step = call, call.spec, call.step.name
+        self.call, self.spec, self.step_name = call, call.spec, call.step.name
         self.run, self.operation = call.lease.run, call.operation
         self._as_asked = self._all_that_answers_rest_on()
 
@@ -90,12 +99,12 @@ class Send:
 
     @cached_property
     def is_policy_met(self) -> bool:
-        approval, voters = self.operation.approval, self.operation.approvers
+        approval, approvers = self.operation.approval, self.operation.approvers
         if self.policy is None or approval is None:
             return True
         run = self.call.lease.read(lambda: Run.objects.get(pk=self.run.id))
         with self._asking("review"):
-            return review.is_met(self.policy, approval, run, voters)
+            return review.is_met(self.policy, approval, run, approvers)
 
     @cached_property
     def verified(self) -> Tree:
@@ -127,7 +136,7 @@ class Send:
     def needs_review(self, because: str) -> Objection:
         def objection() -> NeedsReview:
             policy = self.policy or Review()
-            request = Request(self.payload, self.preview, self.score, policy, self.spec.title)
+            request = ReviewRequest(self.payload, self.preview, self.score, policy, self.spec.title)
             return NeedsReview(request, because)
 
         return self.unless_in_doubt(objection)
@@ -136,7 +145,7 @@ class Send:
         return self.call.asking(option, self.operation.row.attempt_count + 1, only_if=only_if)
 
 
-def check(send: Send) -> Objection | None:
+def check(send: AtGate) -> Objection | None:
     """The first objection, or None if the call may be made."""
     for one in CHECKS:
         if objection := one(send):
@@ -144,17 +153,17 @@ def check(send: Send) -> Objection | None:
     return None
 
 
-def signing_key_is_trusted(send: Send) -> Stop | None:
+def signing_key_is_trusted(send: AtGate) -> Stop | None:
     """A copy of the production database, such as on a laptop, must not send its runs' calls."""
     key_id = send.run.row.signing_key_id
     return None if key_id in keys.trusted() else causes.UNTRUSTED_KEY(key_id=key_id)
 
 
-def still_wanted(send: Send) -> Objection | None:
+def still_wanted(send: AtGate) -> Objection | None:
     return None if send.is_wanted else send.unless_in_doubt(NoLongerWanted)
 
 
-def reviewed(send: Send) -> Objection | None:
+def reviewed(send: AtGate) -> Objection | None:
     """A low or failed score asks for a person even where review is waived."""
     approval = send.operation.approval
     if approval is None and send.policy is None and not send.score.is_doubtful(Review()):
@@ -169,11 +178,11 @@ def reviewed(send: Send) -> Objection | None:
     return causes.APPROVAL(title=approval.title).for_seconds(left)
 
 
-def sending_is_enabled(send: Send) -> Objection | None:
+def sending_is_enabled(send: AtGate) -> Objection | None:
     return flag_hold() if send.spec.kind == Kind.SEND else None
 
 
-def channel_is_open(send: Send) -> Objection | None:
+def channel_is_open(send: AtGate) -> Objection | None:
     """An outage's pause lets an operation in doubt be repeated, which is how its end shows."""
     switch, paused = send.run.pauses()
     if paused and send.operation.was_in_doubt:
@@ -182,7 +191,7 @@ def channel_is_open(send: Send) -> Objection | None:
     return stop and stop.until_unpaused(switch.revision)
 
 
-def run_is_in_time(send: Send) -> Objection | None:
+def run_is_in_time(send: AtGate) -> Objection | None:
     """The sweeper cancels an overdue run, but it may not have got to this one yet."""
     for deadline in filter(None, [send.run.row.deadline_at, send.run.ancestry.deadline_at]):
         if not send.run.commits_before(deadline):
@@ -190,12 +199,12 @@ def run_is_in_time(send: Send) -> Objection | None:
     return None
 
 
-def parents_still_ask_for_it(send: Send) -> Objection | None:
+def parents_still_ask_for_it(send: AtGate) -> Objection | None:
     above = send.run.ancestry
     return causes.PARENT_REVISED() if above.is_disowned or above.is_in_question else None
 
 
-def nothing_is_disputed(send: Send) -> Objection | None:
+def nothing_is_disputed(send: AtGate) -> Objection | None:
     """Even a step that the replay no longer comes to, as when a revision has replaced it."""
     for operation in (*send.run.open_operations(), *send.run.shared_operations()):
         if operation.row.dispute:
@@ -203,7 +212,7 @@ def nothing_is_disputed(send: Send) -> Objection | None:
     return None
 
 
-def approval_covers_the_content(send: Send) -> Objection | None:
+def approval_covers_the_content(send: AtGate) -> Objection | None:
     if (approval := send.operation.approval) is None:
         return None
     salt, task = send.operation.payload.salt, send.call.step.task
@@ -211,7 +220,7 @@ def approval_covers_the_content(send: Send) -> Objection | None:
     return None if is_covered else send.needs_review(_CONTENT_CHANGED)
 
 
-def approvals_are_enough(send: Send) -> Objection | None:
+def approvals_are_enough(send: AtGate) -> Objection | None:
     """Ask a `review=` function again, since what it reads may have changed during the review.
 
     Without this, a send would leave on one approval when a running total now calls for two.
@@ -221,26 +230,28 @@ def approvals_are_enough(send: Send) -> Objection | None:
     return send.needs_review("Its review now asks for more than these approvals.")
 
 
-def identity_is_verified(send: Send) -> Objection | None:
+def identity_is_verified(send: AtGate) -> Objection | None:
     if send.spec.verify and send.verified is False:
-        return causes.OPTION_FAILED(step=send.step, option="verify", finding="It returned False.")
+        return causes.OPTION_FAILED(
+            step=send.step_name, option="verify", finding="It returned False."
+        )
     return None
 
 
-def within_budget(send: Send) -> Objection | None:
+def within_budget(send: AtGate) -> Objection | None:
     if send.spec.kind != Kind.PAID:
         return None
     usage = send.run.budget()
-    stop = budgets.hold(send.step, usage.limits, usage.totals)
+    stop = budgets.why_over_budget(send.step_name, usage.limits, usage.totals)
     return stop and stop.until_changed(usage)
 
 
 _CONTENT_CHANGED = "The content changed after it was reviewed."
 
 #: In this order. A paid call has none of a send's options, so it passes their checks.
-CHECKS: list[Callable[[Send], Objection | None]] = [
+CHECKS: list[Callable[[AtGate], Objection | None]] = [
     signing_key_is_trusted,
-    still_wanted,  # Early, so that a send which waits for anything below goes stale when it does.
+    still_wanted,  # Early, so that a failed precondition cancels even a send that is waiting.
     reviewed,
     sending_is_enabled,
     channel_is_open,

@@ -46,7 +46,7 @@ class Terms:
     """Under which an attempt is made."""
 
     timeout: float
-    settle: float
+    settle_seconds: float
     recoverable: bool = False  # If its answer is lost, a worker may go on with no person.
     key: ProviderKey | None = None
     relies_on_key: bool = False  # It repeats an unknown attempt, which only that key makes safe.
@@ -54,7 +54,7 @@ class Terms:
     @property
     def needs(self) -> float:
         """The seconds within which it may still reach the provider."""
-        return self.timeout + self.settle
+        return self.timeout + self.settle_seconds
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def begin_attempt(
         operation_id=row.id,
         number=row.attempt_count + 1,
         payload_hash=row.payload_hash,
-        channel_hash=channel_hash(row.channel),
+        channel_hash=channel_index_key(row.channel),
         lease_token=uuid4() if presumed else run.row.lease_token,
         presumed=presumed,
         key_number=recovery.next_key_number(earlier),
@@ -100,9 +100,9 @@ def begin_attempt(
         clearance_json=codec.canonical(clearance),
         started_at=run.now,
         deadline=deadline,
-        settles_at=deadline + timedelta(seconds=terms.settle),
+        settles_at=deadline + timedelta(seconds=terms.settle_seconds),
     )
-    operation.observations  # noqa: B018  Before its first attempt there is nothing to load.
+    operation.load_observations()
     earlier.append(attempt)
     run.add(attempt)
     in_flight = {"deadline": deadline, "recoverable": terms.recoverable}
@@ -160,7 +160,7 @@ def in_flight(run: LoadedRun) -> list[LoadedOperation]:
     return [one for one in run.open_operations() if one.row.state == OperationState.IN_FLIGHT]
 
 
-def channel_hash(name: str) -> str:
+def channel_index_key(name: str) -> str:
     return sha256(name)[:16]
 
 

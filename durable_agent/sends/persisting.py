@@ -87,7 +87,7 @@ def _store(call: Call, arguments: dict[str, Tree], text: str, channel: str, key_
         run.save_step(step, operation_id=operation.id)
         return operation.id
 
-    # With no key, nothing can change the answer, so this may wait for the attempt's commit.
+    # With no key, nothing can change the answer, so this may wait for the next commit.
     commit = call.lease.commit if key_hash else call.lease.commit_later
     call.step.operation_id = commit(decide)
     if call.operation.is_new:

@@ -33,7 +33,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class ReviewRequest:
     """What a reviewer is to see, and the rules for deciding on it."""
 
     arguments: Arguments
@@ -60,9 +60,9 @@ class Request:
         return causes.APPROVAL(title=self.title_for(operation)).for_seconds(self.lifetime)
 
 
-def request(spec: StepSpec, payload: Arguments) -> Request:
+def request(spec: StepSpec, payload: Arguments) -> ReviewRequest:
     review = policy(spec, payload) or Review()
-    return Request(payload, preview(spec, payload), score(spec, payload), review, spec.title)
+    return ReviewRequest(payload, preview(spec, payload), score(spec, payload), review, spec.title)
 
 
 def policy(spec: StepSpec, payload: Arguments) -> Review | None:
@@ -76,9 +76,9 @@ def policy(spec: StepSpec, payload: Arguments) -> Review | None:
     return review
 
 
-def is_met(review: Review, approval: Approval, run: Run, voters: Sequence[Person]) -> bool:
+def is_met(review: Review, approval: Approval, run: Run, approvers: Sequence[Person]) -> bool:
     """Whether the votes on `approval` would also have been enough under this review."""
-    ids = {one.id for one in voters}
+    ids = {one.id for one in approvers}
     if review.exclude_starter:
         ids.discard(str(run.started_by_id))
     who = review.who

@@ -1,12 +1,14 @@
 """A paid call or a send, through its seven stages.
 
 1. Persist the operation with its payload.   `persist`
-2. Score it.                                 `gate.Send.score`
+2. Score it.                                 `gate.AtGate.score`
 3. Open a review.                            `gate.reviewed` asks for it, and `_obey` opens it.
 4. A person approves.                        `approvals.approve`, while the run waits.
 5. Pass the gate.                            `gate.CHECKS`
 6. Commit the attempt, and then call.        `commit_attempt` and `call_provider`
 7. Attest what came of it.                   `attest`
+
+Stages 2 and 3 are prompted by the gate, which objects to a send that has no approval.
 
 The operation's stored state decides each move. So a worker can die at any line, or the run can wait
 for days, and the next pass comes through `perform` again and goes on from the right place.
@@ -32,13 +34,13 @@ from durable_agent.rules.recovery import Move
 from durable_agent.rules.states import Kind, OperationState, Outcome, StepState
 from durable_agent.sends import (
     approvals,
-    budgets,
     channels,
     gate,
     ledger,
     limits,
     lookups,
     results,
+    spending,
 )
 from durable_agent.sends.ledger import Report, Terms
 from durable_agent.sends.persisting import persist
@@ -55,13 +57,14 @@ def perform(call: Call) -> Tree:
     persist(call)
     if call.operation.row.state == OperationState.DONE:
         return results.reuse(call)
-    if stop := gate.signing_key_is_trusted(gate.Send(call)):  # A copy must not even ask a lookup.
+    # First, since a copy of the production database must not even ask the provider's lookup.
+    if stop := gate.signing_key_is_trusted(gate.AtGate(call)):
         raise Suspend(stop)
     key = _provider_key(call)
     lookups.ask_before_calling(call)
     while (move := _next_move(call, key)) in _CALLS:
         arguments = _arguments(call)
-        if objection := gate.check(send := gate.Send(call)):
+        if objection := gate.check(send := gate.AtGate(call)):
             _obey(call, objection)
             continue
         with limits.slot(call, lambda: call.operation.payload.arguments):
@@ -76,7 +79,7 @@ def review_only(call: Call) -> Tree:
     """A workflow's `approval()`: stages 1 to 4, with nothing to send."""
     persist(call)
     while (operation := call.operation).row.state == OperationState.PENDING:
-        if objection := gate.reviewed(gate.Send(call)):
+        if objection := gate.reviewed(gate.AtGate(call)):
             _obey(call, objection)
             continue
         content = operation.payload.arguments["content"]
@@ -106,7 +109,7 @@ def _obey(call: Call, objection: gate.Objection) -> None:
             lease.commit(partial(approvals.withdraw, operation_id, stale))
 
 
-def commit_attempt(call: Call, send: gate.Send, terms: Terms) -> Attempt:
+def commit_attempt(call: Call, send: gate.AtGate, terms: Terms) -> Attempt:
     """Stage 6. From this commit on, the call counts as made until something shows otherwise.
 
     The gate is checked once more as part of the decision, so all that it reads is fenced: a pause,
@@ -122,7 +125,7 @@ def commit_attempt(call: Call, send: gate.Send, terms: Terms) -> Attempt:
         if objection := gate.check(send):
             return objection if isinstance(objection, Stop) else causes.LOOK_AGAIN()
         if call.spec.kind == Kind.PAID:
-            budgets.open_call(run)
+            spending.open_call(run)
         attempt = ledger.begin_attempt(run, send.operation, terms, send.clearance())
         run.save_step(call.step, state=StepState.RUNNING, attempts=attempt.number)
         return attempt
@@ -165,7 +168,8 @@ def attest(call: Call, attempt: Attempt, execution: Execution, report: Report) -
     """Stage 7: the evidence, its receipt, the cost and the checkpoint, in one commit.
 
     Evidence needs no lease, because a worker that was given up for dead still knows what it saw.
-    Returns the operation's dispute, if it now has one.
+    A success shares the commit of whatever follows it, such as the run's end, unless the user's
+    code comes first. Returns the operation's dispute, if it now has one.
     """
     lease, step, cost = call.lease, call.step, execution.current.cost
     step.seconds = execution.seconds
@@ -177,8 +181,8 @@ def attest(call: Call, attempt: Attempt, execution: Execution, report: Report) -
         before = operation.standing
         if ledger.record_outcome(run, operation, attempt.number, report):
             if step.kind == Kind.PAID:
-                budgets.close_call(run, report.outcome, cost)
-            budgets.charge(run, step.position, attempt.number, cost)
+                spending.close_call(run, report.outcome, cost)
+            spending.charge(run, step.position, attempt.number, cost)
             if report.effect and run.row.restored_at and lookups.has_caught_up(call, operation):
                 run.change(run.row, restored_at=None)
         if lease.holds(run):

@@ -12,7 +12,7 @@ from durable_agent.models.base import Table
 LOCK_ORDER = (Channel, Run, Operation, BudgetUsage)
 
 
-class Stale(BaseException):
+class FenceFailed(BaseException):
     """A decision cannot be committed as it was made. It is made again, under the run's lock."""
 
 

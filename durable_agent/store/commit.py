@@ -9,13 +9,13 @@ from durable_agent import db
 from durable_agent.models import Run
 from durable_agent.models.base import Table
 from durable_agent.store import postgres
-from durable_agent.store.changes import Changes, Fence, Stale, Verb, Write
+from durable_agent.store.changes import Changes, Fence, FenceFailed, Verb, Write
 from durable_agent.store.clock import Clock
 from durable_agent.store.connections import Database
 
 
 def commit(changes: Changes, database: Database) -> Clock:
-    """Write everything and return the database's clock, or write nothing and raise `Stale`.
+    """Write everything and return the database's clock, or write nothing and raise `FenceFailed`.
 
     After an error of the connection, nobody knows which of the two happened. `Lease` finds out.
     """
@@ -27,7 +27,7 @@ def commit(changes: Changes, database: Database) -> Clock:
         clock = Clock.read(_now)
         earliest, latest = changes.not_before, changes.not_after
         if (earliest and clock.reading < earliest) or (latest and clock.reading > latest):
-            raise Stale
+            raise FenceFailed
         apply(changes.writes.values())
     return clock
 
@@ -36,7 +36,7 @@ def check(fence: Fence) -> None:
     rows = fence.model.objects.filter(pk=fence.pk, **fence.expected)
     no_key = db.connection().features.has_select_for_no_key_update
     if not rows.select_for_update(no_key=no_key).values_list("pk"):
-        raise Stale
+        raise FenceFailed
 
 
 def apply(writes: Iterable[Write]) -> None:

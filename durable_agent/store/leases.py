@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from uuid import UUID
 
 from django.db import IntegrityError
@@ -18,7 +18,7 @@ from durable_agent.models import Channel, Run
 from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import RunState
 from durable_agent.store import clock, commit, loaded, pauses
-from durable_agent.store.changes import Changes, Stale, Verb
+from durable_agent.store.changes import Changes, FenceFailed, Verb
 from durable_agent.store.clock import Clock
 from durable_agent.store.connections import CALLERS, OUTAGES, Database
 from durable_agent.store.leaks import Connections
@@ -68,7 +68,8 @@ class Lease:
         self.callers = Connections([])
         self._uncommitted: list[_Decided] = []
         self._is_in_callers_transaction = False
-        self._needs_lock = False  # What is loaded cannot be trusted, or a decision asks for it.
+        # Whether the loaded run is what was committed, with each uncommitted decision made on it.
+        self._is_sound = True
         self._keep(run)
 
     @cached_property
@@ -98,8 +99,7 @@ class Lease:
         even if the lease is lost, and however long the database is away.
         """
         self._decide(decide, is_evidence)
-        result: T = self._commit(returning=True)
-        return result
+        return cast(T, self._commit(is_last_awaited=True))
 
     def commit_later(self, decide: Callable[[LoadedRun], T], *, is_evidence: bool = False) -> T:
         """Decide now, and save a round trip by committing with the next commit or `flush`.
@@ -108,15 +108,14 @@ class Lease:
         without those that came after it, and `StartOver` is raised.
         """
         self._decide(decide, is_evidence)
-        result: T = (
-            self._commit(returning=True) if self._needs_lock else self._uncommitted[-1].result
-        )
-        return result
+        if self._is_sound:
+            return cast(T, self._uncommitted[-1].result)
+        return cast(T, self._commit(is_last_awaited=True))
 
     def flush(self) -> None:
         """Call it before any of the user's code, which may take long or kill the process."""
         if self._uncommitted:
-            self._commit(returning=False)
+            self._commit(is_last_awaited=False)
 
     def reload(self) -> None:
         self.commit(LoadedRun.require_lock)
@@ -134,71 +133,79 @@ class Lease:
             self._is_in_callers_transaction = False
 
     def _decide(self, decide: Callable[[LoadedRun], Any], is_evidence: bool) -> None:
-        """Decide on what is loaded, unless that takes the lock."""
+        """Make the decision on what is loaded if it can be. Otherwise it waits for the lock."""
         run, result = self.run, None
         assert run.changes is not None
-        self._needs_lock |= not self.holds(run)  # Or the fence would pass on another's token.
-        if not (self._needs_lock or self._is_in_callers_transaction):
+        # Without `holds`, the fence would be on the token of the worker that has taken over.
+        can_decide = self._is_sound and self.holds(run) and not self._is_in_callers_transaction
+        self._is_sound = False  # A decision that raises leaves half of its changes behind.
+        if can_decide:
             run.changes.fence(run.row, ("lease_token", "change_count", "last_commit"))
             run.changes.not_before = run.now - clock.MAX_LEAD
             run.changes.expire_at(run.now + clock.MAX_LAG)
-            self._needs_lock = True  # If it raises, half of its changes are in the loaded run.
-            with suppress(Stale):
-                result, self._needs_lock = decide(run), False
-        self._needs_lock |= self._is_in_callers_transaction
+            with suppress(FenceFailed):
+                result = decide(run)
+                self._is_sound = True
         self._uncommitted.append(_Decided(decide, result, is_evidence))
 
-    def _commit(self, *, returning: bool) -> Any:
-        """`returning` says that the caller has not yet seen the result of the last decision."""
+    def _commit(self, *, is_last_awaited: bool) -> Any:
+        """Commit all that is decided, and return the last result.
+
+        The engine has already acted on each result but the last, and on that too unless it
+        `is_last_awaited`.
+        """
         decisions, self._uncommitted = self._uncommitted, []
-        run, changes, results = self._run, self._run.changes, [one.result for one in decisions]
-        assert changes is not None
+        results = [one.result for one in decisions]
         if not self._is_in_callers_transaction:
             self.callers.roll_back_leaks()
         sent: dict[int | None, _Sent] = {}  # By their stamps.
-        if not self._needs_lock:
-            self._needs_lock = True
-            with suppress(Stale, IntegrityError, *OUTAGES):
-                if changes.writes:
-                    if self._needs_stamp(changes):
-                        sent[self._stamp(run)] = _Sent(results, not self.holds(run))
-                    self.clock = commit.commit(changes, self.database)
-                self._keep(run)
-                return results[-1]
+        if self._is_sound and self._commit_under_fences(results, sent):
+            return results[-1]
 
-        seen = results[:-1] if returning else results
-        reads_pauses = any(fence.model is Channel for fence in changes.fences)
-        attempt = partial(self._commit_under_lock, decisions, seen, sent, reads_pauses)
+        acted_on = results[:-1] if is_last_awaited else results
+        attempt = partial(self._commit_under_lock, decisions, acted_on, sent)
         database = CALLERS if self._is_in_callers_transaction else self.database
         try:
             forever = any(one.is_evidence for one in decisions)
             run, done = database.run(partial(_despite_conflicts, attempt), forever=forever)
         except Exception as error:
-            if returning and not isinstance(error, OUTAGES):
+            if is_last_awaited and not isinstance(error, OUTAGES):
                 self._uncommitted = decisions[:-1]  # They are not to blame for the last one.
             raise
         self._keep(run)
         if not (done and (done.lets_go or self.holds(run))):
             self.has_left_evidence = run.is_changed
             raise LeaseLost
-        if done.results[: len(seen)] != seen:
+        if done.results[: len(acted_on)] != acted_on:
             raise StartOver
         return done.results[-1]
 
+    def _commit_under_fences(self, results: list[Any], sent: dict[int | None, _Sent]) -> bool:
+        """The usual way, in one round trip. False if it was refused, or its answer was lost."""
+        run, changes = self._run, self._run.changes
+        assert changes is not None
+        self._is_sound = False
+        try:
+            if changes.writes:
+                if self._needs_stamp(changes):
+                    sent[self._stamp(run)] = _Sent(results, not self.holds(run))
+                self.clock = commit.commit(changes, self.database)
+        except (FenceFailed, IntegrityError, *OUTAGES):
+            return False
+        self._keep(run)
+        return True
+
     def _commit_under_lock(
-        self,
-        decisions: list[_Decided],
-        seen: list[Any],
-        sent: dict[int | None, _Sent],
-        reads_pauses: bool,
+        self, decisions: list[_Decided], acted_on: list[Any], sent: dict[int | None, _Sent]
     ) -> tuple[LoadedRun, _Sent | None]:
         """Load again and ask the same rules. The lock means that this time nothing goes stale.
 
         Returns the run, and the commit that stands. That is None if the lease is lost.
         """
+        assert self._run.changes is not None
         with db.transaction():
-            if reads_pauses:
-                pauses.hold_still()
+            if any(fence.model is Channel for fence in self._run.changes.fences):
+                pauses.hold_still()  # It is locked before the run.
             asked_at = clock.monotonic()
             run = LoadedRun(Run.objects.locked().get(pk=self.run_id))
             self.clock = Clock(run.now, asked_at, clock.monotonic())
@@ -208,7 +215,7 @@ class Lease:
             is_ours, was_running = self.holds(run), run.row.state == RunState.RUNNING
             results: list[Any] = []
             for place, (decide, _, is_evidence) in enumerate(decisions):
-                if (is_ours or is_evidence) and results == seen[:place]:
+                if (is_ours or is_evidence) and results == acted_on[:place]:
                     results.append(decide(run))
             if not is_ours:
                 loaded.count_change(run, was_running=was_running)
@@ -231,7 +238,7 @@ class Lease:
     def _keep(self, run: LoadedRun) -> None:
         self._run, run.reader = run, self.read
         run.after_commit()
-        self._needs_lock = False
+        self._is_sound = True
 
 
 def lease_until(now: datetime) -> datetime:
@@ -243,6 +250,6 @@ def _despite_conflicts(attempt: Callable[[], T]) -> T:
     for _ in range(5):
         try:
             return attempt()
-        except (IntegrityError, Stale):
+        except (IntegrityError, FenceFailed):
             continue
     return attempt()

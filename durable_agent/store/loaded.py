@@ -31,7 +31,7 @@ from durable_agent.models.base import Table
 from durable_agent.models.indexes import MOVING
 from durable_agent.rules.states import RunState, StepState
 from durable_agent.store import ancestry, commit, pauses
-from durable_agent.store.changes import Changes, Stale, Verb, Write
+from durable_agent.store.changes import Changes, FenceFailed, Verb, Write
 from durable_agent.store.loaded_operation import LoadedOperation
 
 T = TypeVar("T")
@@ -173,7 +173,7 @@ class LoadedRun:
     def require_lock(self) -> None:
         """For a decision that makes queries of its own, for which there are no fences."""
         if not self.is_locked:
-            raise Stale
+            raise FenceFailed
 
     # For `Lease`
 

@@ -86,6 +86,10 @@ class LoadedOperation:
     def is_absent_by_lookup(self) -> bool:
         return is_absent_by_lookup(self.observations)
 
+    def load_observations(self) -> None:
+        """Call it before an attempt is added: until the first, that takes no query."""
+        self.observations = self.observations
+
     def refs_from(self, source: str) -> list[str]:
         effects = (one for one in self.observations if one.kind == Observation.EFFECT)
         return [one.ref for one in effects if one.source == source]

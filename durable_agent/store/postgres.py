@@ -30,7 +30,7 @@ from durable_agent.models import Channel
 from durable_agent.models.base import Table
 from durable_agent.models.fields import PrivateText
 from durable_agent.store import batches, clock, connections
-from durable_agent.store.changes import Changes, Stale, Verb
+from durable_agent.store.changes import Changes, FenceFailed, Verb
 from durable_agent.store.clock import Clock
 from durable_agent.store.connections import Database, Pool
 
@@ -65,7 +65,7 @@ def commit(changes: Changes, pool: Database) -> Clock:
     sql, own = _commit_sql(tuple(fences), tuple(writes)), _Commit(to_json(values), rows)
     answer = batches.share(cast(Pool, pool), sql, own, partial(_send, sql), len(own.values))
     if answer is None:
-        raise Stale
+        raise FenceFailed
     return answer
 
 

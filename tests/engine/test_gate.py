@@ -179,7 +179,7 @@ def office(monkeypatch):
     office = SimpleNamespace(is_open=False)
 
     def office_is_open(send):
-        closed = causes.OPTION_FAILED(step=send.step, option="office", finding="It is closed.")
+        closed = causes.OPTION_FAILED(step=send.step_name, option="office", finding="It is closed.")
         return None if office.is_open else closed
 
     monkeypatch.setattr(gate, "CHECKS", [*gate.CHECKS, office_is_open])

@@ -29,7 +29,7 @@ from durable_agent import (
 from durable_agent.models import Attempt, BudgetUsage, Observation, Operation, Run, Step
 from durable_agent.reports import verification
 from durable_agent.store import claims, postgres
-from durable_agent.store.changes import Stale
+from durable_agent.store.changes import FenceFailed
 from durable_agent.sweeper import sweeps
 from tests.conftest import on_postgresql
 from tests.site.tasks import main_job
@@ -140,7 +140,7 @@ def test_a_commit_that_arrives_after_its_repeat_writes_nothing(add, pay, send, m
 
     def arrive():
         while late:
-            with pytest.raises(Stale):
+            with pytest.raises(FenceFailed):
                 late.pop()()
             refused.append(True)
 

@@ -1,4 +1,4 @@
-"""Counting calls and their cost against a budget. The rule itself is `rules.budgets.hold`."""
+"""Counting paid calls and their cost. The rule itself is `rules.budgets.why_over_budget`."""
 
 from uuid import UUID
 
