@@ -99,6 +99,7 @@ def test_the_keyboard_rejects_and_approves_but_never_by_accident(browse, ada):
     for key in ("Escape", "r", "Enter"):
         page.keyboard.press(key)
     says(page, "Rejected approval")
+    page.locator(".da-has-keys").wait_for()  # The button is enabled before the script runs, too.
     expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     for key in ("a", "Enter"):
         page.keyboard.press(key)
