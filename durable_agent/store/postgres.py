@@ -81,7 +81,7 @@ def as_json(values: object) -> str:
     return to_json(values, fallback=str).decode()
 
 
-def execute(connection: Any, sql: str, params: Sequence[object]) -> list[Any]:
+def execute(connection: Any, sql: str, params: Sequence[Any]) -> list[Any]:
     """The rows that it returns. On the engine's own connections it is planned only once."""
     connection.ensure_connection()
     if not connections.can_prepare(connection):
