@@ -353,7 +353,7 @@ def test_no_code_of_the_users_runs_while_a_result_is_uncommitted(task, request, 
     plain, paid, send = (step.si(0) for step in steps)
 
     for job in (
-        [task(WorkflowTask, flow).s()] if code == "workflow" else [plain | send, paid | send]
+        [task(WorkflowTask, flow).s()] if code == "workflow" else [paid | plain | send, paid | send]
     ):
         provider.reset()
         unstored.clear()
