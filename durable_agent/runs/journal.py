@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import TypeVar
 
 from django.db.models import F
 
@@ -15,9 +16,13 @@ from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import Kind, StepState
 from durable_agent.runs import revising
 from durable_agent.sends import results
+from durable_agent.steps import context
 from durable_agent.steps.call import Suspend
 from durable_agent.steps.spec import StepSpec
+from durable_agent.store.connections import CALLERS
 from durable_agent.store.leases import Lease
+
+T = TypeVar("T")
 
 
 class Journal:
@@ -144,7 +149,7 @@ class Journal:
     def _starters(self) -> set[int | None]:
         """The positions of the steps that have started runs."""
         started = Run.objects.filter(origin_id=self.lease.run_id)
-        return self.lease.read(lambda: set(started.values_list("origin_position", flat=True)))
+        return self._read(lambda: set(started.values_list("origin_position", flat=True)))
 
     def _next_name(self, label: str) -> str:
         earlier = self._occurrences[label]
@@ -152,8 +157,13 @@ class Journal:
 
     def _ask(self, question: Callable[[Step], bool], step: Step) -> bool:
         if (key := (question, step.position)) not in self._answers:
-            self._answers[key] = self.lease.read(partial(question, step))
+            self._answers[key] = self._read(partial(question, step))
         return self._answers[key]
+
+    def _read(self, query: Callable[[], T]) -> T:
+        """The guard also runs when a body starts a run. A transaction is no leak at that point."""
+        is_in_a_step = context.active() and not context.flow()
+        return CALLERS.run(query) if is_in_a_step else self.lease.read(query)
 
 
 def _work(step: Step) -> tuple[str, str]:

@@ -22,7 +22,7 @@ from durable_agent.runs import chains, endings, reporting, revising
 from durable_agent.runs.replay import Replay
 from durable_agent.steps import tracing
 from durable_agent.steps.call import StepFailed, Suspend
-from durable_agent.store import claims, connections, heartbeat, leaks, transitions
+from durable_agent.store import activity, claims, connections, heartbeat, leaks, transitions
 from durable_agent.store.leases import Lease, StartOver
 from durable_agent.store.loaded import LoadedRun
 
@@ -135,7 +135,7 @@ def _advance(replay: Replay) -> None:
         if problem := tenants.why_not_entered(headers.of(plan)):
             raise Suspend(causes.NO_TENANT(finding=problem))
         if plan.nodes[-1].id in this_worker.revoked:
-            _end(replay, partial(endings.cancel, stop=causes.REVOKED()))
+            _end(replay, _revoke)
             return
         result_json = codec.dumps(chains.walk(plan, replay), run=lease.run_id)
     except Unreadable as error:
@@ -147,6 +147,12 @@ def _advance(replay: Replay) -> None:
     else:
         report = reporting.is_needed(lease, failed=False)
         _end(replay, partial(endings.complete, result_json=result_json, report=report))
+
+
+def _revoke(run: LoadedRun) -> None:
+    run.require_lock()
+    endings.cancel(run, causes.REVOKED())
+    activity.record("cancel", None, run.id)
 
 
 def release(lease: Lease, suspend: Suspend) -> Run:

@@ -161,12 +161,17 @@ class Flow:
 
     def _step(self, request: StepRequest) -> Tree:
         self.replay.may_close_connections &= not self.watch.has_queried
+        # The function may have a transaction open on another database, in which the step writes.
+        lease, callers = self.replay.lease, self.replay.lease.callers
+        lease.callers = callers.with_open_blocks()
         try:
             result = self.replay.step(request)
+            lease.flush()  # The function goes on from here, and it is the user's code.
         except StepFailed:
-            self.replay.lease.flush()
+            lease.flush()
             raise
-        self.replay.lease.flush()  # The function goes on from here, and it is the user's code.
+        finally:
+            lease.callers = callers
         return result
 
     def refuse_transactions(self, step: str) -> None:

@@ -48,8 +48,10 @@ def _slot(call: Call, limit: Limit, payload: Callable[[], Mapping[str, Tree]]) -
     try:
         yield
     finally:
-        lease.flush()
-        wakeups.announce_each(lease.read(partial(leave, lease, bucket_id)))
+        try:
+            lease.flush()
+        finally:  # Even if that finds the lease gone, as after a cancel.
+            wakeups.announce_each(lease.read(partial(leave, lease, bucket_id)))
 
 
 def _enter(bucket_id: str, limit: Limit, run: LoadedRun) -> bool:

@@ -102,6 +102,7 @@ def _obey(call: Call, objection: gate.Objection) -> None:
             lease.commit(partial(approvals.ask, operation_id, request, replacing, because))
             if not request.expires_at_once:
                 raise Suspend(request.wait(call.operation.row))
+            lease.reload()  # Closing the new approval takes its id, which a commit does not return.
         case gate.ReviewExpired():
             lease.commit(partial(approvals.expire, operation_id))
         case gate.NoLongerWanted():

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from durable_agent import db
@@ -22,8 +23,7 @@ def commit(changes: Changes, database: Database) -> Clock:
     if database.takes_statements and postgres.fits(changes):
         return postgres.commit(changes, database)
     with database.connected(), db.transaction():
-        for fence in changes.fences:
-            check(fence)
+        check(changes.fences)
         clock = Clock.read(_now)
         earliest, latest = changes.not_before, changes.not_after
         if (earliest and clock.reading < earliest) or (latest and clock.reading > latest):
@@ -32,11 +32,15 @@ def commit(changes: Changes, database: Database) -> Clock:
     return clock
 
 
-def check(fence: Fence) -> None:
-    rows = fence.model.objects.filter(pk=fence.pk, **fence.expected)
+def check(fences: Sequence[Fence]) -> None:
+    """Lock their rows, in order, or raise `FenceFailed`. Fences of one kind share a query."""
     no_key = db.connection().features.has_select_for_no_key_update
-    if not rows.select_for_update(no_key=no_key).values_list("pk"):
-        raise FenceFailed
+    for (model, names), alike in groupby(fences, lambda one: (one.model, tuple(one.expected))):
+        for batch in db.chunks(list(alike)):
+            expected = {(one.pk, *one.expected.values()) for one in batch}
+            rows = model.objects.filter(pk__in=[one.pk for one in batch]).order_by("pk")
+            if set(rows.select_for_update(no_key=no_key).values_list("pk", *names)) != expected:
+                raise FenceFailed
 
 
 def apply(writes: Iterable[Write]) -> None:

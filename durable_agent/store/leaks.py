@@ -28,29 +28,39 @@ class Connections:
     def again(self) -> "Connections":
         return Connections(connection for connection, _ in self._depths)
 
+    def with_open_blocks(self) -> "Connections":
+        """The same connections. The `atomic` blocks that are open on them now are no leaks."""
+        kept = Connections([])
+        kept._depths = [(one, len(one.atomic_blocks)) for one, _ in self._depths]
+        return kept
+
     def roll_back_leaks(self) -> list[str]:
         """Returns the aliases on which a transaction was rolled back."""
         return [one.alias for one, depth in self._depths if _reset(one, depth)]
 
     def close_obsolete(self) -> None:
         """As `CONN_MAX_AGE` says, which by default is all of them. Or back to Django's pool."""
-        for connection, _ in self._depths:
+        for connection in self._of_this_thread():
             if not connection.in_atomic_block:
                 connection.close_if_unusable_or_obsolete()
 
     def return_to_pool(self) -> None:
         """Taking one from Django's pool again costs nothing, and other threads may wait for it."""
-        for connection, _ in self._depths:
+        for connection in self._of_this_thread():
             if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
                 connection.close()
 
     def close_broken(self) -> None:
-        for connection, _ in self._depths:
+        for connection in self._of_this_thread():
             if connection.errors_occurred and not connection.in_atomic_block:
                 if connection.connection is None or connection.is_usable():
                     connection.errors_occurred = False
                 else:
                     connection.close()
+
+    def _of_this_thread(self) -> list[Any]:
+        """A workflow may call a step on another thread, where Django forbids closing these."""
+        return [one for one, _ in self._depths if connections[one.alias] is one]
 
 
 @contextmanager

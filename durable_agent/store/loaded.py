@@ -83,8 +83,7 @@ class LoadedRun:
             for ids in db.chunks(list(missing)):
                 self._load(Operation.objects.filter(pk__in=ids))
         shared = [self.operations[pk] for pk in sorted(self.shared_operation_ids)]
-        for operation in shared:
-            self._fence(operation.row, ["revision"], is_shared=True)
+        self._fence([one.row for one in shared], ["revision"], is_shared=True)
         return shared
 
     def key_holder(self, key_hash: str) -> LoadedOperation | None:
@@ -115,7 +114,7 @@ class LoadedRun:
 
     def pauses(self) -> pauses.Pauses:
         if not self.is_locked:
-            self._fence(self.known_pauses.switch, ["revision"], is_shared=True)
+            self._fence([self.known_pauses.switch], ["revision"], is_shared=True)
         return self.known_pauses
 
     def budget(self) -> BudgetUsage:
@@ -124,7 +123,7 @@ class LoadedRun:
             self.assume_budget(self.read(self._load_budget))
         assert self._budget is not None
         if self._has_budget_row and not self.is_locked:
-            self._fence(self._budget, BudgetUsage.COLUMNS)
+            self._fence([self._budget], BudgetUsage.COLUMNS)
         return self._budget
 
     def commits_before(self, moment: datetime) -> bool:
@@ -192,10 +191,14 @@ class LoadedRun:
         }
         self.changes, self.is_locked = Changes(), False
 
-    def _fence(self, row: Table, fields: Sequence[str], *, is_shared: bool = False) -> None:
-        (changes := self.changes or Changes()).fence(row, fields, is_shared=is_shared)
+    def _fence(
+        self, rows: Sequence[Table], fields: Sequence[str], *, is_shared: bool = False
+    ) -> None:
+        changes = self.changes or Changes()
+        for row in rows:
+            changes.fence(row, fields, is_shared=is_shared)
         if self.changes is None:
-            commit.check(changes.fences[0])
+            commit.check(changes.fences)
 
     def _load(self, rows: QuerySet[Operation]) -> list[LoadedOperation]:
         def query() -> list[Operation]:
