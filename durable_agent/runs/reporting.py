@@ -78,7 +78,7 @@ def _tell_celery(run: Run, ending: str, database: Database) -> None:
     if run.parent_id is None:
         results.store(run, plan)
     if run.state != RunState.COMPLETED:
-        for place, node in enumerate(_let_down(run, plan)):
+        for place, node in enumerate(database.run(lambda: list(_let_down(run, plan)))):
             for index, errback in enumerate(node.errbacks):
                 _call_errback(run, node, errback, f"errback:{place}:{index}:{ending}")
     if run.parent_id is None and not results.may_tell_chords_twice(plan):

@@ -8,7 +8,7 @@ from django.contrib.auth.models import Group
 from django.db import connections, transaction
 
 import durable_agent
-from durable_agent import Limit, PaidTask, Review, SendTask, StepTask, WorkflowTask
+from durable_agent import Limit, PaidTask, Refused, Review, SendTask, StepTask, WorkflowTask
 from durable_agent.celery.worker import this_worker
 from durable_agent.models import Activity
 from durable_agent.store import claims
@@ -125,3 +125,14 @@ def test_a_run_that_a_worker_finds_revoked_has_the_cancel_in_its_log(task, monke
     drain()
     assert (fresh(run).state, provider.count("refund")) == ("cancelled", 0)
     assert Activity.objects.get(run_id=run.pk).action == "cancel"
+
+
+@only_on_postgresql
+def test_reporting_a_failed_run_needs_none_of_djangos_connections(task, database):
+    provider.before("refund", Refused())
+    run = durable_agent.start(task(SendTask, refund, review=None).s(1))
+    lease = claims.claim()
+    connections[database].close()
+    work(lease)
+    assert connections[database].connection is None
+    assert (fresh(run).state, fresh(run).due_at) == ("failed", None)
