@@ -3,9 +3,12 @@
 Each function gives None if the run has stopped for another cause, or the parameters are unreadable.
 """
 
+import re
+
 from durable_agent.models import Run, Step
 from durable_agent.rules import causes
 from durable_agent.rules.causes import Cause
+from durable_agent.rules.states import Kind, Reason, StepState
 
 
 def sent_with_other_input(run: Run) -> Step | None:
@@ -19,6 +22,10 @@ def skipped(run: Run) -> Step | None:
 
 
 def awaited_event(run: Run) -> str | None:
+    if run.reason == Reason.EVENT and not run.cause:  # Version 0.1.0 parked it.
+        waiting = run.steps.filter(kind=Kind.EVENT, state=StepState.PENDING).order_by("position")
+        step = waiting.last()
+        return re.sub(r"^wait_for:|#\d+$", "", step.name) if step else None
     return _param(run, causes.EVENT, "name")
 
 

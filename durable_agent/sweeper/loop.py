@@ -23,7 +23,6 @@ class Sweeper:
         self.revoked: list[str] = []
         self.teller = Teller()
         self.is_sweeping = False
-        self.may_lack_causes = True
         self.sweep_at = self.report_at = 0.0
 
     def hear(self, news: dict[str, list[str]]) -> None:
@@ -46,7 +45,6 @@ class Sweeper:
         with _surviving("A sweep"):
             steering.revoke(self.revoked)
             self.revoked = []
-            self.may_lack_causes = self.may_lack_causes and sweeps.wake_without_cause() > 0
             if sweeps.has_more(sweeps.sweep(self.teller.nudge)):
                 pause /= 10
             self.is_sweeping = True

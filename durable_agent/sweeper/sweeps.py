@@ -86,17 +86,6 @@ def wake_due() -> list[Run]:
     return transitions.queue_batch(Q(reason__in=reasons, due_at__lte=db.Now()) & trusted)
 
 
-def wake_without_cause() -> int:
-    """Queue a batch of the runs that version 0.1.0 parked, if their pages need to know the cause.
-
-    A worker parks each again with one, such as the step to keep or the event to send. No index
-    finds these runs, so a sweeper asks only from its start until there are none. A migration cannot
-    do this, because the old workers go on parking runs after it.
-    """
-    reasons = [Reason.INPUT_CHANGED, Reason.OPERATION_SKIPPED, Reason.EVENT]
-    return wakeups.announce_each(transitions.queue_batch(Q(reason__in=reasons, cause="")))
-
-
 def remind_queued() -> list[Run]:
     """Runs at the head of their lane whose wake-up may have been lost."""
     queued = Run.objects.filter(state=RunState.QUEUED)

@@ -103,7 +103,7 @@ def test_an_old_sentence_is_shown_only_to_a_viewer_who_may_see_everything(migrat
 
 
 @on_sqlite
-def test_old_waits_get_their_causes_and_nobody_is_told_twice(
+def test_old_waits_stay_as_they_are_and_get_their_causes_when_they_next_stop(
     release, stored, migrated, durable, configure, monkeypatch
 ):
     configure(ALERT_EMAILS=["ops@example.com"])
@@ -124,13 +124,17 @@ def test_old_waits_get_their_causes_and_nobody_is_told_twice(
     try:
         command("sweep")
         durable.advance(6)
+        assert [Run.objects.get(pk=run.pk).cause for run in (changed, skipped)] == ["", ""]
+        assert set(told.all()) == before
+        for run in (changed, skipped):
+            command("resume", run.pk)
+        durable.drain()
     finally:
         faulty.clear()
 
-    for run in (changed, skipped, waiting, lacking):
+    for run in (changed, skipped, lacking):
         now = Run.objects.get(pk=run.pk)
         assert (run.cause, now.cause, now.state) == ("", run.reason, run.state)
-    assert set(told.all()) == before
     assert report("show", waiting.pk)["awaited_event"] == "go"
     assert report("status")["unknown_tasks"] == [{"task": "v0_1_0.newly_deployed", "runs": 1}]
 

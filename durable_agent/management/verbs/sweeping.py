@@ -16,8 +16,6 @@ class Sweep(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         totals = Counter(counts := sweeps.sweep())
-        while woken := sweeps.wake_without_cause():
-            totals["woken"] += woken
         while sweeps.has_more(counts):
             totals.update(counts := sweeps.sweep())
         rows = [(name.replace("_", " "), f"{total:,}") for name, total in totals.items()]
