@@ -6,8 +6,6 @@ from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# The demo checks a file with the reader of `durable start --each`, which no public function offers.
-EXEMPT = {"project/demo/inbox.py"}
 
 
 def imported_names(path):
@@ -36,7 +34,6 @@ def test_the_example_imports_only_public_names():
     used = {
         name
         for path in ROOT.glob("project/**/*.py")
-        if str(path.relative_to(ROOT)) not in EXEMPT
         for name in imported_names(path)
         if name.partition(".")[0] == "durable_agent"
     }

@@ -2,6 +2,7 @@
 
 from durable_agent.bulk.records import json_text
 from durable_agent.bulk.records.files import read, read_bytes
+from durable_agent.bulk.records.inputs import read_inputs
 from durable_agent.bulk.records.keys import KeyTemplate
 from durable_agent.bulk.records.record import NO_INPUT, BadFile, Record
 from durable_agent.bulk.records.shape import Shape
@@ -15,4 +16,5 @@ __all__ = [
     "json_text",
     "read",
     "read_bytes",
+    "read_inputs",
 ]
