@@ -113,7 +113,10 @@ class Lease:
         return cast(T, self._commit(is_last_awaited=True))
 
     def flush(self) -> None:
-        """Call it before any of the user's code, which may take long or kill the process."""
+        """Call it before a body, a workflow, an option or a handler, which may take long or crash.
+
+        Only a router and the validators of the next step's arguments run without it.
+        """
         if self._uncommitted:
             self._commit(is_last_awaited=False)
 
@@ -159,18 +162,21 @@ class Lease:
         if not self._is_in_callers_transaction:
             self.callers.roll_back_leaks()
         sent: dict[int | None, _Sent] = {}  # By their stamps.
-        if self._is_sound and self._commit_under_fences(results, sent):
-            return results[-1]
-
         acted_on = results[:-1] if is_last_awaited else results
         attempt = partial(self._commit_under_lock, decisions, acted_on, sent)
         database = CALLERS if self._is_in_callers_transaction else self.database
         try:
+            if self._is_sound and self._commit_under_fences(results, sent):
+                return results[-1]
             forever = any(one.is_evidence for one in decisions)
             run, done = database.run(partial(_despite_conflicts, attempt), forever=forever)
         except Exception as error:
-            if is_last_awaited and not isinstance(error, OUTAGES):
-                self._uncommitted = decisions[:-1]  # They are not to blame for the last one.
+            if not isinstance(error, OUTAGES):  # Such as a time limit, or an error of the last one.
+                self._uncommitted = [
+                    one
+                    for one in decisions
+                    if one.is_evidence or (is_last_awaited and one is not decisions[-1])
+                ]
             raise
         self._keep(run)
         if not (done and (done.lets_go or self.holds(run))):

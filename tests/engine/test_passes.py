@@ -4,17 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import pytest
+from celery.exceptions import SoftTimeLimitExceeded
 from django.contrib.auth.models import Group
 from django.db import connections, transaction
 
 import durable_agent
 from durable_agent import Limit, PaidTask, Refused, Review, SendTask, StepTask, WorkflowTask
 from durable_agent.celery.worker import this_worker
-from durable_agent.models import Activity
+from durable_agent.models import Activity, Observation
 from durable_agent.store import claims
 from tests.conftest import on_postgresql, only_on_postgresql
 from tests.support.provider import provider
-from tests.support.races import closing_connections, work
+from tests.support.races import at_commit_of, closing_connections, work
 from tests.support.world import drain, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -136,3 +137,16 @@ def test_reporting_a_failed_run_needs_none_of_djangos_connections(task, database
     work(lease)
     assert connections[database].connection is None
     assert (fresh(run).state, fresh(run).due_at) == ("failed", None)
+
+
+@on_postgresql
+def test_a_time_limit_during_a_commit_does_not_lose_the_outcome_of_a_call(task):
+    def interrupted(commit):
+        raise SoftTimeLimitExceeded
+
+    def log(ref: str) -> None: ...
+
+    run = durable_agent.start(task(SendTask, refund, review=None).s(1) | task(StepTask, log).s())
+    with at_commit_of(Observation, interrupted), pytest.raises(SoftTimeLimitExceeded):
+        work(claims.claim())
+    assert fresh(run).operations.get().state == "done"
