@@ -18,7 +18,7 @@ from durable_agent.codec import Tree
 from durable_agent.errors import Unreadable, Unsupported
 from durable_agent.models import Run
 from durable_agent.rules.plan import GROUP, Plan, PlanNode
-from durable_agent.rules.states import Kind, RunState, StepState
+from durable_agent.rules.states import Kind, RunState
 
 # A task of the plan, with the state, value and traceback to store for it.
 _Report = tuple[PlanNode, str, Any, str | None]
@@ -64,9 +64,7 @@ def is_group(node: PlanNode) -> bool:
 
 def members_of(run: Run, position: int) -> list[Run]:
     """The child runs of the group at this place in the plan, if they have been started."""
-    steps = run.steps.filter(kind=Kind.CHILDREN, node_index=position).exclude(
-        state=StepState.SUPERSEDED
-    )
+    steps = run.steps.current().filter(kind=Kind.CHILDREN, node_index=position)
     return [child for step in steps for child in Run.objects.children_of(step).order_by("place")]
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 
 from durable_agent import db
 from durable_agent.rules.states import (
@@ -40,6 +40,12 @@ class RunQuerySet(models.QuerySet["Run"]):
     def children_of(self, step: "Step") -> Self:
         """The child runs that this fan-out waits for."""
         return self.filter(parent_id=step.run_id, parent_position=step.position)
+
+    def awaited(self) -> Self:
+        """Unfinished children of a fan-out that is open. Those of a failed one may be resumed."""
+        return self.unfinished().filter(
+            parent__steps__position=F("parent_position"), parent__steps__state=StepState.PENDING
+        )
 
     def started_by_step(self, step: "Step") -> Self:
         """The runs that this step started, and does not wait for."""

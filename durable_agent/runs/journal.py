@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import TypeVar
 
 from django.db.models import F
@@ -111,20 +112,23 @@ class Journal:
         """A revision may take another path, so of older steps only sends guard, and only sends."""
         before = self._set_aside.get(name)
         is_ordered_again = before is not None and self._ask(revising.has_sent, before)
-        for step in self._unpassed.values():
-            if step.position > position:
-                break  # It came after this step, as when a failed one is resumed.
-            is_attempted = step.position in self._attempted
-            if not (is_attempted or step.kind == Kind.CHILDREN or step.position in self._starters):
-                continue
-            if step.revision == self.lease.revision:
-                blocks = is_attempted or self._ask(revising.may_have_called, step)
-            else:
-                is_guarded = call == Kind.SEND and not is_ordered_again
-                blocks = is_guarded and self._ask(revising.has_sent, step)
-            if blocks:
+        # Later steps do not count, as when a failed one is resumed.
+        for step in list(takewhile(lambda one: one.position <= position, self._unpassed.values())):
+            if not self._guards(step):
+                del self._unpassed[step.name]  # So that a long run does not look at it again.
+            elif step.revision == self.lease.revision or (
+                call == Kind.SEND and not is_ordered_again
+            ):
                 return causes.OPERATION_SKIPPED(step=step.name, label=step.name.partition("#")[0])
         return None
+
+    def _guards(self, step: Step) -> bool:
+        is_attempted = step.position in self._attempted
+        if not (is_attempted or step.kind == Kind.CHILDREN or step.position in self._starters):
+            return False
+        if step.revision == self.lease.revision:
+            return is_attempted or self._ask(revising.may_have_called, step)
+        return step.kind != Kind.PAID and self._ask(revising.has_sent, step)
 
     def _load(self) -> list[Step]:
         rows = Step.objects.filter(run=self.lease.run_id).order_by("position")

@@ -63,8 +63,7 @@ def report(run: Run, database: Database) -> None:
 def _wake(child: Run) -> Run | None:
     """This end has committed, so of the last two children to end, one sees both."""
     assert child.parent_id is not None
-    siblings = Run.objects.filter(parent=child.parent_id, parent_position=child.parent_position)
-    if siblings.unfinished().exists():
+    if Run.objects.awaited().filter(parent=child.parent_id).exists():
         return None
     with locked(child.parent_id) as parent:
         if parent.row.state != RunState.RUNNING and parent.row.reason != Reason.CHILDREN:
@@ -121,7 +120,7 @@ def _next_in(nodes: list[PlanNode]) -> Iterator[PlanNode]:
 
 
 def _stopped_at(run: Run, plan: Plan) -> int:
-    last = run.steps.exclude(state=StepState.SUPERSEDED).order_by("node_index", "position").last()
+    last = run.steps.current().order_by("node_index", "position").last()
     if last is None:
         return 0
     task = registry.find_task(plan.nodes[last.node_index].task)

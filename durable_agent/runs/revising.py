@@ -22,7 +22,6 @@ from durable_agent.rules.people import Person
 from durable_agent.rules.plan import GROUP, Plan
 from durable_agent.rules.states import (
     Action,
-    ApprovalState,
     Kind,
     OperationState,
     RunState,
@@ -93,7 +92,7 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
     """It takes the lease away, so a step that is running now stores nothing."""
     row = run.row
     _check_settled(run)
-    live = list(row.steps.exclude(state=StepState.SUPERSEDED).select_related("operation"))
+    live = list(row.steps.current().select_related("operation"))
     redo, keep, resend = (
         [_named(row, live, name) for name in names]
         for names in (revision.redo, revision.keep, revision.resend)
@@ -236,7 +235,7 @@ def void_unreached(run: LoadedRun) -> None:
     """A revised run is about to wait, so nobody should be asked about content that may change."""
     run.require_lock()
     unreached = run.row.steps.filter(revision__lt=run.row.revision).values("operation")
-    pending = Approval.objects.filter(run=run.id, state=ApprovalState.PENDING)
+    pending = Approval.objects.pending().filter(run=run.id)
     for operation_id in pending.filter(operation__in=unreached).values_list("operation", flat=True):
         ledger.void_approval(run, run.operation(operation_id), _REVISED)
 

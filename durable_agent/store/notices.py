@@ -9,7 +9,7 @@ from typing import Any
 from durable_agent import conf
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Notice, Operation
-from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
+from durable_agent.rules.states import OperationState, Reason, RunState
 from durable_agent.signals import needs_a_person
 from durable_agent.store.changes import Verb
 from durable_agent.store.loaded import LoadedRun
@@ -21,7 +21,7 @@ def note_parked(run: LoadedRun) -> None:
         # It is the same wait until its cause changes, or a person or evidence moves the run.
         _note(run, row.reason, [row.detail, row.change_count, row.revision])
     elif row.reason == Reason.APPROVAL and _media():
-        pending = Approval.objects.filter(run=run.id, state=ApprovalState.PENDING)
+        pending = Approval.objects.pending().filter(run=run.id)
         for pk in run.read(lambda: list(pending.values_list("pk", flat=True))):
             _note(run, Reason.APPROVAL, [pk], approval_id=pk)
 

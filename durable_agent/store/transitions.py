@@ -69,7 +69,7 @@ def wake_awaiting() -> list[Run]:
     reasons = [Reason.SAME_KEY, Reason.UNUSABLE_RESULT, Reason.BUDGET, *DISPUTES]
     switch = Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision"))
     switched = Q(awaited_revision=None) | Q(awaited_revision__lt=switch)
-    has_children = Exists(Run.objects.unfinished().filter(parent=OuterRef("pk")))
+    has_children = Exists(Run.objects.awaited().filter(parent=OuterRef("pk")))
     return queue_batch(
         Q(changed, reason__in=reasons)
         | Q(switched, reason=Reason.PAUSED)

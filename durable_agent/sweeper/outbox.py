@@ -6,7 +6,6 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from durable_agent import db
 from durable_agent.models import Approval, Digest, Notice, Operation, Run
-from durable_agent.rules.states import ApprovalState
 
 # A notice that was taken and not told in this time is taken again. Also the pause between digests.
 HOLD_SECONDS = 300.0
@@ -26,7 +25,7 @@ def over(notices: QuerySet[Notice]) -> QuerySet[Notice]:
 
 def _still_waits() -> Q:
     blocked = Run.objects.filter(pk=OuterRef("run_id"), reason=OuterRef("reason"))
-    pending = Approval.objects.filter(pk=OuterRef("approval_id"), state=ApprovalState.PENDING)
+    pending = Approval.objects.pending().filter(pk=OuterRef("approval_id"))
     unsettled = Operation.objects.needing_resolution().filter(pk=OuterRef("operation_id"))
     return (
         Q(Exists(blocked), approval_id=None, operation_id=None)

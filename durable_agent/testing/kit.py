@@ -16,7 +16,6 @@ from django.core import mail
 from durable_agent import api, conf, hooks, registry
 from durable_agent.models import Approval, Run
 from durable_agent.rules.policies import Duration, seconds
-from durable_agent.rules.states import ApprovalState
 from durable_agent.testing import clock, commits, draining, side_effects
 from durable_agent.testing.broker import Broker
 from durable_agent.testing.calls import Arguments, Calls
@@ -186,9 +185,8 @@ class Durable:
         self.drain()
         run = handle if isinstance(handle, Run) else _run_of(handle)
         run.refresh_from_db()
-        pending = Approval.objects.filter(
-            run__in=Run.objects.family([run.pk]), state=ApprovalState.PENDING
-        ).order_by("id")
+        family = Run.objects.family([run.pk])
+        pending = Approval.objects.pending().filter(run__in=family).order_by("id")
         approval = pending.exclude(decisions__user_id=str(user.pk)).first() or pending.first()
         if approval is None:
             pytest.fail(

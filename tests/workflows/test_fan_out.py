@@ -1,5 +1,6 @@
 """Child runs, and their one join."""
 
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -8,11 +9,11 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
-from durable_agent import StepTask, parallel
+from durable_agent import Backoff, StepTask, parallel
 from durable_agent.models import Approval, Receipt, Run
 from durable_agent.reports import verification
 from durable_agent.runs import reporting, runner
-from durable_agent.store import claims
+from durable_agent.store import claims, transitions
 from tests.conftest import on_postgresql
 from tests.site.tasks import Reply, draft, main_job
 from tests.support.provider import Crash, provider
@@ -133,6 +134,32 @@ def test_a_child_that_dies_before_it_tells_its_parent_is_reminded(double, total,
     advance(31)
     drain()
     assert fresh(run).result == 6
+
+
+def test_a_resumed_child_of_an_earlier_fan_out_does_not_hold_up_the_next(
+    workflow, task, double, monkeypatch
+):
+    def check() -> None:
+        provider.call("check")
+
+    @workflow
+    def flow():
+        with suppress(ValueError):
+            parallel([checking.s()])
+        return parallel([double.s(1)])
+
+    checking = task(StepTask, check, retries=Backoff(attempts=1))
+    provider.before("check", ValueError())
+    monkeypatch.setattr(reporting, "wake_parent", lambda *_: None)  # As if each worker died there.
+    run = durable_agent.start(flow.s())
+    work(claims.claim()), work(failed := claims.claim())
+    assert [one.pk for one in transitions.wake_awaiting()] == [run.pk]
+    work(claims.claim())
+    assert transitions.wake_awaiting() == []
+    work(claims.claim())
+
+    durable_agent.resume(Run.objects.get(pk=failed.run_id))
+    assert [one.pk for one in transitions.wake_awaiting()] == [run.pk]
 
 
 def test_the_last_two_children_ending_at_once_join_once(double, total):
