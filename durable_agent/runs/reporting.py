@@ -66,10 +66,10 @@ def _wake(child: Run) -> Run | None:
     if Run.objects.awaited().filter(parent=child.parent_id).exists():
         return None
     with locked(child.parent_id) as parent:
-        if parent.row.state != RunState.RUNNING and parent.row.reason != Reason.CHILDREN:
-            return None
-        transitions.wake(parent)
-    return parent.row
+        if parent.row.state == RunState.RUNNING or parent.row.reason == Reason.CHILDREN:
+            transitions.wake(parent)
+    # Even if a sibling has queued it: the claim for that wake-up may have met this lock.
+    return parent.row if parent.row.state == RunState.QUEUED else None
 
 
 def _tell_celery(run: Run, ending: str, database: Database) -> None:

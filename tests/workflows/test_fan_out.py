@@ -10,14 +10,16 @@ from django.test.utils import CaptureQueriesContext
 
 import durable_agent
 from durable_agent import Backoff, StepTask, parallel
+from durable_agent.celery import wakeups
 from durable_agent.models import Approval, Receipt, Run
 from durable_agent.reports import verification
 from durable_agent.runs import reporting, runner
 from durable_agent.store import claims, transitions
-from tests.conftest import on_postgresql
+from durable_agent.store.connections import CALLERS
+from tests.conftest import on_postgresql, only_on_postgresql
 from tests.site.tasks import Reply, draft, main_job
 from tests.support.provider import Crash, provider
-from tests.support.races import race, work, work_elsewhere
+from tests.support.races import claim_elsewhere, race, work, work_elsewhere
 from tests.support.world import advance, approved, drain, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -172,6 +174,19 @@ def test_the_last_two_children_ending_at_once_join_once(double, total):
         side.result()
     drain()
     assert (fresh(run).result, provider.received["total"]) == (6, [[2, 4]])
+
+
+@only_on_postgresql
+def test_a_child_whose_lock_hid_the_queued_parent_repeats_its_wake_up(double, total, monkeypatch):
+    run = durable_agent.start(chord([double.s(1), double.s(2)], total.s()))
+    for _ in range(3):
+        work(claims.claim())
+    woken = []
+    monkeypatch.setattr(wakeups, "publish_wake_up", lambda run_id, route: woken.append(run_id))
+
+    too_late = partial(reporting.wake_parent, run.children.first(), CALLERS)
+    _, claim = race(too_late, claim_elsewhere, after="FOR NO KEY UPDATE", loser_waits=False)
+    assert (claim.result(), woken) == (None, [run.pk])
 
 
 def test_a_link_starts_once_and_errbacks_fire_on_an_end_but_not_on_a_wait(task, double, post):
