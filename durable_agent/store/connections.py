@@ -94,13 +94,13 @@ class Pool(Database):
         self.alias = alias
         self.takes_statements = connections[alias].vendor == "postgresql"
         self.for_queries = threading.Semaphore(4)
-        self.for_statements = threading.Semaphore(1)
-        self.for_leases = threading.Semaphore(1)
-        self.for_waiting = threading.Semaphore(1)
+        self.for_statements = threading.Lock()
+        self.for_leases = threading.Lock()
+        self.for_waiting = threading.Lock()
         self._idle: list[Any] = []
 
     @contextmanager
-    def connected(self, share: threading.Semaphore | None = None) -> Iterator[None]:
+    def connected(self, share: AbstractContextManager[bool] | None = None) -> Iterator[None]:
         """One of ours stands in for Django's connection of this thread, under the same alias."""
         theirs = connections[self.alias]
         if theirs in db.engines_connections:
@@ -139,7 +139,7 @@ class Pool(Database):
 
     def _attempt(self, action: Callable[[], T]) -> T:
         """A lock is waited for however long it takes, in turns with the others who wait for one."""
-        share = self.for_queries
+        share: AbstractContextManager[bool] = self.for_queries
         while True:
             try:
                 with self.connected(share):
@@ -208,22 +208,27 @@ def _connect(alias: str) -> Any:
     return ours
 
 
-def _set_up_postgresql(ours: Any, cursor: Any) -> None:
-    """Leave a pooler's sessions as they are, since other clients get them too.
+def is_direct(connection: Any) -> bool:
+    """False behind a pooler such as PgBouncer, which reports a process id of its own making."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        return bool(cursor.fetchone()[0] == connection.connection.info.backend_pid)
 
-    A pooler such as PgBouncer gives itself away by reporting a process id of its own making.
-    """
+
+def _set_up_postgresql(ours: Any, cursor: Any) -> None:
+    """Leave a pooler's sessions as they are, since other clients get them too."""
     driver = ours.connection
-    cursor.execute("SELECT pg_backend_pid()")
-    is_direct = cursor.fetchone()[0] == driver.info.backend_pid
-    if is_direct:
+    if has_own_session := is_direct(ours):
         cursor.execute(_POSTGRESQL_SESSION)
     if hasattr(driver, "prepare_threshold"):  # psycopg2 has no prepared statements.
         is_djangos_default = not ours.features.uses_server_side_binding
-        driver.prepare_threshold = 0 if is_direct and is_djangos_default else None
+        driver.prepare_threshold = 0 if has_own_session and is_djangos_default else None
+
+
+def sqlstate(error: Exception) -> str | None:
+    """PostgreSQL's code for one of Django's errors."""
+    return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
 
 
 def _is_lock_timeout(error: Exception) -> bool:
-    drivers = getattr(error.__cause__, "diag", None)
-    is_mysqls = error.args[:1] == (_MYSQL_LOCK_TIMEOUT,)
-    return is_mysqls or getattr(drivers, "sqlstate", None) == _POSTGRESQL_LOCK_TIMEOUT
+    return error.args[:1] == (_MYSQL_LOCK_TIMEOUT,) or sqlstate(error) == _POSTGRESQL_LOCK_TIMEOUT

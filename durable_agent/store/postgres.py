@@ -19,6 +19,7 @@ from itertools import count
 from typing import Any, NamedTuple, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
+from django.conf import settings
 from django.db import DataError, IntegrityError
 from django.db.backends.utils import CursorWrapper
 from django.db.models import Field, JSONField
@@ -88,15 +89,32 @@ def execute(connection: Any, sql: str, params: Sequence[Any]) -> list[Any]:
         with connection.cursor() as cursor:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
-    cursors = _cursors.setdefault(connection, {})
-    if (cursor := cursors.get(sql)) is None or cursor.connection is not connection.connection:
-        cursor = cursors[sql] = connection.Database.Cursor(connection.connection)
-    CursorWrapper(cursor, connection).execute(sql, params)
-    return list(cursor.fetchall())
+    cursors = _cursors.get(connection) or _cursors.setdefault(connection, {})
+    cursor, numbered = cursors.get(sql) or (None, numbered_sql(sql))
+    if cursor is None or cursor.cursor.connection is not connection.connection:
+        cursor = _new_cursor(connection)
+        cursors[sql] = cursor, numbered
+    cursor.execute(numbered, params)
+    return list(cursor.cursor.fetchall())
 
 
 # A cursor that repeats its statement keeps what it has worked out about the types in it.
-_cursors: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+_cursors: WeakKeyDictionary[Any, dict[str, tuple[Any, str]]] = WeakKeyDictionary()
+
+
+def _new_cursor(connection: Any) -> CursorWrapper:
+    psycopg = connection.Database
+    cursor = psycopg.RawCursor(connection.connection)
+    if settings.USE_TZ:  # Django's loader then gives the same times, at ten times the cost.
+        times = psycopg.adapters.types["timestamptz"].oid
+        loader = psycopg.adapters.get_loader(times, psycopg.pq.Format.TEXT)
+        cursor.adapters.register_loader(times, loader)
+    return CursorWrapper(cursor, connection)
+
+
+def numbered_sql(sql: str) -> str:
+    """With PostgreSQL's own placeholders: `$1`, `$2` and so on."""
+    return sql % tuple(f"${place + 1}" for place in range(sql.count("%s")))
 
 
 def _send(sql: str, connection: Any, commits: list[_Commit]) -> list[Clock | None]:
