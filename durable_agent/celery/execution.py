@@ -92,6 +92,7 @@ class Execution:
                 self._send(signals.task_postrun, task_id=self.id, **facts, **self._call)
         finally:
             self.task.request_stack.pop()
+            self.request.durable = None  # A cycle would keep the step's values in memory.
             pop_current_task()
             if self._span:
                 self._span.close()

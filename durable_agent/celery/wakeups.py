@@ -17,8 +17,9 @@ from durable_agent.models import Run
 from durable_agent.rules.plan import Route
 from durable_agent.rules.states import RunState
 
-# Workers empty a lane, and pass a wake-up on while it holds more. So this many are enough for it.
-MAX_FOR_A_LANE = 32
+# Workers empty a lane, and pass a wake-up on while it holds more. So this many are enough for it,
+# and a message costs as much as several steps do.
+MAX_FOR_A_LANE = 4
 
 
 def announce(run: Run, *, here: bool = False) -> None:

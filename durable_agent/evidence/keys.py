@@ -25,6 +25,7 @@ _PEM_START = re.compile(r"(?=-----BEGIN )")
 @dataclass(frozen=True)
 class Signer:
     key: Ed25519PrivateKey
+    public_key: Ed25519PublicKey
     id: str
 
 
@@ -40,7 +41,7 @@ def signer() -> Signer:
 def trusted() -> Keys:
     """A key in the database would make every copy of it trusted, so none is."""
     signers = [signer(), *map(_derive, [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS])]
-    keys = {one.id: one.key.public_key() for one in signers}
+    keys = {one.id: one.public_key for one in signers}
     return keys | {key_id(key): key for key in map(_load_public, conf.TRUSTED_KEYS())}
 
 
@@ -63,7 +64,7 @@ def from_pem(text: str) -> Keys:
 
 
 def _signer(key: Ed25519PrivateKey) -> Signer:
-    return Signer(key, key_id(key.public_key()))
+    return Signer(key, key.public_key(), key_id(key.public_key()))
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
+from operator import itemgetter
 from typing import Any, ClassVar, Self, TypeVar
 from uuid import UUID
 
@@ -50,8 +51,13 @@ class Table(models.Model):
 
     def identity(self) -> object:
         """Equal for two instances of one row. A row with no key yet is only equal to itself."""
-        key = [getattr(self, name) for name in self.KEY]
-        return id(self) if key[0] is None else (type(self), *key)
+        key = _key_of(type(self))(vars(self))
+        return id(self) if key is None else (type(self), key)
+
+
+@cache
+def _key_of(model: type[Table]) -> Callable[[dict[str, Any]], object]:
+    return itemgetter(*(model._meta.pk.attname if name == "pk" else name for name in model.KEY))
 
 
 @cache

@@ -116,6 +116,7 @@ def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
     finally:
         _is_in_a_pass.reset(outer)
         lease.callers.roll_back_leaks()
+        lease.close()
 
 
 def _within_its_headers(replay: Replay) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,7 +40,7 @@ class Current:
     cost: Cost | None = None
     key_number: int = 0  # Which of its operation's idempotency keys a body or a lookup is given.
     past_attempts: tuple[PastAttempt, ...] = ()  # In a lookup, oldest first.
-    started: Counter[str] = field(default_factory=Counter)
+    started: dict[str, int] = field(default_factory=dict)
 
     @property
     def idempotency_key(self) -> str:
@@ -68,7 +67,7 @@ class Current:
 
     def next_start_key(self, work: str) -> str:
         """The key of a run or an event that this step makes, so that a retry finds it again."""
-        self.started[work] += 1
+        self.started[work] = self.started.get(work, 0) + 1
         return f"step:{self.run_id}:{self.step}:{self.predecessors}:{work}:{self.started[work]}"
 
 

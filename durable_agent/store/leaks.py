@@ -40,27 +40,29 @@ class Connections:
 
     def close_obsolete(self) -> None:
         """As `CONN_MAX_AGE` says, which by default is all of them. Or back to Django's pool."""
-        for connection in self._of_this_thread():
-            if not connection.in_atomic_block:
+        for connection, _ in self._depths:
+            if _may_close(connection):
                 connection.close_if_unusable_or_obsolete()
 
     def return_to_pool(self) -> None:
         """Taking one from Django's pool again costs nothing, and other threads may wait for it."""
-        for connection in self._of_this_thread():
-            if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
+        for connection, _ in self._depths:
+            if connection.settings_dict["OPTIONS"].get("pool") and _may_close(connection):
                 connection.close()
 
     def close_broken(self) -> None:
-        for connection in self._of_this_thread():
-            if connection.errors_occurred and not connection.in_atomic_block:
-                if connection.connection is None or connection.is_usable():
+        for connection, _ in self._depths:
+            if connection.errors_occurred and _may_close(connection):
+                if connection.is_usable():
                     connection.errors_occurred = False
                 else:
                     connection.close()
 
-    def _of_this_thread(self) -> list[Any]:
-        """A workflow may call a step on another thread, where Django forbids closing these."""
-        return [one for one, _ in self._depths if connections[one.alias] is one]
+
+def _may_close(connection: Any) -> bool:
+    """A workflow may call a step on another thread, where Django forbids closing this one's."""
+    is_idle = connection.connection is not None and not connection.in_atomic_block
+    return is_idle and connections[connection.alias] is connection
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """A worker's hold on a run, and the one way in which that worker writes."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple, TypeVar, cast
 from uuid import UUID
 
@@ -67,6 +67,7 @@ class Lease:
         #: Django's connections in the thread that works on the run, once one does.
         self.callers = Connections([])
         self._uncommitted: list[_Decided] = []
+        self._stamps = count(token.int % 2**62)  # The token's last 62 bits are random.
         self._is_in_callers_transaction = False
         # Whether the loaded run is what was committed, with each uncommitted decision made on it.
         self._is_sound = True
@@ -122,6 +123,10 @@ class Lease:
 
     def reload(self) -> None:
         self.commit(LoadedRun.require_lock)
+
+    def close(self) -> None:
+        """After a pass. It frees what was loaded, which would wait for the garbage collector."""
+        self._run.reader, self._run.operations = None, {}
 
     @contextmanager
     def in_callers_transaction(self, *, for_a_body: bool = False) -> Iterator[None]:
@@ -236,7 +241,7 @@ class Lease:
 
     def _stamp(self, run: LoadedRun) -> int:
         """Renew the lease, and leave a mark by which to tell if this commit's answer is lost."""
-        stamp, until = secrets.randbits(62), lease_until(run.now) if run.row.lease_token else None
+        stamp, until = next(self._stamps), lease_until(run.now) if run.row.lease_token else None
         run.change(run.row, last_commit=stamp, lease_until=until)
         self.renewed_at = time.monotonic()
         return stamp
