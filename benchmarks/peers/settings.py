@@ -49,6 +49,7 @@ _POOLS: list[Settings] = [
     {"pool": "prefork", "threads": 1},
     {"pool": "solo", "threads": 1},
     *({"pool": "threads", "threads": threads} for threads in (2, 4, 8, 16, 32, 64)),
+    *({"pool": "gevent", "threads": greenlets} for greenlets in (16, 32)),
 ]
 _PREFETCH = [{"prefetch": 4}, {"prefetch": 64}]
 _BATCHES = [{"batch": batch} for batch in (1, 3, 10, 30)]
