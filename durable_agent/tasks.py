@@ -6,7 +6,6 @@ importable before Django has loaded its models.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -15,6 +14,7 @@ from celery.backends.base import DisabledBackend
 from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult
+from django.utils.functional import cached_property
 
 from durable_agent import eager, handles
 from durable_agent.celery import canvas, headers, options, private

@@ -15,7 +15,6 @@ from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -24,6 +23,7 @@ import pydantic
 import pydantic_core
 from django.utils import functional
 from django.utils.datastructures import MultiValueDict
+from django.utils.functional import cached_property
 
 from durable_agent import conf
 from durable_agent.codec import classes, trees

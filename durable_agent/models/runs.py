@@ -2,7 +2,6 @@
 
 import json
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -10,6 +9,7 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 from django.db.models.base import ModelState
+from django.utils.functional import cached_property
 
 from durable_agent import codec, registry
 from durable_agent.evidence.hashes import sha256

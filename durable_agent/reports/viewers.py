@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self, TypeVar, cast
 from uuid import UUID
 
 from django.db.models import QuerySet
+from django.utils.functional import cached_property
 
 from durable_agent import db
 from durable_agent.models import Operation, Run, visibility

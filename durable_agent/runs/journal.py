@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import takewhile
 from typing import TypeVar
 
 from django.db.models import F
+from django.utils.functional import cached_property
 
 from durable_agent import codec
 from durable_agent.evidence.hashes import is_same_input, without_notes

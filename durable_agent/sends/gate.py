@@ -15,8 +15,9 @@ attempt's commit, so a check is quick and changes nothing. It asks the user's fu
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
+
+from django.utils.functional import cached_property
 
 from durable_agent import codec
 from durable_agent.codec import Tree

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar, cast
 from uuid import UUID
 
 from django.db import IntegrityError
+from django.utils.functional import cached_property
 
 from durable_agent import conf, db
 from durable_agent.codec.deltas import Fragment

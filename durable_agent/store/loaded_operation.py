@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property
 from typing import Protocol, Self, TypeVar
 from uuid import UUID
+
+from django.utils.functional import cached_property
 
 from durable_agent.errors import NotSent
 from durable_agent.models import Approval, Attempt, Decision, Observation, Operation, Payload, Run

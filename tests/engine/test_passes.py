@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
+from threading import Barrier
 
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
@@ -150,3 +152,14 @@ def test_a_time_limit_during_a_commit_does_not_lose_the_outcome_of_a_call(task):
     with at_commit_of(Observation, interrupted), pytest.raises(SoftTimeLimitExceeded):
         work(claims.claim())
     assert fresh(run).operations.get().state == "done"
+
+
+@only_on_postgresql
+def test_a_slow_check_at_the_gate_holds_up_no_other_thread(task):
+    both = Barrier(2)
+    send = task(SendTask, refund, review=None, verify=lambda order: both.wait(20) is not None)
+    runs = [durable_agent.start(send.s(order)) for order in (1, 2)]
+    with ThreadPoolExecutor(2) as threads:
+        for lease in [claims.claim(), claims.claim()]:
+            threads.submit(closing_connections, partial(work, lease))
+    assert [fresh(run).state for run in runs] == ["completed", "completed"]
