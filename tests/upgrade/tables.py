@@ -7,6 +7,7 @@ from datetime import datetime
 from uuid import UUID
 
 from django.apps import apps
+from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connections, models, transaction
@@ -43,6 +44,7 @@ def rebuild(alias, migration=None):
             if table.startswith(f"{APP}_"):
                 cursor.execute(f"DROP TABLE {table}{cascade}")
     MigrationRecorder(connection).migration_qs.filter(app=APP).delete()
+    ContentType.objects.using(alias).filter(app_label=APP).delete()  # With their permissions.
     migrate(alias, migration)
 
 

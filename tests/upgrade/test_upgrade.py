@@ -71,6 +71,17 @@ def test_the_release_left_rows_in_every_state_and_for_every_reason(release, stor
 
 
 @on_sqlite
+def test_each_permission_keeps_its_row_and_so_its_holders(release, database):
+    ours = Permission.objects.filter(content_type__app_label=tables.APP).order_by("pk")
+    try:
+        tables.rebuild(database, release.MIGRATION)
+        before = list(ours.values_list("pk", "codename"))
+    finally:
+        tables.migrate(database)
+    assert list(ours.values_list("pk", "codename")) == before
+
+
+@on_sqlite
 def test_an_upgraded_site_shows_the_old_rows(migrated, client):
     """A run for each state and reason, with its last operation, and each pending approval."""
     client.force_login(get_user_model().objects.get(username="ada"))
