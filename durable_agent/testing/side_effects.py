@@ -7,9 +7,11 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+from durable_agent import hooks
 from durable_agent.runs import side_effects
 
 
@@ -25,9 +27,14 @@ def failing_the_test() -> Iterator[None]:
             (ssl.SSLSocket, "send", _use),
             (ssl.SSLSocket, "write", _use),
         ]:
-            guarded = side_effects.guarded(getattr(owner, method), describe)
+            guarded = side_effects.guarded(getattr(owner, method), partial(_in_the_kit, describe))
             stack.enter_context(patch.object(owner, method, guarded))
         yield
+
+
+def _in_the_kit(describe: side_effects.Describe, *args: Any, **kwargs: Any) -> str | None:
+    """A guard can outlive its test, if `monkeypatch` replaces it and later puts it back."""
+    return describe(*args, **kwargs) if hooks.active.is_test else None
 
 
 def _connection(sock: socket.socket, address: Any) -> str | None:
