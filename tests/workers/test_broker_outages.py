@@ -58,6 +58,24 @@ def test_runs_outlive_a_broker_that_stops_and_comes_back_empty(site, server, pro
     assert provider.counts() == {"gather": 1, "polish": 1, "add_one": 21}
 
 
+def test_a_worker_whose_prefetched_messages_met_the_outage_listens_again(site, server, provider):
+    gathering = provider.hold("gather")
+    site.configure(worker_enable_remote_control=False)
+    worker = site.worker("--prefetch-multiplier=1", LEASE_SECONDS=60)
+    start(gather.s("Hello"))
+    gathering.reached()
+    start(add_one.s(0))
+    eventually(lambda: site.broker.client.hlen(site.broker.key("unacked")), "a prefetch")
+
+    server.stop()
+    gathering.release()
+    eventually(lambda: "Couldn't ack" in worker.log, "a failed acknowledgement")
+    server.start()
+    replace_if_kombu_gave_up(site, worker)
+
+    assert reaches(start(add_one.s(1)), "completed").result == 2
+
+
 @pytest.mark.parametrize("was_connected", [True, False], ids=["connected", "connecting"])
 def test_runs_start_in_time_while_the_broker_is_frozen(site, server, provider, was_connected):
     runs = [start(add_one.s(0))] if was_connected else []
