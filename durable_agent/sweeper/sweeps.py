@@ -5,29 +5,24 @@ skipped, so any number of sweepers can work at once.
 """
 
 from collections.abc import Callable
-from datetime import timedelta
-from uuid import UUID
 
 from django.db.models import Q
 
-from durable_agent import conf, db
+from durable_agent import db
 from durable_agent.celery import wakeups
 from durable_agent.evidence import keys
 from durable_agent.models import Operation, Run, Step
 from durable_agent.rules import causes
 from durable_agent.rules.gate import flag_hold
-from durable_agent.rules.states import ENDED, OperationState, Reason, RunState, StepState
+from durable_agent.rules.states import OperationState, Reason, RunState, StepState
 from durable_agent.runs import endings
 from durable_agent.sends import channels, ledger, limits
-from durable_agent.store import claims, holders, transitions
+from durable_agent.store import holders, transitions
 from durable_agent.store.loaded import LoadedRun
-from durable_agent.store.transitions import BATCH, FIRST_REMINDER_SECONDS
-from durable_agent.sweeper import notices
+from durable_agent.store.transitions import BATCH
+from durable_agent.sweeper import notices, reminders
 
 MAX_CRASHES = 3
-# A worker that is woken takes queued runs from its lane until none is left, so reminding the head
-# of each lane is enough, however long the backlog.
-LANE_HEAD = 16
 
 
 def sweep(tell: Callable[[], None] = notices.tell) -> dict[str, int]:
@@ -86,31 +81,6 @@ def wake_due() -> list[Run]:
     return transitions.queue_batch(Q(reason__in=reasons, due_at__lte=db.Now()) & trusted)
 
 
-def remind_queued() -> list[Run]:
-    """Runs at the head of their lane whose wake-up may have been lost."""
-    queued = Run.objects.filter(state=RunState.QUEUED)
-    lanes = queued.order_by("lane").values_list("lane", flat=True)
-    heads: list[UUID] = []
-    lane: str | None = ""
-    while lane := lanes.filter(lane__gt=lane).first():
-        in_order = queued.filter(lane=lane).order_by(*claims.ORDER)
-        heads += in_order.values_list("pk", flat=True)[:LANE_HEAD]
-    return _remind(Q(pk__in=heads, state=RunState.QUEUED), 2 * FIRST_REMINDER_SECONDS, longest=20)
-
-
-def remind_unreported() -> list[Run]:
-    """Ended runs whose outcome has not reached their parent, or Celery's result backend."""
-    return _remind(Q(state__in=ENDED, reason=""), conf.LEASE_SECONDS(), longest=3600)
-
-
-def _remind(which: Q, first: float, *, longest: float) -> list[Run]:
-    with transitions.batch(which & Q(due_at__lte=db.Now())) as runs:
-        for run in runs:
-            wait = timedelta(seconds=min(first * 2 ** min(run.row.reminders, 16), longest))
-            run.change(run.row, reminders=run.row.reminders + 1, due_at=run.now + wait)
-    return [run.row for run in runs]
-
-
 def _take_back(
     which: Q,
     why: str,
@@ -150,6 +120,6 @@ _KINDS: dict[str, list[Callable[[], list[Run]]]] = {
     "overdue_attempts": [expire_attempts],
     "overdue_runs": [expire_runs],
     "woken": [wake_due, transitions.wake_awaiting, limits.admit_waiting],
-    "reminded": [remind_queued],
-    "unreported": [remind_unreported],
+    "reminded": [reminders.remind_queued],
+    "unreported": [reminders.remind_unreported],
 }

@@ -15,7 +15,7 @@ import durable_agent
 from durable_agent.models import Approval, Operation, Run
 from durable_agent.reports import review_queue
 from durable_agent.store import claims, postgres, transitions
-from durable_agent.sweeper import sweeps
+from durable_agent.sweeper import reminders, sweeps
 from tests.admin.pages import app_index, list_url
 from tests.conftest import only_on_postgresql
 from tests.site.tasks import gather, main_job
@@ -91,8 +91,8 @@ def test_the_sweeper_and_a_claim_use_their_indexes():
         (sweeps.expire_runs, "run", "durable_run_deadline"),
         (wake_due, "run", "durable_run_due"),
         (transitions.wake_awaiting, "run", "durable_run_(due|reason)"),
-        (sweeps.remind_queued, "run", "durable_run_lane"),
-        (sweeps.remind_unreported, "run", "durable_run_due"),
+        (reminders.remind_queued, "run", "durable_run_lane"),
+        (reminders.remind_unreported, "run", "durable_run_due"),
         (lambda: claims.claim(lane=lane), "run", "durable_run_lane"),
     ]:
         found = scans(work, table)

@@ -9,7 +9,7 @@ from durable_agent import WorkflowTask, db, parallel
 from durable_agent.models import Run
 from durable_agent.reports import verification
 from durable_agent.store import claims, holders, transitions
-from durable_agent.sweeper import sweeps
+from durable_agent.sweeper import reminders, sweeps
 from tests.conftest import on
 from tests.site.tasks import gather, main_job
 from tests.support.world import advance, fresh, started
@@ -29,8 +29,8 @@ def sweep_everything():
         *sweeps.expire_attempts(),
         *sweeps.wake_due(),
         *transitions.wake_awaiting(),
-        *sweeps.remind_queued(),
-        *sweeps.remind_unreported(),
+        *reminders.remind_queued(),
+        *reminders.remind_unreported(),
     ]
 
 
@@ -38,8 +38,8 @@ def test_a_backlog_is_reminded_at_the_head_of_each_lane_and_then_left_alone():
     start_many(60)
     start_many(1, queue="gpu")
     Run.objects.update(due_at=db.after(-1))
-    assert len(sweeps.remind_queued()) == sweeps.LANE_HEAD + 1
-    assert sweeps.remind_queued() == []
+    assert len(reminders.remind_queued()) == reminders.LANE_HEAD + 1
+    assert reminders.remind_queued() == []
 
 
 def test_reminders_back_off_but_stay_within_half_a_minute():
@@ -47,7 +47,7 @@ def test_reminders_back_off_but_stay_within_half_a_minute():
     waits = []
     for _ in range(5):
         Run.objects.update(due_at=db.after(-1))
-        [run] = sweeps.remind_queued()
+        [run] = reminders.remind_queued()
         waits.append((run.due_at - run.now).total_seconds())
     assert waits == [6, 12, 20, 20, 20]
 
