@@ -139,6 +139,13 @@ UNKNOWN_TASK = Cause(
     "The worker that took the run has no task named {task}: deploy one that has.",
     seconds=5,
 )
+NEWER_VERSION = Cause(
+    "newer_version",
+    Reason.UNKNOWN_TASK,
+    "The run started under version {version} of {task}, and the worker that took it has {found}: "
+    "deploy one that has that version or a later one, or cancel the run.",
+    seconds=5,
+)
 
 # The gate
 
