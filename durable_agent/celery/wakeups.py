@@ -66,7 +66,7 @@ def expect_result() -> None:
         private.is_in_a_blocking_pool() or hooks.active.is_test
     ):
         # The backend's own `on_task_call` would wait for a dead broker for ever.
-        publisher.use(lambda producer: backend.binding(producer.channel).declare())
+        publisher.use(lambda producer: producer.maybe_declare(backend.binding))
 
 
 def _ask_for_report(run_id: UUID, route: Route) -> None:
