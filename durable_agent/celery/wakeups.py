@@ -1,5 +1,6 @@
 """Messages that tell a worker to look at a run. Any of them may be lost, late or doubled."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -11,15 +12,20 @@ from celery.backends.rpc import RPCBackend
 from kombu import Producer
 
 from durable_agent import db, hooks, registry
-from durable_agent.celery import private, publisher
+from durable_agent.celery import private, publisher, surplus
 from durable_agent.celery.names import REPORT, WAKE, wake_task_for
 from durable_agent.models import Run
 from durable_agent.rules.plan import Route
 from durable_agent.rules.states import RunState
 
-# Workers empty a lane, and pass a wake-up on while it holds more. So this many are enough for it,
-# and a message costs as much as several steps do.
-MAX_FOR_A_LANE = 4
+
+def are_shared(route: Route) -> bool:
+    """Whether a few wake-ups serve all the runs of this lane, because workers pass them on.
+
+    Under a `rate_limit` each run has its own. A worker holds such a message until the rate allows
+    it, so a few would keep only a few workers busy, and one that is dropped would use up a turn.
+    """
+    return not route.rate_limited_task
 
 
 def announce(run: Run, *, here: bool = False) -> None:
@@ -36,27 +42,46 @@ def announce(run: Run, *, here: bool = False) -> None:
         db.on_commit(partial(_ask_for_report, run.id, Route.loads(run.route_json)))
 
 
-def announce_each(runs: Sequence[Run]) -> int:
-    for run in runs:
-        announce(run)
-    return len(runs)
-
-
-def announce_new(runs: Sequence[Run], *, here: bool) -> None:
-    """For new runs. Of many on one route, the first few are enough: workers pass wake-ups on."""
+def announce_each(runs: Sequence[Run], *, here: bool = False) -> int:
+    """Of many that were just queued on one route, a few are enough: workers pass wake-ups on."""
     seen: Counter[tuple[str, str]] = Counter()
     here = here or current_app.conf.task_always_eager
     for run in runs:
         seen[key := (run.state, run.route_json)] += 1
-        if here or seen[key] <= MAX_FOR_A_LANE or Route.loads(run.route_json).one_step_only:
+        is_just_queued = run.state == RunState.QUEUED and not run.reminders
+        is_served = is_just_queued and are_shared(Route.loads(run.route_json))
+        if here or not is_served or seen[key] <= surplus.MAX_FOR_A_LANE:
             announce(run, here=here)
+    return len(runs)
+
+
+def pass_on(run_id: UUID, route: Route) -> None:
+    """Send a wake-up in place of the one that this worker has taken, since more runs are queued."""
+    publish_wake_up(run_id, route)
+    surplus.note_passed_on(route.lane, route.rank)
 
 
 def publish_wake_up(run_id: UUID, route: Route) -> None:
     limited = route.rate_limited_task
     if limited and (task := registry.find_task(limited)) and not task.rate_limit:
         limited = None  # A deploy lifted the limit, and with it went the task's own wake-up.
-    _publish(wake_task_for(limited), [str(run_id), route.lane], route)
+    args: list[Any] = [str(run_id), route.lane]
+    if are_shared(route):
+        args += [route.rank, time.time()]  # For `surplus.is_surplus`.
+    _publish(wake_task_for(limited), args, route)
+
+
+def queue_length(name: str | None) -> int:
+    """How many messages wait in this queue of the broker. 0 if the broker does not say."""
+    lengths: list[int] = []
+
+    def ask(producer: Producer) -> None:
+        queue = current_app.amqp.queues[name or current_app.conf.task_default_queue]
+        lengths.append(queue(producer.channel).queue_declare().message_count)
+
+    if not (hooks.active.is_test or current_app.conf.task_always_eager):
+        publisher.use(ask)
+    return max(lengths, default=0)
 
 
 def expect_result() -> None:
@@ -73,7 +98,7 @@ def _ask_for_report(run_id: UUID, route: Route) -> None:
     _publish(REPORT, [str(run_id)], route)
 
 
-def _publish(name: str, args: list[str], route: Route) -> None:
+def _publish(name: str, args: list[Any], route: Route) -> None:
     if hooks.active.is_test:
         return
     amqp = current_app.amqp

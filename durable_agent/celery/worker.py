@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
-from celery import current_app
 from celery.utils.nodenames import gethostname
 
 # As long as Celery remembers a revoked id, by default.
@@ -47,23 +46,35 @@ class Worker:
     def __init__(self) -> None:
         self.hostname: str = gethostname()
         self.is_attached = False
-        self._limits: list[float | None] = []
+        self.started_at: float | None = None  # By `time.monotonic()`.
+        self._controller: Any = None
         # Shared memory, because only the parent process hears of a warm shutdown.
         self._stopping = mmap.mmap(-1, 1)
         self.revoked = Revoked()
 
     def attach(self, worker: Any) -> None:
-        """Note the worker's name and limits. Called before the pool forks."""
+        """Called before the pool forks."""
         self.hostname, self.is_attached = worker.hostname, True
-        self._limits = [worker.time_limit, worker.soft_time_limit]
+        self.started_at, self._controller = time.monotonic(), worker
         self._stopping = mmap.mmap(-1, 1)
         self.revoked = Revoked()
 
-    def time_limit(self) -> float | None:
-        """The shortest limit that applies to every message."""
-        conf = current_app.conf
-        limits = self._limits or [conf.task_time_limit, conf.task_soft_time_limit]
-        return min(filter(None, limits), default=None)
+    def option(self, name: str) -> Any:
+        """As the command line or the settings gave it. None outside a worker."""
+        return getattr(self._controller, name, None)
+
+    @property
+    def concurrency(self) -> int:
+        return int(self.option("max_concurrency") or self.option("concurrency") or 1)
+
+    @property
+    def pool(self) -> str | None:
+        """The module of Celery's that its pool comes from, such as "prefork" or "thread"."""
+        for base in getattr(self.option("pool_cls"), "__mro__", ()):
+            package, _, module = base.__module__.rpartition(".")
+            if package == "celery.concurrency":
+                return str(module)
+        return None
 
     @property
     def is_stopping(self) -> bool:

@@ -9,6 +9,7 @@ from durable_agent.models import Run
 from durable_agent.reports import stopped_at
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import Viewer
+from durable_agent.rules import causes
 from durable_agent.rules.states import Kind, Reason, RunState
 from durable_agent.steps.spec import find_spec
 from durable_agent.text import short_name
@@ -42,9 +43,18 @@ def versions(viewer: Viewer) -> list[Document]:
 
 def unknown_tasks(viewer: Viewer) -> list[Document]:
     waiting = Run.objects.filter(state=RunState.WAITING, reason=Reason.UNKNOWN_TASK)
-    tasks = map(stopped_at.unknown_task, viewer.limit(waiting).only("cause", "cause_params"))
-    groups = sorted(Counter(filter(None, tasks)).items())
-    return [{"task": task, "runs": number} for task, number in groups]
+    lacking = map(_lacking, viewer.limit(waiting).only("cause", "cause_params"))
+    return [
+        {"task": task, **({"version": version} if version else {}), "runs": number}
+        for (task, version), number in sorted(Counter(filter(None, lacking)).items())
+    ]
+
+
+def _lacking(run: Run) -> tuple[str, str] | None:
+    """The task that the worker lacked, and its version if the worker had an older one."""
+    if (stop := run.stop) and stop.cause is causes.NEWER_VERSION:
+        return stop.params["task"], stop.params["version"]
+    return (task, "") if (task := stopped_at.unknown_task(run)) else None
 
 
 def _workflows_in(first: str, title: str, workflows: list[str]) -> list[str]:

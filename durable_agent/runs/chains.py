@@ -45,6 +45,7 @@ def _follow(node: PlanNode, replay: Replay, plan: Plan) -> Tree:
         return replay.step(children.request(node.branches))
     spec = find_spec(node.task)
     if spec and spec.kind == Kind.WORKFLOW:
+        replay.enter_workflow(node)
         return workflows.perform(replay, spec, node)
     return replay.step(StepRequest(node, spec, needs_result=plan.uses_result_of(replay.position)))
 

@@ -75,7 +75,7 @@ def _fan_out(plans: Sequence[Plan], call: Call) -> Tree:
             if made is None:
                 stop = causes.SENT_WITH_OTHER_INPUT(step=step.name, arguments=["signatures"])
                 raise Suspend(stop)
-            wakeups.announce_new(made, here=call.is_local)
+            wakeups.announce_each(made, here=call.is_local)
         if left := lease.read(Run.objects.children_of(step).unfinished().count):
             raise Suspend(causes.CHILDREN(left=left, total=len(plans)))
         results = _join(call)

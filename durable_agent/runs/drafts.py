@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import IntegrityError
 
 from durable_agent import codec, db
-from durable_agent.celery import wakeups
+from durable_agent.celery import surplus, wakeups
 from durable_agent.codec import storage
 from durable_agent.errors import Conflict
 from durable_agent.evidence import keys
@@ -163,8 +163,10 @@ def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
         and BudgetUsage.objects.filter(pk=origin.budget_id, is_set=True).exists()
     ):
         run.shared_budget_id = origin.budget_id
-    is_in_a_backlog = starts.insert(run, draft.moments, wakeups.MAX_FOR_A_LANE)
-    is_served = is_in_a_backlog and not (
-        draft.route.one_step_only or draft.is_local or draft.failure
+    is_in_a_backlog = starts.insert(run, draft.moments, surplus.MAX_FOR_A_LANE)
+    is_served = (
+        is_in_a_backlog
+        and wakeups.are_shared(draft.route)
+        and not (draft.is_local or draft.failure)
     )
     return Started(run, needs_wake_up=not is_served)

@@ -9,7 +9,7 @@ from durable_agent.models import Run, Step
 from durable_agent.rules import causes
 from durable_agent.rules.plan import PlanNode
 from durable_agent.rules.states import IN_LEDGER, Kind, OperationState, Reason
-from durable_agent.runs import chains, revising
+from durable_agent.runs import chains, revising, versions
 from durable_agent.runs.journal import Journal
 from durable_agent.runs.replay import Replay, StepRequest
 from durable_agent.steps.call import StepFailed, Suspend
@@ -48,6 +48,8 @@ def obstacle(run: Run) -> str | None:
     try:
         if run.plan.nodes[0].options.get("unrunnable"):
             return None  # No code could have run it.
+        if stop := next(filter(None, map(versions.why_too_old, run.plan.nodes)), None):
+            return stop.detail
         _replay(run, replay)
     except _Reached as reached:
         return _before_the_next_step(replay, reached)
@@ -68,7 +70,7 @@ def spec_of(run: Run, step: str) -> StepSpec | None:
     except _Reached as reached:
         return reached.request.spec if reached.name == step else None
     except Suspend as suspend:
-        if suspend.stop and suspend.stop.reason == Reason.HELD:
+        if suspend.stop and suspend.stop.reason in (Reason.HELD, Reason.UNKNOWN_TASK):
             raise Conflict(suspend.stop.detail) from None
     except StepFailed:
         pass

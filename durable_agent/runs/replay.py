@@ -9,7 +9,7 @@ from uuid import uuid5
 from celery.exceptions import QueueNotFound, TaskRevokedError
 
 from durable_agent import codec, hooks
-from durable_agent.celery import routing
+from durable_agent.celery import routing, time_limits
 from durable_agent.codec import Tree
 from durable_agent.evidence.hashes import input_hashes
 from durable_agent.models import Step
@@ -17,7 +17,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import GROUP, Plan, PlanNode, Route
 from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, StepState
-from durable_agent.runs import steps
+from durable_agent.runs import steps, versions
 from durable_agent.runs.journal import Journal
 from durable_agent.sends import send
 from durable_agent.steps.call import Call, StepFailed, Suspend
@@ -74,6 +74,7 @@ class Replay:
         self.journal = self.journal_class(lease)
         self.executed = 0
         self.has_business_key = False
+        self.reached: Step | None = None  # The latest step that called a task, for the log.
         # Not the connections of a local pass's caller, nor once a workflow's function uses them.
         self.may_close_connections = should_yield is not None
         # Where the pass is in the plan. The chain's walk keeps these.
@@ -83,11 +84,31 @@ class Replay:
         self.version: object = None
         self.home: Route | None = None  # A workflow's route, for its steps that have none.
 
+    def enter_workflow(self, node: PlanNode) -> None:
+        """Return if this worker may run the workflow's function. Otherwise leave it to another."""
+        self.reached = None
+        routed_to = int(self.lease.routed_step.partition(":")[0] or -1)
+        if max(self.journal.last_node, routed_to) < self.position:
+            self.be_in_place(node.task, node, is_new=True)
+        if stop := versions.why_too_old(node, self.lease if self.should_yield else None):
+            raise Suspend(stop)
+
     def step(self, request: StepRequest) -> Tree:
-        node = request.node
+        """The step has the whole of a time limit, and so has the code that follows it."""
+        if not self.should_yield:  # A local pass may be inside a step, whose time goes on.
+            return self._step(request)
+        time_limits.restart()
+        try:
+            return self._step(request)
+        finally:
+            time_limits.restart()
+
+    def _step(self, request: StepRequest) -> Tree:
+        node, self.reached = request.node, None
         name = self.journal.name_next(request.label or node.task)
         hashes = input_hashes(node.args, node.kwargs)
         stored = self.journal.find(name, hashes, request.spec, request.plans)
+        self.reached = None if request.perform else stored
         if stored and stored.result_json is not None:
             return codec.loads(stored.result_json)
         if stored and stored.state == StepState.FAILED and stored.error:
@@ -103,6 +124,7 @@ class Replay:
         if spec is None:
             raise Suspend(causes.UNKNOWN_TASK(task=node.task))
         step = stored or self._new_step(request, spec, name, hashes)
+        self.reached = None if request.perform else step
         if step.kind != spec.kind:
             if step.operation_id or step.state == StepState.RUNNING or request.perform:
                 raise Suspend(causes.KIND_CHANGED(step=name, before=step.kind, now=spec.kind))

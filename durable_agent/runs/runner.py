@@ -11,14 +11,14 @@ from uuid import UUID
 from django.db import connections as djangos_connections
 
 from durable_agent import codec, hooks, tenants
-from durable_agent.celery import headers, wakeups
+from durable_agent.celery import headers, time_limits, wakeups
 from durable_agent.celery.worker import this_worker
 from durable_agent.errors import LeaseLost, Unreadable
 from durable_agent.models import Run
 from durable_agent.rules import causes
 from durable_agent.rules.plan import Route
 from durable_agent.rules.states import Reason, RunState
-from durable_agent.runs import chains, endings, reporting, revising
+from durable_agent.runs import chains, endings, logs, reporting, revising
 from durable_agent.runs.replay import Replay
 from durable_agent.steps import tracing
 from durable_agent.steps.call import StepFailed, Suspend
@@ -39,30 +39,26 @@ def on_wake_up(lane: str) -> None:
     if this_worker.is_stopping:
         return  # This may be the very run that it just handed back. A sweeper repeats the message.
     started = time.monotonic()
-    # Celery's global time limit counts from the message, so each step must start near its top.
-    limit = this_worker.time_limit()
-    fresh_for = min(TURN_SECONDS, limit / 20) if limit else None
-
-    def should_yield() -> bool:
-        stale = fresh_for is not None and time.monotonic() - started > fresh_for
-        return stale or this_worker.is_stopping
-
     with leaks.as_a_task():
         if (lease := claims.claim(lane=lane)) is None:
             return
-        route, is_passed_on = Route.loads(lease.route_json), lease.has_followers
+        route = Route.loads(lease.route_json)
         # A backlog has fewer wake-ups than runs, so each is passed on, at once if need be.
-        if is_passed_on and not route.one_step_only:
-            wakeups.publish_wake_up(lease.run_id, route)
+        if is_passed_on := lease.has_followers and wakeups.are_shared(route):
+            wakeups.pass_on(lease.run_id, route)
         while lease:
-            _work_on(done := lease, should_yield)
-            is_over = should_yield() or time.monotonic() - started > TURN_SECONDS
+            _work_on(done := lease, _should_yield)
+            is_over = _should_yield() or time.monotonic() - started > TURN_SECONDS
             lease = None if is_over or route.one_step_only else claims.claim(lane=lane)
             has_unfinished_sibling = lease and lease.parent_id == done.parent_id
             if not has_unfinished_sibling:
                 reporting.wake_parent(done.run.row, done.database)
         if is_over and not (is_passed_on or route.one_step_only):
-            wakeups.publish_wake_up(done.run_id, Route.loads(done.route_json))
+            wakeups.pass_on(done.run_id, Route.loads(done.route_json))
+
+
+def _should_yield() -> bool:
+    return this_worker.is_stopping or time_limits.is_message_used_up()
 
 
 def on_report(run_id: UUID) -> None:
@@ -165,7 +161,7 @@ def release(lease: Lease, suspend: Suspend) -> Run:
     route = transitions.route_columns(*suspend.destination) if suspend.destination else {}
 
     def decide(run: LoadedRun) -> None:
-        if stop and lease.revision:
+        if stop and lease.revision and stop.cause is not causes.NEWER_VERSION:
             revising.void_unreached(run)
         is_by_the_clock = stop and stop.reason in (Reason.TIMER, Reason.RETRY)
         if stop and (is_by_the_clock or run.row.change_count == lease.change_count):
@@ -179,8 +175,10 @@ def release(lease: Lease, suspend: Suspend) -> Run:
 
 def _release(replay: Replay, suspend: Suspend) -> None:
     run = release(replay.lease, suspend)
-    level = logging.WARNING if run.state == RunState.BLOCKED else logging.INFO
-    log.log(level, "Run %s is %s %s", run.id, run.state, run.reason)
+    if suspend.stop and (run.reason or suspend.stop.reason == Reason.RETRY):
+        logs.parked(run, suspend.stop, replay.reached)
+    else:
+        log.info("Run %s of %s is queued again.", run.id, run.task)
     tracing.note(state=run.state, reason=run.reason)
     wakeups.announce(run, here=not replay.should_yield)
 
@@ -188,8 +186,7 @@ def _release(replay: Replay, suspend: Suspend) -> None:
 def _fail(replay: Replay, failed: StepFailed) -> None:
     lease, failure = replay.lease, failed.failure
     report = reporting.is_needed(lease, failed=True)
-    # The message may hold personal data, so it stays in the database.
-    log.warning("Run %s %s: %s raised %s.", lease.run_id, failure.ends, failed.step, failure.name)
+    logs.ended(lease.run.row, failed.step, replay.reached, failure)
     error = failure.name if failure.ends == RunState.FAILED else None
     _end(replay, partial(endings.fail, failed=failed, report=report), error)
 

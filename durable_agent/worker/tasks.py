@@ -8,6 +8,7 @@ from uuid import UUID
 from celery import Celery, Task, shared_task
 from celery.app.task import Context
 
+from durable_agent.celery import surplus, time_limits
 from durable_agent.celery.names import PASS, REPORT, WAKE, wake_task_for
 from durable_agent.rules.states import ENDED, RunState
 from durable_agent.runs import reporting, runner
@@ -49,11 +50,19 @@ class WakeTask(TaskClassFallback, Task):
             reporting.report_later(run_id)
 
 
-def _wake(run_id: Any = None, lane: Any = None, *_: Any, **__: Any) -> None:
+def _wake(self: Task, run_id: Any = None, lane: Any = None, *sent: Any, **_: Any) -> None:
     if not (isinstance(lane, str) and re.fullmatch("[0-9a-f]+", lane)):
         log.warning("Dropped a wake-up that names no lane.")
-    elif _parse(run_id):
-        runner.on_wake_up(lane)
+    elif _parse(run_id) and not _is_surplus(lane, sent):
+        with time_limits.counted_by_step(self):
+            runner.on_wake_up(lane)
+
+
+def _is_surplus(lane: str, sent: tuple[Any, ...]) -> bool:
+    match sent:
+        case (int(rank), float(sent_at), *_):
+            return surplus.is_surplus(lane, rank, sent_at)
+    return False
 
 
 def _report(run_id: Any = None, *_: Any, **__: Any) -> None:
@@ -67,8 +76,10 @@ def _pass(self: Task) -> None:
         work()
 
 
+_OF_A_WAKE_UP = {"base": WakeTask, "bind": True, "Request": time_limits.WakeRequest}
+
 shared_task(name=PASS, base=WakeTask, bind=True)(_pass)
-wake = shared_task(name=WAKE, base=WakeTask)(_wake)
+wake = shared_task(name=WAKE, **_OF_A_WAKE_UP)(_wake)
 report = shared_task(name=REPORT, base=WakeTask)(_report)
 
 
@@ -77,7 +88,7 @@ def add_rate_limited_wake_ups(app: Celery) -> None:
     for name, task in list(app.tasks.items()):
         if task.rate_limit and not isinstance(task, WakeTask):
             options = {"rate_limit": task.rate_limit, "shared": False, "lazy": False}
-            app.task(name=wake_task_for(name), base=WakeTask, **options)(_wake)
+            app.task(name=wake_task_for(name), **_OF_A_WAKE_UP, **options)(_wake)
 
 
 def _parse(run_id: Any) -> UUID | None:

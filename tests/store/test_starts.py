@@ -3,7 +3,7 @@
 import pytest
 
 from durable_agent import StepTask, db, start
-from durable_agent.celery import wakeups
+from durable_agent.celery import surplus, wakeups
 from durable_agent.models import Run
 from durable_agent.store import connections, starts
 from tests.conftest import only_on_postgresql
@@ -35,13 +35,13 @@ def prepared():
 
 
 def test_only_the_head_of_a_backlog_gets_wake_ups(add, woken):
-    runs = [start(add.s(1)) for _ in range(wakeups.MAX_FOR_A_LANE + 3)]
-    assert woken == [run.pk for run in runs[: wakeups.MAX_FOR_A_LANE]]
+    runs = [start(add.s(1)) for _ in range(surplus.MAX_FOR_A_LANE + 3)]
+    assert woken == [run.pk for run in runs[: surplus.MAX_FOR_A_LANE]]
 
 
 def test_in_a_transaction_each_run_gets_a_wake_up_and_nothing_is_prepared(add, woken):
     with db.transaction():
-        runs = [start(add.s(1)) for _ in range(wakeups.MAX_FOR_A_LANE + 3)]
+        runs = [start(add.s(1)) for _ in range(surplus.MAX_FOR_A_LANE + 3)]
     assert (woken, prepared()) == ([run.pk for run in runs], [])
 
 

@@ -11,10 +11,17 @@ from durable_agent.reports import verification
 from durable_agent.store import claims, holders, transitions
 from durable_agent.sweeper import reminders, sweeps
 from tests.conftest import on
+from tests.site import app
 from tests.site.tasks import gather, main_job
 from tests.support.world import advance, fresh, started
 
 pytestmark = pytest.mark.usefixtures("database")
+
+
+def lose_messages():
+    with app.connection_for_write() as connection:
+        for queue in ("celery", "gpu"):
+            connection.default_channel.queue_purge(queue)
 
 
 def start_many(count, **options):
@@ -37,6 +44,7 @@ def sweep_everything():
 def test_a_backlog_is_reminded_at_the_head_of_each_lane_and_then_left_alone():
     start_many(60)
     start_many(1, queue="gpu")
+    lose_messages()
     Run.objects.update(due_at=db.after(-1))
     assert len(reminders.remind_queued()) == reminders.LANE_HEAD + 1
     assert reminders.remind_queued() == []
@@ -46,10 +54,29 @@ def test_reminders_back_off_but_stay_within_half_a_minute():
     start_many(1)
     waits = []
     for _ in range(5):
+        lose_messages()
         Run.objects.update(due_at=db.after(-1))
         [run] = reminders.remind_queued()
         waits.append((run.due_at - run.now).total_seconds())
     assert waits == [6, 12, 20, 20, 20]
+
+
+def test_in_a_long_queue_only_the_first_run_is_reminded_as_its_wait_doubles():
+    first, *_ = start_many(20)
+
+    def look():
+        Run.objects.update(due_at=db.after(-1))
+        return [run.pk for run in reminders.remind_queued()]
+
+    looks = [look() for _ in range(17)]
+    assert {turn: ids for turn, ids in enumerate(looks, 1) if ids} == {
+        turn: [first.pk] for turn in (2, 4, 8, 16)
+    }
+
+    lose_messages()
+    assert len(look()) == reminders.LANE_HEAD
+    start_many(20)
+    assert look() == [first.pk]  # The doubling has begun again.
 
 
 def test_due_runs_are_woken_in_batches():

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import time
 from contextlib import closing
 from decimal import Decimal
 from http.client import HTTPConnection
@@ -65,13 +64,6 @@ def add_one(number: int) -> int:
 def take_ticket() -> int:
     """Gives another result each time that it runs."""
     return call("ticket")
-
-
-@shared_task(base=StepTask)
-def dawdle(number: int) -> int:
-    time.sleep(0.25)
-    call("dawdle", number)
-    return number + 1
 
 
 @shared_task(base=StepTask, rate_limit="1/s")

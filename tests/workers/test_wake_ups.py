@@ -1,16 +1,30 @@
 """A message is a hint: it may be doubled or lost, it carries nothing, and no wait needs one."""
 
 import signal
+import time
 
+import pytest
 from django.db import transaction
 
 from durable_agent import approve, db, start
 from durable_agent.celery.names import WAKE
 from durable_agent.models import Run
+from durable_agent.sweeper import reminders, sweeps
 from tests.site.models import Note
+from tests.workers import deploy_tasks
 from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
-from tests.workers.tasks import add_one, draft, gather, polish, read_note, send, send_reviewed
+from tests.workers.tasks import (
+    add_one,
+    draft,
+    gather,
+    plain,
+    polish,
+    rationed,
+    read_note,
+    send,
+    send_reviewed,
+)
 
 
 @runs_on(USUAL, RABBITMQ, SERVERLESS)
@@ -70,7 +84,8 @@ def test_a_wake_up_names_the_run_and_carries_none_of_its_input(site):
     (message,) = site.take_messages(site.broker.main)
 
     args, kwargs, canvas = message.decode()
-    assert (message.headers["task"], args, kwargs) == (WAKE, [str(run.id), run.lane], {})
+    assert args == [str(run.id), run.lane, run.rank, pytest.approx(time.time(), abs=600)]
+    assert (message.headers["task"], kwargs) == (WAKE, {})
     assert not any(canvas.values())
     for secret in ("card 4111", "customer", "polish"):
         assert secret not in f"{message.headers} {message.properties}"
@@ -97,3 +112,52 @@ def test_a_wait_for_a_person_or_a_timer_holds_no_message(site, provider, reviewe
     assert reaches(reviewed, "completed").result == "message-1"
     assert reaches(delayed, "completed").result == 3
     assert provider.counts() == {"draft": 1, "send": 1, "add_one": 2}
+
+
+@runs_on(USUAL, RABBITMQ)
+def test_a_plain_task_gets_its_turn_in_a_backlog_and_no_run_is_left_behind(site, provider):
+    site.configure(imports=[deploy_tasks.__name__])
+    one_step_to_a_message = {"time_limit": 60} if site.broker.url.startswith("amqp") else {}
+    with db.transaction():  # So that each has a wake-up of its own.
+        for _ in range(100):
+            start(deploy_tasks.slow_until_plain.s().set(**one_step_to_a_message))
+    plain.delay(1)
+
+    site.worker(SWEEP_SECONDS=86_400, LEASE_SECONDS=60)
+
+    eventually(lambda: Run.objects.filter(state="completed").count() == 100, "all the runs")
+    assert (provider.counts()["plain"], provider.counts()["slow"] < 50) == (1, True)
+
+
+def sweep_after_a_wait():
+    Run.objects.update(due_at=db.after(-1))
+    while sweeps.has_more(sweeps.sweep()):
+        pass
+
+
+@runs_on(USUAL, RABBITMQ)
+def test_reminders_do_not_pile_up_while_no_worker_is_free_but_replace_what_is_lost(site):
+    with db.transaction():
+        for number in range(200):
+            start(add_one.s(number).set(countdown=60))
+
+    for _ in range(20):
+        sweep_after_a_wait()
+
+    released, doublings = 2 * 4, 4
+    assert len(site.take_messages(site.broker.main)) == released + reminders.LANE_HEAD + doublings
+    sweep_after_a_wait()
+    eventually(lambda: site.broker.backlog() == reminders.LANE_HEAD, "the reminders")
+
+
+@runs_on(USUAL)
+def test_each_step_under_a_rate_limit_has_a_wake_up_of_its_own(site):
+    for number in range(6):
+        start(rationed.s(number))
+        start(rationed.s(number).set(countdown=60))
+    Run.objects.filter(state="waiting").update(due_at=db.after(-1))
+    Run.objects.filter(state="queued").update(due_at=db.after(600))
+
+    sweeps.sweep()
+
+    assert site.broker.backlog() == 12

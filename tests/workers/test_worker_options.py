@@ -1,12 +1,14 @@
 """Pools, limits and a warm shutdown."""
 
+from unittest import mock
+
 import pytest
-from celery import chain
 
 from durable_agent import start
+from tests.workers import deploy_tasks
 from tests.workers.harness.stacks import SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
-from tests.workers.tasks import add_one, dawdle, draft, gather, polish, rationed, send
+from tests.workers.tasks import draft, gather, polish, rationed, send
 
 NEVER = 86_400
 
@@ -44,15 +46,44 @@ def test_a_warm_shutdown_hands_the_run_back_between_steps(site, provider, pool):
 
 
 @runs_on(USUAL)
-def test_a_global_time_limit_does_not_cut_a_long_chain_of_short_steps(site, provider):
-    site.configure(task_time_limit=3)
-    worker = site.worker(LEASE_SECONDS=60)
+def test_the_settings_time_limits_count_for_each_step_and_replay_nothing(site, provider):
+    site.configure(task_soft_time_limit=2, task_time_limit=3, imports=[deploy_tasks.__name__])
+    worker = site.worker()
 
-    run = start(chain(add_one.s(-1), *[dawdle.s() for _ in range(16)]))
-
-    assert reaches(run, "completed").result == 16
-    assert provider.values("dawdle") == list(range(16))
+    assert reaches(start(deploy_tasks.converse.s(3, 1.1)), "completed").result == {"passes": 1}
     assert "time limit" not in worker.log
+
+    assert reaches(start(deploy_tasks.hang_once.s()), "completed").result == 2
+    assert provider.counts() == {"answer": 3, "hang": 2, "warned": 1}
+    assert "Hard time limit (3s) exceeded" in worker.log
+
+
+@runs_on(USUAL)
+def test_a_workers_time_limit_counts_for_each_step_under_gevent(site, provider):
+    site.configure(imports=[deploy_tasks.__name__])
+    worker = site.worker("--pool=gevent", "--concurrency=2", "--time-limit=2")
+    provider.hold("draft")
+
+    talk, hung = start(deploy_tasks.converse.s(3, 1.1)), start(draft.s("Hello"))
+
+    assert reaches(talk, "completed").result == {"passes": 1}
+    reaches(hung, "blocked", "unknown_outcome")
+    assert worker.log.count("Hard time limit (2.0s) exceeded") == 1
+
+
+@runs_on(USUAL)
+def test_a_worker_leaves_a_version_with_no_order_that_came_after_it(site, provider):
+    site.configure(imports=[deploy_tasks.__name__])
+    earlier = start(deploy_tasks.named.s().set(countdown=3600))
+    site.release = 2
+    site.worker().ready()
+
+    known = start(deploy_tasks.named.s())  # By a web process that is not yet replaced.
+    with mock.patch.object(deploy_tasks.named, "version", "cedar"):
+        later = start(deploy_tasks.named.s())
+
+    assert reaches(known, "completed").result == earlier.version == "oak"
+    assert "cedar" in reaches(later, "waiting", "unknown_task").detail
 
 
 @runs_on(USUAL)

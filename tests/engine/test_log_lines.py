@@ -1,0 +1,55 @@
+"""A line about a run that stops names the task, the step and the error's class, and no value."""
+
+import pytest
+
+from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, wait_for
+from tests.conftest import on_postgresql
+from tests.support.world import started
+
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
+
+PERSONAL = "ada@example.com"
+
+
+class Hiccup(Exception):
+    pass
+
+
+def deliver(address: str) -> None:
+    raise Hiccup(address)
+
+
+@pytest.fixture
+def line_about(task, caplog):
+    def run_in_a_workflow(body):
+        def job(address: str):
+            body(address)
+
+        caplog.set_level("DEBUG", "durable_agent")
+        run = started(task(WorkflowTask, job).s(PERSONAL))
+        assert PERSONAL not in caplog.text
+        [line] = [one for one in caplog.records if str(run.id) in one.getMessage()]
+        return line.levelname, line.getMessage().removeprefix(f"Run {run.id} of test.job ")
+
+    return run_in_a_workflow
+
+
+@pytest.mark.parametrize(
+    ("base", "options", "level", "what"),
+    [
+        (SendTask, {"review": None}, "WARNING", "is blocked (unknown_outcome)"),
+        (StepTask, {}, "INFO", "is waiting (retry)"),
+        (StepTask, {"retries": Backoff(attempts=1)}, "WARNING", "failed"),
+    ],
+)
+def test_a_step_that_raises(task, line_about, base, options, level, what):
+    said = line_about(task(base, deliver, **options).named("reply"))
+    assert said == (level, f"{what} at step reply in task test.deliver, after Hiccup.")
+
+
+def test_a_workflow_that_raises(line_about):
+    assert line_about(deliver) == ("WARNING", "failed at step test.job, after Hiccup.")
+
+
+def test_the_name_of_an_event_may_be_a_users_value(line_about):
+    assert line_about(wait_for) == ("INFO", "is waiting (event).")
