@@ -25,11 +25,17 @@ from durable_agent.sweeper import notices, reminders
 MAX_CRASHES = 3
 
 
-def sweep(tell: Callable[[], None] = notices.tell) -> dict[str, int]:
-    """One batch of each kind. Returns how many runs each touched."""
-    counts = {}
+def sweep(
+    tell: Callable[[], None] = notices.tell, could_workers_write: Callable[[], bool] = lambda: True
+) -> dict[str, int]:
+    """One batch of each kind. Returns how many runs each touched.
+
+    A worker's silence is held against it only if it could have written to the database.
+    """
+    counts = dict.fromkeys(_KINDS, 0)
     for name, kinds in _KINDS.items():
-        counts[name] = sum(wakeups.announce_each(find()) for find in kinds)
+        if name not in ("expired_leases", "overdue_attempts") or could_workers_write():
+            counts[name] = sum(wakeups.announce_each(find()) for find in kinds)
     tell()
     return counts
 
