@@ -5,6 +5,7 @@ cause may hold personal data, so they stay in the database.
 """
 
 import logging
+from typing import NamedTuple
 
 from durable_agent.models import Run, Step
 from durable_agent.rules.causes import Stop
@@ -14,18 +15,26 @@ from durable_agent.rules.states import RunState, StepState
 log = logging.getLogger(__name__)
 
 
-def parked(run: Run, stop: Stop, step: Step | None) -> None:
-    """`step` is the one that the run had reached. The cause may name an earlier one."""
-    name = stop.params.get("step") or (step.name if step else None)
-    step = step if step and step.name == name else None
-    task = stop.params.get("task") or (step.task if step else None)
+class Reached(NamedTuple):
+    """The step that a pass had come to. It has no row until it is found, or about to run."""
+
+    name: str
+    task: str
+    row: Step | None = None
+
+
+def parked(run: Run, stop: Stop, reached: Reached | None) -> None:
+    """The cause may name another step than the one that was reached, such as one it skipped."""
+    name = stop.params.get("step") or (reached.name if reached else None)
+    _, task, step = reached if reached and reached.name == name else (name, None, None)
+    task = stop.params.get("task") or task
     error = step.shown_error if step and step.state != StepState.COMPLETED else None
     level = logging.WARNING if stop.state == RunState.BLOCKED else logging.INFO
     _say(level, run, f"is {stop.state} ({stop.reason})", name, task, error)
 
 
-def ended(run: Run, name: str, step: Step | None, failure: Failure) -> None:
-    task = step.task if step and step.name == name else None
+def ended(run: Run, name: str, reached: Reached | None, failure: Failure) -> None:
+    task = reached.task if reached and reached.name == name else None
     how = "failed" if failure.ends == RunState.FAILED else f"was {failure.ends}"
     _say(logging.WARNING, run, how, name, task, failure)
 

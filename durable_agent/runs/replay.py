@@ -17,7 +17,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import GROUP, Plan, PlanNode, Route
 from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, StepState
-from durable_agent.runs import steps, versions
+from durable_agent.runs import logs, steps, versions
 from durable_agent.runs.journal import Journal
 from durable_agent.sends import send
 from durable_agent.steps.call import Call, StepFailed, Suspend
@@ -74,7 +74,8 @@ class Replay:
         self.journal = self.journal_class(lease)
         self.executed = 0
         self.has_business_key = False
-        self.reached: Step | None = None  # The latest step that called a task, for the log.
+        # For the log. Not a wait or a fan-out, whose name may be made of a user's values.
+        self.reached: logs.Reached | None = None
         # Not the connections of a local pass's caller, nor once a workflow's function uses them.
         self.may_close_connections = should_yield is not None
         # Where the pass is in the plan. The chain's walk keeps these.
@@ -104,11 +105,11 @@ class Replay:
             time_limits.restart()
 
     def _step(self, request: StepRequest) -> Tree:
-        node, self.reached = request.node, None
+        node = request.node
         name = self.journal.name_next(request.label or node.task)
+        self.reached = None if request.perform else logs.Reached(name, node.task)
         hashes = input_hashes(node.args, node.kwargs)
         stored = self.journal.find(name, hashes, request.spec, request.plans)
-        self.reached = None if request.perform else stored
         if stored and stored.result_json is not None:
             return codec.loads(stored.result_json)
         if stored and stored.state == StepState.FAILED and stored.error:
@@ -124,7 +125,7 @@ class Replay:
         if spec is None:
             raise Suspend(causes.UNKNOWN_TASK(task=node.task))
         step = stored or self._new_step(request, spec, name, hashes)
-        self.reached = None if request.perform else step
+        self.reached = None if request.perform else logs.Reached(name, node.task, step)
         if step.kind != spec.kind:
             if step.operation_id or step.state == StepState.RUNNING or request.perform:
                 raise Suspend(causes.KIND_CHANGED(step=name, before=step.kind, now=spec.kind))

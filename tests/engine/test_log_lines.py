@@ -2,9 +2,9 @@
 
 import pytest
 
-from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, wait_for
+from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, notify, wait_for
 from tests.conftest import on_postgresql
-from tests.support.world import started
+from tests.support.world import drain, started
 
 pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
@@ -45,6 +45,27 @@ def line_about(task, caplog):
 def test_a_step_that_raises(task, line_about, base, options, level, what):
     said = line_about(task(base, deliver, **options).named("reply"))
     assert said == (level, f"{what} at step reply in task test.deliver, after Hiccup.")
+
+
+def test_a_step_whose_input_has_changed(task, caplog):
+    def greet(address: str) -> None:
+        pass
+
+    def deploy(address):
+        def job():
+            step.named("hello")(address)
+            wait_for("go")
+
+        return task(WorkflowTask, job)
+
+    step = task(StepTask, greet)
+    run = started(deploy("bo@example.com").s())
+    deploy(PERSONAL)
+    notify(run, "go")
+    drain()
+
+    where = "at step hello in task test.greet"
+    assert caplog.messages[-1] == f"Run {run.id} of test.job is blocked (input_changed) {where}."
 
 
 def test_a_workflow_that_raises(line_about):
