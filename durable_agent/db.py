@@ -12,7 +12,7 @@ from django.db import transaction as django_transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
 
-from durable_agent import conf
+from durable_agent import clock_changes, conf
 
 T = TypeVar("T")
 
@@ -35,6 +35,8 @@ _CLOCKS = {
     "sqlite": "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')",
 }
 
+_TIME = clock_changes.adapt(models.DateTimeField())
+
 #: Those that `store.connections` has opened, as opposed to the project's.
 engines_connections: WeakSet[BaseDatabaseWrapper] = WeakSet()
 # Those on which a `transaction()` is open, so that a nested one need not repeat its settings.
@@ -44,21 +46,39 @@ _in_a_transaction: set[BaseDatabaseWrapper] = set()
 class Now(models.Expression):
     """The database's clock, so that workers need not agree on the time."""
 
-    output_field = models.DateTimeField()
+    output_field = _TIME
 
     def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, tuple[()]]:
         return _CLOCKS[connection.vendor], ()
 
 
+class Later(models.Func):
+    """So many seconds after a time. PostgreSQL would add a `timedelta`'s days by the calendar."""
+
+    output_field = _TIME
+
+    def __init__(self, moment: Any, seconds: float) -> None:
+        super().__init__(moment)
+        self.seconds = seconds
+
+    def as_sql(self, compiler: Any, connection: Any, *_: Any, **__: Any) -> Any:
+        [moment] = self.source_expressions
+        if connection.vendor != "postgresql":
+            later = moment + timedelta(seconds=self.seconds)
+            return compiler.compile(later.resolve_expression(compiler.query))
+        sql, params = compiler.compile(moment)
+        return f"({sql} + make_interval(secs => %s))", (*params, self.seconds)
+
+
 def after(seconds: float) -> models.Expression:
-    return Now() + timedelta(seconds=seconds)
+    return Later(Now(), seconds)
 
 
 def aware(moment: datetime) -> datetime:
     """A stored time. With USE_TZ off, PostgreSQL's clock reads local time and the others' UTC."""
     if timezone.is_aware(moment):
         return moment
-    return moment.replace(tzinfo=timezone.get_default_timezone() if is_postgresql() else UTC)
+    return clock_changes.with_offset(moment) if is_postgresql() else moment.replace(tzinfo=UTC)
 
 
 def connection() -> BaseDatabaseWrapper:

@@ -10,8 +10,10 @@ from uuid import UUID
 
 from django.db import models
 from django.db.models.base import ModelState
+from django.db.models.signals import class_prepared
+from django.dispatch import receiver
 
-from durable_agent import conf
+from durable_agent import clock_changes, conf
 
 M = TypeVar("M", bound=models.Model)
 
@@ -53,6 +55,14 @@ class Table(models.Model):
         """Equal for two instances of one row. A row with no key yet is only equal to itself."""
         key = _key_of(type(self))(vars(self))
         return id(self) if key is None else (type(self), key)
+
+
+@receiver(class_prepared)
+def _allow_for_clock_changes(sender: type[models.Model], **_: Any) -> None:
+    if issubclass(sender, Table):
+        for field in sender._meta.local_fields:
+            if isinstance(field, models.DateTimeField):
+                clock_changes.adapt(field)
 
 
 @cache

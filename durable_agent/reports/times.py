@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from durable_agent import db
+from durable_agent.clock_changes import LocalTime
 
 MAX_AGE = timedelta(days=36_500)
 
@@ -65,5 +66,4 @@ def _as_stored(moment: datetime) -> datetime:
     if settings.USE_TZ:
         return moment.astimezone(UTC)
     # With USE_TZ off, only PostgreSQL's clock reads local time.
-    zone = timezone.get_default_timezone() if db.is_postgresql() else UTC
-    return timezone.make_naive(moment, zone)
+    return LocalTime.of(moment) if db.is_postgresql() else timezone.make_naive(moment, UTC)

@@ -25,7 +25,7 @@ from django.db.backends.utils import CursorWrapper
 from django.db.models import Field, JSONField
 from pydantic_core import to_json
 
-from durable_agent import db
+from durable_agent import clock_changes, db
 from durable_agent.codec import columns
 from durable_agent.models import Channel
 from durable_agent.models.base import Table
@@ -63,7 +63,7 @@ def commit(changes: Changes, pool: Database) -> Clock:
     for write in changes.writes.values():
         writes.append(shape := (type(write.row), write.verb, write.fields))
         values += _reader(shape)(write.row)
-    sql, own = _commit_sql(tuple(fences), tuple(writes)), _Commit(to_json(values), rows)
+    sql, own = _commit_sql(tuple(fences), tuple(writes)), _Commit(to_json(_exact(values)), rows)
     answer = batches.share(cast(Pool, pool), sql, own, partial(_send, sql), len(own.values))
     if answer is None:
         raise FenceFailed
@@ -75,7 +75,7 @@ def insert(rows: Sequence[Table]) -> None:
     shape = type(rows[0]), Verb.INSERT, ()
     sql = _write_sql(shape, count(), "jsonb_array_elements(%s::jsonb) AS v")
     with db.connection().cursor() as cursor:
-        cursor.execute(sql, [as_json(list(map(_reader(shape), rows)))])
+        cursor.execute(sql, [as_json(list(map(values_of, rows)))])
 
 
 def as_json(values: object) -> str:
@@ -84,6 +84,13 @@ def as_json(values: object) -> str:
 
 def execute(connection: Any, sql: str, params: Sequence[Any]) -> list[Any]:
     """The rows that it returns. On the engine's own connections it is planned only once."""
+    rows = _fetch(connection, sql, params)
+    if clock_changes.affect(connection):
+        return [tuple(map(clock_changes.read, row)) for row in rows]
+    return rows
+
+
+def _fetch(connection: Any, sql: str, params: Sequence[Any]) -> list[Any]:
     connection.ensure_connection()
     if not connections.can_prepare(connection):
         with connection.cursor() as cursor:
@@ -215,7 +222,11 @@ def _reader(shape: WriteShape) -> Callable[[Table], list[Any]]:
 
 def values_of(row: Table) -> list[Any]:
     """In the order of `row.written_fields()`."""
-    return _reader((type(row), Verb.INSERT, ()))(row)
+    return _exact(_reader((type(row), Verb.INSERT, ()))(row))
+
+
+def _exact(values: list[Any]) -> list[Any]:
+    return values if settings.USE_TZ else list(map(clock_changes.write, values))
 
 
 def _written(shape: WriteShape) -> list["Field[Any, Any]"]:
