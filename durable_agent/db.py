@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from django.db import connections, models
+from django.db import Error, connections, models
 from django.db import transaction as django_transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
 
-from durable_agent import clock_changes, conf
+from durable_agent import clock_changes, conf, failover
 
 T = TypeVar("T")
 
@@ -100,7 +100,17 @@ def transaction(*, for_a_body: bool = False) -> Iterator[None]:
 
     A transaction `for_a_body` keeps the site's isolation level, which that body may rely on.
     """
-    current: Any = connection()
+    current = connection()
+    try:
+        with _transaction(current, for_a_body):
+            yield
+    except Error as error:
+        failover.let_go(current, error)
+        raise
+
+
+@contextmanager
+def _transaction(current: Any, for_a_body: bool) -> Iterator[None]:
     block = django_transaction.atomic(current.alias)
     if current in _in_a_transaction:
         with block:

@@ -129,7 +129,9 @@ def start(
         deadline=None if deadline is None else seconds(deadline, "A run's deadline"),
         limits=None if budget is None else limits_of(budget),
     )
-    run, needs_wake_up = drafts.create(wanted, origin)
+    # Beat does not send a tick again, and the tick's key makes it safe to repeat here.
+    outlast = connections.CALLERS.run if wanted.key and _tick.get() else connections.once_writable
+    run, needs_wake_up = outlast(partial(drafts.create, wanted, origin))
     if needs_wake_up:
         wakeups.announce(run, here=here)
     return run

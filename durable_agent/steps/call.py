@@ -91,12 +91,12 @@ class Call:
     def release_connections(self) -> None:
         """Before a call that may take long, close what earlier steps opened, as Celery would."""
         if self.may_close_connections:
-            self.lease.callers.close_obsolete()
+            self.lease.callers.tidy()
 
     def return_connections_to_pool(self) -> None:
-        """Before any other step. It may be quick, so only what is cheap to open again is closed."""
+        """Before any other step. It may be quick, so it shares a connection that is still new."""
         if self.may_close_connections:
-            self.lease.callers.return_to_pool()
+            self.lease.callers.tidy(keep_for=1.0)
 
     def save(self, also: Callable[[LoadedRun], None] | None = None) -> None:
         """Checkpoint the step as it is now. That commits before more of the user's code runs."""

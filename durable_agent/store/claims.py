@@ -1,5 +1,6 @@
 """Claiming a queued run, which also loads what its first decisions need."""
 
+import logging
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, cast
@@ -18,7 +19,13 @@ from durable_agent.store.connections import CALLERS, Database, Pool
 from durable_agent.store.leases import Lease, lease_until
 from durable_agent.store.loaded import LoadedRun
 
+log = logging.getLogger(__name__)
+
 ORDER = ("rank", "created_at")
+
+# A worker that holds no run has nothing to lose in an outage, and may have other work or be asked
+# to stop. So it soon drops its wake-up, which a sweeper repeats once the database is back.
+_OUTAGE_SECONDS = 5.0
 
 Which = tuple[tuple[str, object], ...]  # Each is a column, and the value that it must have.
 
@@ -33,7 +40,14 @@ def claim(*, run_id: UUID | None = None, lane: str | None = None) -> Lease | Non
             return batches.share(cast(Pool, database), which, None, send)
         except connections.OUTAGES:
             pass
-    return database.run(partial(_claim_in_a_transaction, which, database))
+    take = partial(_claim_in_a_transaction, which, database)
+    if lane is None:
+        return database.run(take)
+    try:
+        return database.run(take, within=_OUTAGE_SECONDS)
+    except connections.OUTAGES as error:
+        log.warning("The database %s, so no run was taken.", connections.describe(error))
+        return None
 
 
 def unclaimed(row: Run) -> Lease:

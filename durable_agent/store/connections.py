@@ -11,12 +11,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, ProgrammingError, connections
 
-from durable_agent import conf, db, hooks
+from durable_agent import conf, db, failover, hooks, watchdog
+from durable_agent.models import Worker
 
 T = TypeVar("T")
 
@@ -32,7 +35,12 @@ _POSTGRESQL_SESSION = f"""SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE {db.COMMITS_ARE_NOT_DURABLE}"""
 _MYSQL_SESSION = "SET SESSION innodb_lock_wait_timeout = 1"  # See `db.LOCK_TIMEOUT`.
 
-_POSTGRESQL_LOCK_TIMEOUT, _MYSQL_LOCK_TIMEOUT = "55P03", 1205
+_LOCK_TIMEOUTS = ("55P03", 1205)  # PostgreSQL's code, and MariaDB's.
+
+_CONNECT_SECONDS = 5
+_READ_ONLY_SECONDS = 10.0  # How long a start waits. Somebody may be waiting for a page.
+
+_is_in_a_worker: ContextVar[bool] = ContextVar("durable_agent.is_in_a_worker", default=False)
 
 
 class Database:
@@ -45,27 +53,49 @@ class Database:
         """In here, this app's queries go to this database."""
         return nullcontext()
 
-    def run(self, action: Callable[[], T], *, forever: bool = False) -> T:
-        """Call `action`, and again on a fresh connection for as long as a lease lasts.
+    def run(
+        self, action: Callable[[], T], *, forever: bool = False, within: float | None = None
+    ) -> T:
+        """Call `action`, and again on a fresh connection while it fails. It must be safe to repeat.
 
-        It must be safe to repeat. In an open transaction an error is raised at once, since
-        reconnecting would lose what the caller has written.
+        It is tried for as long as a lease lasts, unless `forever` or `within` says otherwise. In a
+        worker, that is counted only while the database takes writes: a worker that gave up in an
+        outage would lose its step's result, and the run would count that as a crash.
+
+        In an open transaction an error is raised at once, since reconnecting would lose what the
+        caller has written.
         """
-        give_up_at, pause = None, 0.0
+        give_up_at, is_last_try, pauses, log_at = 0.0, False, _pauses(), 0.0
         while True:
             try:
                 return self._attempt(action)
             except OUTAGES as error:
-                give_up_at = give_up_at or time.monotonic() + conf.LEASE_SECONDS()
-                is_late = not forever and time.monotonic() > give_up_at
-                if is_late or db.connection().in_atomic_block:
+                if db.connection().in_atomic_block:
                     raise
-                if pause:  # The first failure is most often a connection that idled out.
-                    finding = type(error).__name__
-                    log.warning("The database did not answer (%s); trying again.", finding)
-                self._disconnect()
+                self._disconnect(error)
+                give_up_at = give_up_at or time.monotonic() + (within or conf.LEASE_SECONDS())
+                if not forever and time.monotonic() > give_up_at:
+                    if within or not _is_in_a_worker.get():
+                        raise
+                    if failover.says_no_writes(error) or not self._takes_writes():
+                        give_up_at, is_last_try = 0.0, False
+                    elif is_last_try:
+                        raise
+                    else:
+                        is_last_try = True  # The outage may have ended this very moment.
+                if (pause := next(pauses)) and time.monotonic() >= log_at:
+                    # Not the first failure, which is most often a connection that idled out.
+                    log.warning("The database %s; trying again.", describe(error))
+                    log_at = time.monotonic() + 30
             time.sleep(pause)
-            pause = min(pause * 2 + 0.05, 2.0)
+
+    def _takes_writes(self) -> bool:
+        try:
+            self._attempt(try_a_write)
+        except OUTAGES as error:
+            self._disconnect(error)
+            return False
+        return True
 
     def _attempt(self, action: Callable[[], T]) -> T:
         try:
@@ -73,14 +103,66 @@ class Database:
         except ProgrammingError:  # A step may have set a `search_path` or a role that hides us.
             if db.connection().in_atomic_block:
                 raise
-        self._disconnect()
+        db.connection().close()
         return action()
 
-    def _disconnect(self) -> None:
-        db.connection().close()
+    def _disconnect(self, error: Exception) -> None:
+        disconnect(db.connection(), error)
 
 
 CALLERS = Database()
+
+
+def once_writable(action: Callable[[], T]) -> T:
+    """On the caller's connection, call an action that is not safe to repeat.
+
+    Only a refusal by a read-only node shows that nothing was written, so only that is outlasted.
+    """
+    give_up_at, pauses = time.monotonic() + _READ_ONLY_SECONDS, _pauses()
+    while True:
+        try:
+            return action()
+        except OUTAGES as error:
+            failover.let_go(connection := db.connection(), error)
+            is_late = connection.in_atomic_block or time.monotonic() > give_up_at
+            if is_late or not failover.says_read_only(error):
+                raise
+        time.sleep(next(pauses))
+
+
+@contextmanager
+def in_a_worker() -> Iterator[None]:
+    """In here no caller is kept waiting, so `Database.run` outlasts any outage."""
+    outer = _is_in_a_worker.set(True)
+    try:
+        yield
+    finally:
+        _is_in_a_worker.reset(outer)
+
+
+def try_a_write(connection: Any = None) -> None:
+    """Raise what a write would if the database is away, read-only or locked. It changes nothing."""
+    connection = connection or db.connection()
+    connection.ensure_connection()
+    failover.execute(connection, f"UPDATE {Worker._meta.db_table} SET hostname = '' WHERE 1 = 0")
+
+
+def disconnect(connection: Any, error: Exception) -> None:
+    """After an error. The next query gets a new session, even from a pool."""
+    failover.let_go(connection, error)
+    connection.close()
+
+
+def describe(error: Exception) -> str:
+    """What follows "The database". An error's own message may name a host or hold a value."""
+    if failover.says_read_only(error):
+        return "is read-only"
+    finding = "is full or locked" if failover.says_no_writes(error) else "did not answer"
+    return f"{finding} ({type(error).__name__})"
+
+
+def _pauses() -> Iterator[float]:
+    return chain([0.0, 0.05, 0.1, 0.25, 0.5], repeat(1.0))
 
 
 class Pool(Database):
@@ -102,36 +184,36 @@ class Pool(Database):
     @contextmanager
     def connected(self, share: AbstractContextManager[bool] | None = None) -> Iterator[None]:
         """One of ours stands in for Django's connection of this thread, under the same alias."""
-        theirs = connections[self.alias]
-        if theirs in db.engines_connections:
+        if connections[self.alias] in db.engines_connections:
             yield
             return
-        with share or self.for_queries, self.borrowed() as ours:
-            connections[self.alias] = ours
-            try:
-                yield
-            finally:
-                connections[self.alias] = theirs
+        with share or self.for_queries, self.borrowed() as ours, standing_in(ours):
+            yield
 
     @contextmanager
     def borrowed(self) -> Iterator[Any]:
         """One of Django's `DatabaseWrapper`s. The caller has taken a place in one of the shares."""
-        ours = self._take_idle() or _connect(self.alias)
+        ours = self._take_idle() or unpooled(self.alias)
         try:
-            yield ours
+            with watchdog.Watch(ours):
+                if ours.connection is None:
+                    _connect(ours)
+                yield ours
         except OUTAGES as error:
             if not _is_lock_timeout(error):
-                ours.close()
+                disconnect(ours, error)
                 self.close_idle()  # After a restart or a failover, they are no better.
             raise
         finally:
             if ours.connection is not None:
                 self._idle.append(ours)
 
-    def run(self, action: Callable[[], T], *, forever: bool = False) -> T:
+    def run(
+        self, action: Callable[[], T], *, forever: bool = False, within: float | None = None
+    ) -> T:
         if connections[self.alias] in db.engines_connections:
             return action()  # Whoever borrowed that connection is the one to try again.
-        return super().run(action, forever=forever)
+        return super().run(action, forever=forever, within=within)
 
     def close_idle(self) -> None:
         while ours := self._take_idle():
@@ -150,7 +232,7 @@ class Pool(Database):
             share = self.for_waiting
             time.sleep(0.01)  # Or this thread would take the next turn too.
 
-    def _disconnect(self) -> None:
+    def _disconnect(self, error: Exception) -> None:
         """`borrowed` has done it."""
 
     def _take_idle(self) -> Any:
@@ -189,23 +271,47 @@ def _new_pool(alias: str) -> Pool:
     return _pools(os.getpid()).setdefault(alias, Pool(alias))
 
 
-def _connect(alias: str) -> Any:
-    """Like the project's own connection, but outside Django's pool, which tasks may use up."""
+def unpooled(alias: str) -> Any:
+    """Like the project's own connection, but outside Django's pool, which tasks may use up.
+
+    It does not wait long for a silent server. On PostgreSQL that also takes a `watchdog.Watch`.
+    """
     theirs = connections[alias]
     options = {name: one for name, one in theirs.settings_dict["OPTIONS"].items() if name != "pool"}
+    if theirs.vendor != "sqlite":
+        options.setdefault("connect_timeout", _CONNECT_SECONDS)
+    if theirs.vendor == "mysql":
+        seconds = int(2 * watchdog.patience())
+        options = {"read_timeout": seconds, "write_timeout": seconds, **options}
     ours: Any = type(theirs)({**theirs.settings_dict, "OPTIONS": options}, alias)
     ours.inc_thread_sharing()
+    return ours
+
+
+@contextmanager
+def standing_in(ours: Any) -> Iterator[None]:
+    """In here, it is this thread's connection to its alias."""
+    theirs, connections[ours.alias] = connections[ours.alias], ours
+    try:
+        yield
+    finally:
+        connections[ours.alias] = theirs
+
+
+def _connect(ours: Any) -> None:
+    """A read-only node is refused. A standby may lag, and a stored step would then look new."""
     db.engines_connections.add(ours)
     try:
+        if ours.vendor != "sqlite":
+            try_a_write(ours)
         with ours.cursor() as cursor:
             if ours.vendor == "postgresql":
                 _set_up_postgresql(ours, cursor)
             elif ours.vendor == "mysql":
                 cursor.execute(_MYSQL_SESSION)
     except BaseException:
-        ours.close()
+        failover.discard(ours)
         raise
-    return ours
 
 
 def is_direct(connection: Any) -> bool:
@@ -225,10 +331,5 @@ def _set_up_postgresql(ours: Any, cursor: Any) -> None:
         driver.prepare_threshold = 0 if has_own_session and is_djangos_default else None
 
 
-def sqlstate(error: Exception) -> str | None:
-    """PostgreSQL's code for one of Django's errors."""
-    return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
-
-
 def _is_lock_timeout(error: Exception) -> bool:
-    return error.args[:1] == (_MYSQL_LOCK_TIMEOUT,) or sqlstate(error) == _POSTGRESQL_LOCK_TIMEOUT
+    return failover.code_of(error) in _LOCK_TIMEOUTS

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from durable_agent import conf, db
 from durable_agent.models import Run
-from durable_agent.store.connections import Pool
+from durable_agent.store.connections import Pool, describe
 from durable_agent.store.leases import Lease
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ def _leases_of(pool: Pool, process_id: int) -> set[Lease]:
 
 
 def _beat(pool: Pool, held: set[Lease]) -> None:
+    is_failing = False
     while True:
         interval = conf.LEASE_SECONDS() / 3
         time.sleep(min(interval / 4, 0.5))
@@ -63,5 +64,8 @@ def _beat(pool: Pool, held: set[Lease]) -> None:
                 for lease in batch:
                     if lease.run_id in renewed:
                         lease.renewed_at = began
+            is_failing = False
         except Exception as error:
-            log.warning("A lease could not be renewed (%s).", type(error).__name__)
+            if not is_failing:
+                log.warning("A lease could not be renewed: the database %s.", describe(error))
+            is_failing = True

@@ -5,12 +5,17 @@ join it and never commit. So it is rolled back, as it is at the end of a plain C
 """
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from django.core.cache import close_caches
 from django.db import Error, close_old_connections, connections
 from kombu.utils.compat import detect_environment
+
+from durable_agent.store import stale
+from durable_agent.store.connections import in_a_worker
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +43,23 @@ class Connections:
         """Returns the aliases on which a transaction was rolled back."""
         return [one.alias for one, depth in self._depths if _reset(one, depth)]
 
-    def close_obsolete(self) -> None:
-        """As `CONN_MAX_AGE` says, which by default is all of them. Or back to Django's pool."""
+    def check_before_use(self) -> None:
+        for connection, _ in self._depths:
+            stale.check_before_use(connection)
+
+    def tidy(self, *, keep_for: float = 0.0) -> None:
+        """Between two steps, what Celery does between two tasks.
+
+        Each is closed as `CONN_MAX_AGE` says, or `keep_for` seconds later. One from Django's pool
+        goes back there, since taking it again costs nothing and other threads may wait for it.
+        """
         for connection, _ in self._depths:
             if _may_close(connection):
-                connection.close_if_unusable_or_obsolete()
-
-    def return_to_pool(self) -> None:
-        """Taking one from Django's pool again costs nothing, and other threads may wait for it."""
-        for connection, _ in self._depths:
-            if connection.settings_dict["OPTIONS"].get("pool") and _may_close(connection):
-                connection.close()
+                is_old = time.monotonic() - keep_for >= _closing_time(connection)
+                if is_old or stale.is_pooled(connection):
+                    connection.close()
+            stale.check_before_use(connection, may_close=True)
+        close_caches()
 
     def close_broken(self) -> None:
         for connection, _ in self._depths:
@@ -57,6 +68,10 @@ class Connections:
                     connection.errors_occurred = False
                 else:
                     connection.close()
+
+
+def _closing_time(connection: Any) -> float:
+    return float("inf") if connection.close_at is None else float(connection.close_at)
 
 
 def _may_close(connection: Any) -> bool:
@@ -69,18 +84,18 @@ def _may_close(connection: Any) -> bool:
 def as_a_task() -> Iterator[None]:
     """Around a worker's message: what Celery does for a plain task, or Django for a request.
 
-    With `CELERY_DB_REUSE_MAX`, an earlier task may have left its transaction open. With
-    `CONN_MAX_AGE`, a connection may have died while it was idle, and a call that failed on it
-    would have an unknown outcome.
+    With `CELERY_DB_REUSE_MAX`, an earlier task may have left its transaction open. With that or
+    `CONN_MAX_AGE`, a connection may have gone stale while it was idle.
     """
     for connection in connections.all(initialized_only=True):
         _reset(connection, 0)
         connection.close_if_unusable_or_obsolete()
-        if connection.connection is not None and not connection.is_usable():
-            connection.close()
+        stale.check_before_use(connection, may_close=True)
     try:
-        yield
+        with in_a_worker():
+            yield
     finally:
+        close_caches()
         if detect_environment() == "default":
             close_old_connections()
         else:  # The next message comes in a new greenlet, which cannot reuse them.

@@ -117,8 +117,10 @@ class Lease:
     def flush(self) -> None:
         """Call it before a body, a workflow, an option or a handler, which may take long or crash.
 
-        Only a router and the validators of the next step's arguments run without it.
+        Only a router and the validators of the next step's arguments run without it. That code may
+        use Django's connections, which may have gone stale since the user's code last ran.
         """
+        self.callers.check_before_use()
         if self._uncommitted:
             self._commit(is_last_awaited=False)
 

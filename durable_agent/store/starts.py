@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from django.db import DatabaseError
 
-from durable_agent import db
+from durable_agent import db, failover
 from durable_agent.models import Run
 from durable_agent.rules.states import RunState
 from durable_agent.store import claims, connections, postgres
@@ -55,7 +55,7 @@ def _execute(connection: Any, sql: str, params: list[Any]) -> list[Any]:
                 call = f"EXECUTE {statement.name}({', '.join(['%s'] * len(params))})"
                 return _fetch(connection, connection.ops.compose_sql(call, params))
         except DatabaseError as error:
-            if connections.sqlstate(error) != _NO_SUCH_STATEMENT:
+            if failover.code_of(error) != _NO_SUCH_STATEMENT:
                 raise
             known.clear()  # The site has discarded it, or Django has reconnected.
     return _fetch(connection, sql, params)

@@ -1,8 +1,10 @@
 """Tasks that use Django's connection."""
 
+from asgiref.sync import sync_to_async
 from celery import shared_task
+from django.db import connections
 
-from durable_agent import StepTask, WorkflowTask, db, parallel
+from durable_agent import SendTask, StepTask, WorkflowTask, db, parallel
 from tests.site.models import Note
 from tests.workers.tasks import add_one, call, draft, send_reviewed, write_note
 
@@ -37,3 +39,34 @@ def a_bit_of_everything(text: str) -> str:
     write_note(text)
     total = sum(parallel(add_one.s(number) for number in range(2)))
     return send_reviewed(draft(f"{text} {total}"))
+
+
+def _touch_other_database() -> None:
+    with connections["other"].cursor() as cursor:
+        cursor.execute(f"DELETE FROM {Note._meta.db_table} WHERE text = 'nothing'")
+
+
+@shared_task(base=StepTask)
+def use_other_and_call(*_: object) -> None:
+    _touch_other_database()
+    call("use_other_and_call")
+
+
+@shared_task(base=SendTask, review=None)
+def use_other_and_send(*_: object) -> None:
+    _touch_other_database()
+    call("use_other_and_send")
+
+
+@shared_task(base=SendTask, review=None)
+async def use_other_and_send_async(*_: object) -> None:
+    await sync_to_async(_touch_other_database)()
+    await sync_to_async(call)("use_other_and_send")
+
+
+@shared_task(base=WorkflowTask)
+def read_other_between_steps() -> None:
+    for _ in range(2):
+        use_other_and_call()
+        Note.objects.using("other").count()
+        use_other_and_send()

@@ -15,10 +15,15 @@ class Relay(ThreadingTCPServer):
     def __init__(self, url):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target, self.is_frozen = urlsplit(url), False
+        self.era = 0
         self.sent = defaultdict(bytearray)  # By each client.
         address = f"{self.target.hostname}:{self.target.port}"
         self.url = url.replace(address, f"127.0.0.1:{self.server_address[1]}")
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def forget_clients(self):
+        """Those who are connected hear nothing more, not even a reset. New ones get through."""
+        self.era += 1
 
     def __exit__(self, *_):
         self.shutdown()
@@ -27,7 +32,7 @@ class Relay(ThreadingTCPServer):
 
 class _Handler(BaseRequestHandler):
     def handle(self):
-        target = self.server.target
+        target, era = self.server.target, self.server.era
         with suppress(OSError), socket.create_connection((target.hostname, target.port)) as server:
             peer_of = {self.request: server, server: self.request}
             while True:
@@ -36,5 +41,5 @@ class _Handler(BaseRequestHandler):
                         return
                     if source is self.request:
                         self.server.sent[self.client_address] += data
-                    if not self.server.is_frozen:
+                    if not self.server.is_frozen and era == self.server.era:
                         peer_of[source].sendall(data)
