@@ -40,7 +40,10 @@ _LOCK_TIMEOUTS = ("55P03", 1205)  # PostgreSQL's code, and MariaDB's.
 _CONNECT_SECONDS = 5
 _READ_ONLY_SECONDS = 10.0  # How long a start waits. Somebody may be waiting for a page.
 
-_is_in_a_worker: ContextVar[bool] = ContextVar("durable_agent.is_in_a_worker", default=False)
+# Set only in a worker. See `in_a_worker`.
+_on_waiting: ContextVar[Callable[[], None] | None] = ContextVar(
+    "durable_agent.on_waiting", default=None
+)
 
 
 class Database:
@@ -73,9 +76,11 @@ class Database:
                 if db.connection().in_atomic_block:
                     raise
                 self._disconnect(error)
+                if on_waiting := _on_waiting.get():
+                    on_waiting()
                 give_up_at = give_up_at or time.monotonic() + (within or conf.LEASE_SECONDS())
                 if not forever and time.monotonic() > give_up_at:
-                    if within or not _is_in_a_worker.get():
+                    if within or not on_waiting:
                         raise
                     if failover.says_no_writes(error) or not self._takes_writes():
                         give_up_at, is_last_try = 0.0, False
@@ -131,13 +136,16 @@ def once_writable(action: Callable[[], T]) -> T:
 
 
 @contextmanager
-def in_a_worker() -> Iterator[None]:
-    """In here no caller is kept waiting, so `Database.run` outlasts any outage."""
-    outer = _is_in_a_worker.set(True)
+def in_a_worker(on_waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """In here no caller is kept waiting, so `Database.run` outlasts any outage.
+
+    It calls `on_waiting` after each failure, so that the wait need not count against a time limit.
+    """
+    outer = _on_waiting.set(on_waiting or (lambda: None))
     try:
         yield
     finally:
-        _is_in_a_worker.reset(outer)
+        _on_waiting.reset(outer)
 
 
 def try_a_write(connection: Any = None) -> None:

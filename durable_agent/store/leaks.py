@@ -6,7 +6,7 @@ join it and never commit. So it is rolled back, as it is at the end of a plain C
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -81,7 +81,7 @@ def _may_close(connection: Any) -> bool:
 
 
 @contextmanager
-def as_a_task() -> Iterator[None]:
+def as_a_task(on_waiting: Callable[[], None] | None = None) -> Iterator[None]:
     """Around a worker's message: what Celery does for a plain task, or Django for a request.
 
     With `CELERY_DB_REUSE_MAX`, an earlier task may have left its transaction open. With that or
@@ -92,7 +92,7 @@ def as_a_task() -> Iterator[None]:
         connection.close_if_unusable_or_obsolete()
         stale.check_before_use(connection, may_close=True)
     try:
-        with in_a_worker():
+        with in_a_worker(on_waiting):
             yield
     finally:
         close_caches()

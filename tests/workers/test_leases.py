@@ -84,12 +84,13 @@ def test_a_thawed_worker_cannot_store_a_step_of_a_run_that_was_taken_over(site, 
 @runs_on(USUAL)
 def test_a_hung_send_is_unknown_at_its_timeout_until_its_late_result_comes(site, provider):
     sending = provider.hold("send")
-    site.worker(LEASE_SECONDS=3600)
+    site.worker()
     run = start(send_briefly.s("Hello") | polish.s())
 
     reaches(run, "blocked", "unknown_outcome")
     attempt = Attempt.objects.get()
     assert (attempt.result, attempt.lost_at >= attempt.deadline) == ("unknown", True)
+    assert Run.objects.get().crashes == 0  # Its lease did not run out.
     sending.release()
 
     assert reaches(run, "completed").result == "message-1!"
