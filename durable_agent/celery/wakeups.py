@@ -80,7 +80,7 @@ def queue_length(name: str | None) -> int:
         lengths.append(queue(producer.channel).queue_declare().message_count)
 
     if not (hooks.active.is_test or current_app.conf.task_always_eager):
-        publisher.use(ask)
+        publisher.use(lambda sender: sender.hand_over(ask))
     return max(lengths, default=0)
 
 
