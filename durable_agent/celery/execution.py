@@ -1,10 +1,11 @@
 """One real execution of a task's body, with the request, signals and handlers Celery gives it."""
 
+import asyncio
 import inspect
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import datetime
 from functools import cache
 from typing import Any, Self
@@ -21,7 +22,7 @@ from durable_agent.celery import headers, private
 from durable_agent.celery.worker import this_worker
 from durable_agent.errors import NotSent, Unsupported
 from durable_agent.rules.states import IN_LEDGER, Kind
-from durable_agent.steps import context, option_errors, tracing
+from durable_agent.steps import context, option_errors, sentry, tracing
 from durable_agent.steps.call import Call
 from durable_agent.steps.context import Current
 
@@ -45,6 +46,7 @@ class Execution:
         self.seconds = 0.0
         self.state: str | None = None
         self.value: Any = None
+        self._awaiting: asyncio.Task[Any] | None = None  # The task that awaits an async body.
         options, route = call.node.options, call.route
         self.headers = given = headers.for_step(call.node)
         self.request = Context(
@@ -78,7 +80,11 @@ class Execution:
         self._passed_on = headers.passed_on(self.headers) if self.headers else _NO_HEADERS
         self._passed_on.__enter__()
         self._outer = context.enter(self.current)
-        self._span = self._open_span() if tracing.is_on() and not self.is_silent else None
+        self._observers = ExitStack()
+        if tracing.is_on() and not self.is_silent:
+            self._observers.enter_context(self._span())
+        if sentry.is_on():
+            self._observers.enter_context(sentry.scope_of(self.task, self.id, self.current))
         push_current_task(self.task)
         self.task.request_stack.push(self.request)
         if not self.is_replay:
@@ -94,8 +100,7 @@ class Execution:
             self.task.request_stack.pop()
             self.request.durable = None  # A cycle would keep the step's values in memory.
             pop_current_task()
-            if self._span:
-                self._span.close()
+            self._observers.close()
             context.leave(self._outer)
             self._passed_on.__exit__(None, None, None)
 
@@ -130,11 +135,28 @@ class Execution:
         self.has_begun = not _has_own_call(self.task)
         body = self.task.run if self.has_begun else self.task
         value = body(*self.args, **self.kwargs)
-        return async_to_sync(self._await)(value) if inspect.iscoroutine(value) else value
+        return self._wait_for(value) if inspect.iscoroutine(value) else value
+
+    def _wait_for(self, body: Awaitable[Any]) -> Any:
+        """A time limit or a revoke interrupts this thread, and must end the body on its loop too.
+
+        The body would otherwise go on unseen, and wait for ever at its next query, which only this
+        thread can make. The worker could then not exit.
+        """
+        try:
+            return async_to_sync(self._await)(body)
+        except BaseException:
+            if (awaiting := self._awaiting) and not awaiting.done():
+                with suppress(RuntimeError):  # The loop has just closed.
+                    awaiting.get_loop().call_soon_threadsafe(_cancel, awaiting)
+            raise
+        finally:
+            self._awaiting = None
 
     async def _await(self, body: Awaitable[Any]) -> Any:
         """The event loop has a thread of its own, and Celery keeps requests by thread."""
         self.task.request_stack.push(self.request)
+        self._awaiting = asyncio.current_task()
         try:
             return await body
         finally:
@@ -160,24 +182,24 @@ class Execution:
         reason = error if isinstance(error, Retry) else Retry(exc=error)
         self._send(signals.task_retry, request=self.request, reason=reason, einfo=info)
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: Exception, *, is_news: bool = True) -> None:
+        """An error that a workflow only passes on from a step is no news to Sentry."""
         self.lease.flush()
         self.state, self.value = states.FAILURE, error
         self._trace(error)
+        if is_news and not (self.is_silent or hooks.active.is_dead) and sentry.is_on():
+            sentry.report(self.task, cause_of(error))
         info = _info(error)
         self._handle(self.task.on_failure, error, info=[info])
         facts = {"exception": error, "traceback": error.__traceback__, "einfo": info}
         self._send(signals.task_failure, task_id=self.id, **facts, **self._call)
         self._handle(self.task.after_return, self.state, error, info=[None])
 
-    def _open_span(self) -> ExitStack:
-        step, exits = self.current, ExitStack()
+    def _span(self) -> AbstractContextManager[None]:
+        step = self.current
         ids = {"run_id": step.run_id, "operation_id": step.operation_id}
         name = f"{self.kind} {self.task.name}"
-        exits.enter_context(
-            tracing.span(name, under=None, step=step.step, attempt=step.attempt, **ids)
-        )
-        return exits
+        return tracing.span(name, under=None, step=step.step, attempt=step.attempt, **ids)
 
     def _trace(self, error: Exception) -> None:
         if not self.is_silent:
@@ -221,6 +243,12 @@ def cause_of(error: Exception) -> Exception:
 def countdown_of(retry: Retry) -> float:
     when = retry.when
     return max(when.timestamp() - time.time() if isinstance(when, datetime) else when or 0, 0)
+
+
+def _cancel(task: "asyncio.Task[Any]") -> None:
+    """Again and again, since a `finally` block may make a query too."""
+    if task.cancel():
+        task.get_loop().call_later(1, _cancel, task)
 
 
 def _info(error: Exception) -> ExceptionInfo:

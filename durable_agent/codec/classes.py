@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+_SETS = (set, frozenset)
+
 
 def name_of(kind: type) -> str:
     is_builtin = kind.__module__ == "builtins"
@@ -20,7 +22,12 @@ def name_of(kind: type) -> str:
 
 
 def of(value: Any) -> Any:
-    """The value's class. `Page[T]` counts as `Page`, or it would hold only the default of `T`."""
+    """The value's class. `Page[T]` counts as `Page`, or it would hold only the default of `T`.
+
+    A set that a workflow was given counts as the plain one that it stands for.
+    """
+    if isinstance(value, _SETS):
+        return getattr(value, "__durable_class__", type(value))
     generic = getattr(type(value), "__pydantic_generic_metadata__", None)
     return (generic and generic["parameters"] and generic["origin"]) or type(value)
 

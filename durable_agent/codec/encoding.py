@@ -245,7 +245,7 @@ def _both(data: Any, original: Any, kind: Any) -> bool:
 
 
 def _container_note(value: Any) -> Note:
-    kind = type(value)
+    kind = classes.of(value)
     if isinstance(value, MultiValueDict) and any(len(items) > 1 for _, items in value.lists()):
         return {"lost": f"a {kind.__name__} has several values for a key. Pass dict(it.lists())"}
     if kind not in CONTAINERS and not hasattr(kind, "_fields"):

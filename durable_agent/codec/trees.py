@@ -23,6 +23,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from itertools import islice
@@ -58,6 +59,9 @@ LEAVES: dict[str, tuple[type, Callable[[Any], Tree], Callable[[Tree], Any]]] = {
 _BARE_TAGS = frozenset([*LEAVES, "$dict", "$set"])
 _TAGS = _BARE_TAGS | {NOTED}
 
+#: What `decode` makes of each set, if not a plain one. See `sets.SetOrder.restore`.
+on_set: ContextVar[Callable[[set[Any]], Any] | None] = ContextVar("durable_agent.set", default=None)
+
 written = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _sorted = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
 
@@ -75,7 +79,8 @@ def decode(tree: Tree, on_note: Callable[[Tree, Note], Any] | None = None) -> An
         if tag == "$dict":
             return {_hashable(decode(key, on_note)): decode(item, on_note) for key, item in content}
         if tag == "$set":
-            return {_hashable(decode(item, on_note)) for item in content}
+            members = {_hashable(decode(item, on_note)) for item in content}
+            return make(members) if (make := on_set.get()) else members
         if tag in LEAVES:
             return LEAVES[tag][2](content)
         if tag == NOTED and split(tree)[1]:

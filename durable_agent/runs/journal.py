@@ -1,7 +1,7 @@
 """A run's stored steps, found by name, and the two guards of a replay."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar
@@ -44,6 +44,7 @@ class Journal:
         self._unpassed = {name: step for name, step in self._live.items() if not step.is_kept}
         self._occurrences: Counter[str] = Counter()
         self._answers: dict[tuple[object, int], bool] = {}
+        self.is_up_to_date = True  # Until the pass works on a step, which is not noted here.
 
     def name_next(self, label: str) -> str:
         """`draft`, then `draft#2`: never an attempt number or a time."""
@@ -57,6 +58,24 @@ class Journal:
         step = self._live.get(self._next_name(label))
         return step is not None and is_same_input(step.input_hashes, hashes)
 
+    def peek(self, label: str, hashes: str, spec: StepSpec | None) -> tuple[Step | None, bool]:
+        """The next step with this label if it is stored, and whether it had other input."""
+        step = self._live.get(self._next_name(label))
+        return step, step is not None and bool(_changes(step, hashes, spec))
+
+    def unpassed(self, node_index: int) -> Iterator[Step]:
+        """The stored steps of one task of the plan that this pass has not come to, oldest first."""
+        return (step for step in self._unpassed.values() if step.node_index == node_index)
+
+    def bookmark(self) -> Callable[[], None]:
+        """A function that goes back to here, so that the steps from here on are found again."""
+        occurrences, unpassed = self._occurrences.copy(), self._unpassed.copy()
+
+        def rewind() -> None:
+            self._occurrences, self._unpassed = occurrences.copy(), unpassed.copy()
+
+        return rewind
+
     def find(
         self, name: str, hashes: str, spec: StepSpec | None, plans: Sequence[Plan]
     ) -> Step | None:
@@ -65,7 +84,9 @@ class Journal:
         This is the first guard. Any other change of its input blocks the run, since the stored
         result would no longer be the answer to what is asked.
         """
-        if (step := self._live.get(name)) is None:
+        step = self._live.get(name)
+        self.is_up_to_date &= step is not None and has_ended(step)
+        if step is None:
             return None
         is_revised = step.revision < self.lease.revision
         if changed := _changes(step, hashes, spec):
@@ -79,6 +100,7 @@ class Journal:
             if not can_go:
                 raise Suspend(causes.SENT_WITH_OTHER_INPUT(step=name, arguments=changed))
             self.predecessors[name] += 1
+            self.is_up_to_date = False
             return None
         if is_revised:
             step.revision = self.lease.revision
@@ -169,6 +191,11 @@ class Journal:
         """The guard also runs when a body starts a run. A transaction is no leak at that point."""
         is_in_a_step = context.active() and not context.flow()
         return CALLERS.run(query) if is_in_a_step else self.lease.read(query)
+
+
+def has_ended(step: Step) -> bool:
+    """Whether a replay is given its result or its error, and does no work on it."""
+    return step.result_json is not None or (step.state == StepState.FAILED and bool(step.error))
 
 
 def _work(step: Step) -> tuple[str, str]:

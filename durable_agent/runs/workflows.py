@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -16,14 +17,23 @@ from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.models import Run, Step
 from durable_agent.rules.failures import Failure, leaves
 from durable_agent.rules.plan import Plan, PlanNode
-from durable_agent.runs import children, side_effects
+from durable_agent.rules.states import IN_LEDGER, Kind, RunState
+from durable_agent.runs import children, set_orders, side_effects
 from durable_agent.runs.replay import Replay, StepRequest
-from durable_agent.steps.call import StepFailed
+from durable_agent.steps import sentry
+from durable_agent.steps.call import StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec
+from durable_agent.store.leases import StartOver
+
+# Their own execution, or that of a child run, has reported an error to Sentry.
+_REPORT_THEMSELVES = (*IN_LEDGER, Kind.STEP, Kind.PLAIN, Kind.CHILDREN)
 
 
 class _EngineError(BaseException):
     """Carries an error of the engine's own past the workflow's `except Exception`."""
+
+
+_CONTROL_FLOW = (Suspend, StartOver, set_orders.Strayed)
 
 
 class _PendingStep(asyncio.Task[Any]):
@@ -55,8 +65,9 @@ class Flow:
     a function that catches it cannot take another step.
     """
 
-    def __init__(self, replay: Replay, watch: side_effects.Watch) -> None:
-        self.replay, self.watch = replay, watch
+    def __init__(self, replay: Replay, watch: side_effects.Watch, order: set_orders.Order) -> None:
+        self.replay, self.watch, self.order = replay, watch, order
+        self.reported: set[StepFailed] = set()
         self._stop: BaseException | None = None
         self._failures: dict[int, tuple[Exception, StepFailed]] = {}
         self._one_thread = threading.Lock()
@@ -150,10 +161,14 @@ class Flow:
             if self.stop:  # Someone caught even that, and went on.
                 raise self.stop
             try:
-                return typed(self._step(request))
+                return self.order.restore(partial(typed, self._step(request)))
             except StepFailed as failed:
-                error = failed.failure.revive()  # The first time too, so that a replay is alike.
+                # It is revived the first time too, so that a replay is alike.
+                error = self.order.restore(failed.failure.revive)
                 self._failures[id(error)] = error, failed
+                has_a_body = request.spec and request.spec.kind in _REPORT_THEMSELVES
+                if has_a_body and not isinstance(error, InvalidValue):  # Or it never began.
+                    self.reported.add(failed)
             except BaseException as stop:
                 self._stop = _EngineError(stop) if isinstance(stop, Exception) else stop
                 raise self._stop from None
@@ -165,7 +180,7 @@ class Flow:
         lease, callers = self.replay.lease, self.replay.lease.callers
         lease.callers = callers.with_open_blocks()
         try:
-            result = self.replay.step(request)
+            result = self.order.step(request)
             lease.flush()  # The function goes on from here, and it is the user's code.
         except StepFailed:
             lease.flush()
@@ -198,12 +213,23 @@ async def _result_of(taken: asyncio.Task[Any]) -> Any:
 
 def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
     """Run the workflow's function once, and return its encoded result. Raises if it must wait."""
-    routed_to = int(replay.lease.routed_step.partition(":")[0] or -1)
     is_new = replay.journal.last_node < replay.position
-    if is_new and routed_to < replay.position:
-        replay.be_in_place(node.task, node, is_new=True)
+    run_function = partial(_run_function, replay, spec, node, is_new)
+    order = set_orders.Order.stored_in(node, replay)
+    search = set_orders.Search(replay, run_function)
     try:
-        args, kwargs = spec.types.arguments(node.args, node.kwargs)
+        return run_function(order)
+    except set_orders.Strayed:
+        pass
+    return run_function(search.find_order(order))
+
+
+def _run_function(
+    replay: Replay, spec: StepSpec, node: PlanNode, is_new: bool, order: set_orders.Order
+) -> Tree:
+    is_real = replay.is_real and not order.is_trial
+    try:
+        args, kwargs = order.restore(partial(spec.types.arguments, node.args, node.kwargs))
     except InvalidValue as error:
         raise StepFailed(node.task, Failure.of(error)) from None
     replay.version = node.options.get("version")
@@ -214,15 +240,16 @@ def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
     watch = None
     try:
         execution = Execution(call, current, args, kwargs)
-        execution.is_replay, execution.is_silent = not is_new, not replay.is_real
-        current.flow = flow = Flow(replay, watch := side_effects.Watch(execution))
+        execution.is_replay, execution.is_silent = not is_new, not is_real
+        current.flow = flow = Flow(replay, watch := side_effects.Watch(execution), order)
+        sentry.expect(*_CONTROL_FLOW)
         with execution:
             return _run(flow, execution, spec)
     except _EngineError as carrier:
         raise carrier.args[0] from None
     finally:
         replay.home = None
-        if watch and watch.refused and replay.is_real:
+        if watch and watch.refused and is_real:
             hooks.active.on_side_effect(str(watch.refused))
             side_effects.report(str(watch.refused))
 
@@ -235,14 +262,19 @@ def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
     except BaseException as error:
         if flow.stop or not isinstance(error, Exception):
             raise flow.stop or error from None
+        flow.order.expect_nothing_left()
         execution.current.flow = None
-        execution.failed(error)
         behind = flow.failure_behind(error)
         if behind and type(error).__qualname__ == behind.failure.name:
-            raise behind from None
-        raise StepFailed(behind.step if behind else spec.types.task, Failure.of(error)) from None
+            failed = behind
+        else:
+            failed = StepFailed(behind.step if behind else spec.types.task, Failure.of(error))
+        is_news = failed.failure.ends == RunState.FAILED and failed not in flow.reported
+        execution.failed(error, is_news=is_news)
+        raise failed from None
     if flow.stop:
         raise flow.stop
+    flow.order.expect_nothing_left()
     execution.current.flow = None
     execution.succeeded(value)
     return result

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from durable_agent import approve, notify, reject, start
 from durable_agent.models import Run
+from tests.workers import set_tasks
 from tests.workers.agent_tasks import careless, concurrent, redraft, renamed, scarce, swapped
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
@@ -47,6 +48,38 @@ def test_a_deploy_may_swap_steps_but_a_renamed_send_blocks(site, provider):
     assert result == {"gathered": "a", "polished": "b!", "is_redeployed": True}
     assert "send" in reaches(runs[1], "blocked", "operation_skipped").detail
     assert provider.counts() == {"gather": 1, "polish": 1, "send": 1}
+
+
+def test_loops_over_sets_go_on_under_other_hash_seeds(site, provider, monkeypatch):
+    def restart(seed, release):
+        for process in site.processes:
+            process.kill()
+        monkeypatch.setenv("PYTHONHASHSEED", str(seed))
+        site.release = release
+        site.worker(f"--include={set_tasks.__name__}")
+
+    def begin(label):
+        return reaches(start(set_tasks.campaign.s(label, set(opted_out))), "waiting", "event")
+
+    opted_out, others = set_tasks.NAMES[:4], set_tasks.NAMES[4:]
+    restart(seed=1, release=0)
+    runs = {"old": begin("old")}
+    restart(seed=2, release=1)
+    runs["new"] = begin("new")
+    notify(runs["old"], "go")
+    eventually(lambda: len(provider.values("send")) == 9, "three more sends")
+    reaches(runs["old"], "waiting", "event")
+    restart(seed=3, release=1)
+
+    for label, run in runs.items():
+        for _ in range(2):
+            notify(run, "go")
+        result = reaches(run, "completed").result
+        ids = {text: f"message-{n}" for n, text in enumerate(provider.values("send"), 1)}
+        assert result["sent"] == {name: ids[f"{label} {name}"] for name in others}
+        assert result["polished"] == {name: f"{name}!" for name in opted_out}
+    assert provider.values("send")[:3] != [f"old {name}" for name in others[:3]]
+    assert provider.counts() == {"draft": 2, "polish": 8, "send": 16}
 
 
 def test_a_request_outside_a_step_is_held_until_a_deploy_moves_it(site, provider):
