@@ -129,6 +129,31 @@ def wrap_redis_reader(channel: Any, wrap: Callable[[Any], Any]) -> None:
         readers["BRPOP"] = wrap(readers["BRPOP"])
 
 
+def before_terminating_a_child(pool: Any, notice: Callable[[int], None]) -> None:
+    """Call `notice` with a process's id before a started pool signals it to end its task.
+
+    A revoke and a cold shutdown both go through `terminate_job`, and send no signal before that.
+    """
+    terminate_job = pool.terminate_job
+
+    def terminate_with_notice(pid: int, *args: Any, **kwargs: Any) -> Any:
+        notice(pid)
+        return terminate_job(pid, *args, **kwargs)
+
+    pool.terminate_job = terminate_with_notice
+
+
+def before_soft_shutdown(worker: Any, notice: Callable[[], None]) -> None:
+    """Call `notice` as a cold shutdown begins. `worker_shutting_down` is sent only at its end."""
+    wait = worker.wait_for_soft_shutdown
+
+    def wait_with_notice() -> None:
+        notice()
+        wait()
+
+    worker.wait_for_soft_shutdown = wait_with_notice
+
+
 def wrap_revoke_command(wrap: Callable[[Any], Any]) -> None:
     """Wrap the worker's handler of `revoke`. No signal is sent for an id that has no message."""
     from celery.worker.control import Panel  # Only a worker needs this package.

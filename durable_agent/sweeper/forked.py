@@ -48,10 +48,10 @@ class Forked:
         code: int | None = self._process.exitcode
         return code
 
-    def terminate(self) -> None:
+    def kill(self) -> None:
         if self.returncode is None:
-            with suppress(ProcessLookupError):  # `Process.terminate` may be remapped to SIGQUIT.
-                os.kill(self._process.pid, signal.SIGTERM)
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGKILL)
 
     def __enter__(self) -> Self:
         return self

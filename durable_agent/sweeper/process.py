@@ -32,7 +32,7 @@ def main(
     app_path: str, database: str, parent: str, worker_id: str, hostname: str, has_receivers: str
 ) -> None:
     """Set Django up in a fresh interpreter, and serve. A forked sweeper needs only `serve`."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _outlast_shutdowns()
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Its worker has run them.
     if app_path:
         symbol_by_name(app_path).set_current()
@@ -48,8 +48,7 @@ def serve(parent: int, worker_id: UUID, hostname: str) -> None:
     """Sweep until the process `parent` is gone."""
     from durable_agent.sweeper.loop import Sweeper  # Not before `main` has set Django up.
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C starts a warm shutdown, which we outlast.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _outlast_shutdowns()
     with suppress(OSError):
         Path("/proc/self/comm").write_text(NAME)
     logging.basicConfig(format="%(message)s")
@@ -62,6 +61,13 @@ def serve(parent: int, worker_id: UUID, hostname: str) -> None:
         reset_queries()
         with suppress(queue.Empty):
             sweeper.hear(news.get(timeout=pause))
+
+
+def _outlast_shutdowns() -> None:
+    """Ctrl-C and systemd signal all of a worker's processes. The worker ends this one last."""
+    for name in ("SIGINT", "SIGTERM", "SIGQUIT", "SIGHUP"):
+        if number := getattr(signal, name, None):
+            signal.signal(number, lambda *_: None)  # A subprocess would inherit SIG_IGN.
 
 
 def _listen(news: "queue.SimpleQueue[News]") -> None:

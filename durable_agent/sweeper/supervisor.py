@@ -66,7 +66,7 @@ class Supervisor:
 
     def stop(self) -> None:
         self.stopped.set()
-        self.child.terminate()
+        self.child.kill()
 
     def _tell(self, **news: list[str]) -> None:
         assert self.child.stdin is not None

@@ -13,13 +13,14 @@ from durable_agent.celery import private
 from durable_agent.celery.worker import this_worker
 from durable_agent.store import connections
 from durable_agent.sweeper.supervisor import Supervisor
-from durable_agent.worker import acks, garbled, tasks
+from durable_agent.worker import acks, garbled, greenlets, shutdown, tasks
 
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
     """Runs in the main process, before it forks its pool."""
     this_worker.attach(sender)
+    greenlets.keep_event_loops_apart()
     tasks.add_rate_limited_wake_ups(sender.app)
     sender.app.steps["consumer"].add(garbled.DropUnreadableEnvelopes)
     sender.app.steps["consumer"].add(acks.FreePrefetchSlots)
@@ -32,6 +33,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     sender.durable_supervisor = supervisor
     sender.app.steps["consumer"].add(_ReportQueues)
     sender.app.steps["worker"].add(_Disconnect)
+    sender.app.steps["worker"].add(shutdown.AnnounceKills)
     signals.worker_shutdown.connect(lambda **_: supervisor.stop(), sender=sender, weak=False)
     private.wrap_revoke_command(partial(_revoking_runs_too, supervisor))
 

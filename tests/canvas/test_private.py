@@ -6,13 +6,17 @@ from functools import partial
 from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from celery import Celery, Task, chain
+from celery.apps import worker as workers_program
 from celery.backends.redis import RedisBackend
+from celery.concurrency import prefork
 from celery.result import AsyncResult, denied_join_result
 from celery.utils.dispatch import Signal
 from celery.worker.control import Panel
+from celery.worker.request import Request
 from kombu.transport import redis, virtual
 
 from durable_agent.celery import private
@@ -143,11 +147,35 @@ def test_a_worker_calls_the_wrapped_revoke_command(app, monkeypatch):
     assert node.handle("revoke", {"task_id": "id"}) == (revoke, "id")
 
 
+@pytest.mark.parametrize("ending", [Request.terminate, Request.cancel], ids=["revoke", "shutdown"])
+def test_a_child_is_ended_through_the_wrapped_method(ending):
+    pool, events = prefork.TaskPool(), []
+    pool.terminate_job = lambda pid, signal: events.append("signalled")
+    private.before_terminating_a_child(pool, events.append)
+    ending(Mock(worker_pid=42), pool)
+    assert events == [42, "signalled"]
+
+
+def test_a_cold_shutdown_begins_with_the_wrapped_wait(monkeypatch):
+    monkeypatch.setattr(workers_program, "install_worker_term_hard_handler", Mock())
+    worker = Mock()
+    private.before_soft_shutdown(worker, Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        workers_program.on_cold_shutdown(worker)
+    assert hasattr(workers_program.Worker, "wait_for_soft_shutdown")
+    assert not worker.consumer.cancel_active_requests.called
+
+
 # Django and namedtuple document these in spite of the underscore.
 DOCUMENTED = {"_meta", "_state", "_db", "_default_manager", "_base_manager"}
 DOCUMENTED |= {"_asdict", "_fields", "_field_defaults", "_make", "_replace"}
 DOCUMENTED |= {"_exit"}  # Of `os`.
-EXCEPTIONS = {"codec/encoding.py": {"_filename"}}  # dateutil keeps a zone's name nowhere else.
+EXCEPTIONS = {
+    "codec/encoding.py": {"_filename"},  # dateutil keeps a zone's name nowhere else.
+    "steps/sentry.py": {"_register_control_flow_exception"},  # Used only if it is there.
+    # asyncio exports these for those who write event loops.
+    "worker/greenlets.py": {"_get_running_loop", "_set_running_loop", "_enter_task", "_leave_task"},
+}
 
 
 def private_names(tree):
