@@ -1,6 +1,7 @@
 """One thread in each process renews the leases of all the runs whose steps take long."""
 
 import logging
+import mmap
 import os
 import threading
 import time
@@ -16,6 +17,9 @@ from durable_agent.store.leases import Lease
 
 log = logging.getLogger(__name__)
 
+# Shared memory, in which a worker's pool tells its parent that it has been holding a run.
+_has_held = mmap.mmap(-1, 1)
+
 
 @contextmanager
 def keeping_alive(lease: Lease) -> Iterator[None]:
@@ -25,10 +29,18 @@ def keeping_alive(lease: Lease) -> Iterator[None]:
         return
     held = _leases_of(lease.database, os.getpid())
     held.add(lease)
+    _has_held[0] = 1
     try:
         yield
     finally:
         held.discard(lease)
+
+
+def has_held_a_run() -> bool:
+    """Whether this process, or one that it has forked, has done so since the last call."""
+    if has_held := bool(_has_held[0]):
+        _has_held[0] = 0
+    return has_held
 
 
 def renew(leases: Sequence[Lease]) -> set[UUID]:
@@ -65,6 +77,8 @@ def _beat(pool: Pool, held: set[Lease]) -> None:
                     if lease.run_id in renewed:
                         lease.renewed_at = began
             is_failing = False
+            if held:
+                _has_held[0] = 1
         except Exception as error:
             if not is_failing:
                 log.warning("A lease could not be renewed: the database %s.", describe(error))

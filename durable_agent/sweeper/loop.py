@@ -22,7 +22,8 @@ class Sweeper:
         self.queues: list[str] = []
         self.revoked: list[str] = []
         self.teller = Teller()
-        self.is_sweeping = False
+        self.is_sweeping = self.has_more = False
+        self.worked_at = time.monotonic()
         self.sweep_at = self.report_at = 0.0
         self.connection = connections.unpooled(conf.DATABASE())
         # The first and the last of an unbroken series of moments when the database took a write.
@@ -32,6 +33,8 @@ class Sweeper:
         """Take a message from the worker. What it bears on is then due at once."""
         if "queues" in news:
             self.queues, self.report_at = news["queues"], 0
+        elif "working" in news:
+            self.worked_at = time.monotonic()
         else:
             self.revoked, self.sweep_at = self.revoked + news["revoked"], 0
 
@@ -49,7 +52,9 @@ class Sweeper:
             self._try_a_write()
             steering.revoke(self.revoked)
             self.revoked = []
-            if sweeps.has_more(sweeps.sweep(self.teller.nudge, self.could_workers_write)):
+            counts = sweeps.sweep(self.teller.nudge, self.could_workers_write)
+            self.has_more = sweeps.has_more(counts)
+            if self.has_more:
                 pause /= 10
             self.is_sweeping = True
         self.sweep_at = time.monotonic() + pause
@@ -57,7 +62,12 @@ class Sweeper:
     def report(self) -> None:
         with self._surviving("A sign of life"):
             self._try_a_write()
-            workers.report(self.worker_id, self.hostname, self.queues, is_sweeping=self.is_sweeping)
+            workers.report(
+                self.worker_id,
+                self.hostname,
+                self.queues,
+                is_sweeping=self.is_sweeping,
+            )
         self.report_at = time.monotonic() + workers.silence() / 6
 
     def could_workers_write(self) -> bool:
