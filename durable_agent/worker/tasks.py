@@ -14,7 +14,7 @@ from durable_agent.rules.states import ENDED, RunState
 from durable_agent.runs import reporting, runner
 from durable_agent.sweeper import notices
 from durable_agent.tasks import TaskClassFallback
-from durable_agent.worker import garbled
+from durable_agent.worker import garbled, shutdown
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def _wake(self: Task, run_id: Any = None, lane: Any = None, *sent: Any, **_: Any
     if not (isinstance(lane, str) and re.fullmatch("[0-9a-f]+", lane)):
         log.warning("Dropped a wake-up that names no lane.")
     elif _parse(run_id) and not _is_surplus(lane, sent):
-        with time_limits.counted_by_step(self):
+        with shutdown.put_off(), time_limits.counted_by_step(self):
             runner.on_wake_up(lane)
 
 
@@ -67,7 +67,8 @@ def _is_surplus(lane: str, sent: tuple[Any, ...]) -> bool:
 
 def _report(run_id: Any = None, *_: Any, **__: Any) -> None:
     if parsed := _parse(run_id):
-        runner.on_report(parsed)
+        with shutdown.put_off():
+            runner.on_report(parsed)
 
 
 def _pass(self: Task) -> None:
