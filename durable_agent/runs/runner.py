@@ -39,7 +39,7 @@ def on_wake_up(lane: str) -> None:
     if this_worker.is_stopping:
         return  # This may be the very run that it just handed back. A sweeper repeats the message.
     started = time.monotonic()
-    with leaks.as_a_task():
+    with leaks.as_a_task(on_waiting=time_limits.restart):
         if (lease := claims.claim(lane=lane)) is None:
             return
         route = Route.loads(lease.route_json)
