@@ -168,7 +168,8 @@ class Replay:
         except QueueNotFound as error:
             raise StepFailed(name, Failure.of(error)) from None
         delay = routing.delay_of(node) if is_new else None
-        is_used_up = self.executed and (route.one_step_only or self.should_yield())
+        # Celery counts a rate limit by the message, so each such step needs its own.
+        is_used_up = self.executed and (route.rate_limited_task or self.should_yield())
         if delay or route != self.route or is_used_up:
             raise Suspend(delay, (destination, route))
 

@@ -42,18 +42,18 @@ def on_wake_up(lane: str) -> None:
     with leaks.as_a_task(on_waiting=time_limits.restart):
         if (lease := claims.claim(lane=lane)) is None:
             return
-        route = Route.loads(lease.route_json)
+        is_shared = wakeups.are_shared(route := Route.loads(lease.route_json))
         # A backlog has fewer wake-ups than runs, so each is passed on, at once if need be.
-        if is_passed_on := lease.has_followers and wakeups.are_shared(route):
+        if is_passed_on := lease.has_followers and is_shared:
             wakeups.pass_on(lease.run_id, route)
         while lease:
             _work_on(done := lease, _should_yield)
             is_over = _should_yield() or time.monotonic() - started > TURN_SECONDS
-            lease = None if is_over or route.one_step_only else claims.claim(lane=lane)
+            lease = claims.claim(lane=lane) if is_shared and not is_over else None
             has_unfinished_sibling = lease and lease.parent_id == done.parent_id
             if not has_unfinished_sibling:
                 reporting.wake_parent(done.run.row, done.database)
-        if is_over and not (is_passed_on or route.one_step_only):
+        if is_over and is_shared and not is_passed_on:
             wakeups.pass_on(done.run_id, Route.loads(done.route_json))
 
 

@@ -7,6 +7,7 @@ import pytest
 from durable_agent import StepTask, start
 from durable_agent.celery import surplus, wakeups
 from durable_agent.models import Run
+from durable_agent.runs import runner
 from durable_agent.worker.tasks import wake
 from tests.conftest import on_postgresql
 from tests.support.world import fresh
@@ -24,9 +25,10 @@ def step(task, monkeypatch):
 
 
 @pytest.fixture
-def is_taken(step):
+def is_taken(step, monkeypatch):
     """Delivers a wake-up to a lane with a backlog, whose worker has just passed on its share."""
-    run, *_ = [start(step.s().set(time_limit=60)) for _ in range(10)]
+    monkeypatch.setattr(runner, "TURN_SECONDS", 0)
+    run, *_ = [start(step.s()) for _ in range(10)]
 
     def is_taken(*sent):
         before = Run.objects.filter(state="completed").count()

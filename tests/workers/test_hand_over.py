@@ -57,6 +57,19 @@ def test_a_steps_own_time_limit_interrupts_it(site, provider):
     assert [step.failures for step in run.steps.all()] == [0, 1]
 
 
+def test_steps_with_the_same_time_limit_share_a_message_and_each_has_all_of_it(site, provider):
+    holds = [provider.hold("add_one") for _ in range(2)]
+    run = start(add_one.s(0).set(soft_time_limit=2) | add_one.s().set(soft_time_limit=2))
+    for hold in holds:
+        hold.reached()
+        time.sleep(1.1)
+        hold.release()
+
+    assert reaches(run, "completed").result == 2
+    assert provider.counts() == {"add_one": 2}
+    assert f"Run {run.id}" not in site.processes[0].log  # As it would say of a hand-over.
+
+
 def test_a_rate_limit_spaces_the_steps_of_all_runs(site, provider):
     began = time.monotonic()
     runs = [start(add_one.s(0) | rationed.s() | rationed.s()) for _ in range(2)]

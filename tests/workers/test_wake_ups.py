@@ -117,10 +117,9 @@ def test_a_wait_for_a_person_or_a_timer_holds_no_message(site, provider, reviewe
 @runs_on(USUAL, RABBITMQ)
 def test_a_plain_task_gets_its_turn_in_a_backlog_and_no_run_is_left_behind(site, provider):
     site.configure(imports=[deploy_tasks.__name__])
-    one_step_to_a_message = {"time_limit": 60} if site.broker.url.startswith("amqp") else {}
     with db.transaction():  # So that each has a wake-up of its own.
         for _ in range(100):
-            start(deploy_tasks.slow_until_plain.s().set(**one_step_to_a_message))
+            start(deploy_tasks.slow_until_plain.s())
     plain.delay(1)
 
     site.worker(SWEEP_SECONDS=86_400, LEASE_SECONDS=60)
