@@ -29,6 +29,7 @@ class Connections:
     def __init__(self, every: Iterable[Any]) -> None:
         # The caller of `apply()` may have turned autocommit off, which is then no leak.
         self._depths = [(one, len(one.atomic_blocks)) for one in every if not _is_manual(one)]
+        self._caches_closed_at = time.monotonic()
 
     def again(self) -> "Connections":
         return Connections(connection for connection, _ in self._depths)
@@ -52,14 +53,18 @@ class Connections:
 
         Each is closed as `CONN_MAX_AGE` says, or `keep_for` seconds later. One from Django's pool
         goes back there, since taking it again costs nothing and other threads may wait for it.
+        Caches are closed too, at most once in `keep_for` seconds.
         """
+        long_ago = time.monotonic() - keep_for
         for connection, _ in self._depths:
             if _may_close(connection):
-                is_old = time.monotonic() - keep_for >= _closing_time(connection)
+                is_old = connection.close_at is not None and connection.close_at <= long_ago
                 if is_old or stale.is_pooled(connection):
                     connection.close()
             stale.check_before_use(connection, may_close=True)
-        close_caches()
+        if self._caches_closed_at <= long_ago:
+            self._caches_closed_at = time.monotonic()
+            close_caches()
 
     def close_broken(self) -> None:
         for connection, _ in self._depths:
@@ -68,10 +73,6 @@ class Connections:
                     connection.errors_occurred = False
                 else:
                     connection.close()
-
-
-def _closing_time(connection: Any) -> float:
-    return float("inf") if connection.close_at is None else float(connection.close_at)
 
 
 def _may_close(connection: Any) -> bool:

@@ -36,7 +36,9 @@ READ_ONLY = {
 @pytest.fixture(autouse=True)
 def _fresh_connection(database):
     yield
-    db.connection().close()
+    connection_created.disconnect(dispatch_uid="spoil")
+    for connection in connections.all(initialized_only=True):
+        connection.close()
 
 
 def execute(sql, connection=None):
@@ -49,12 +51,10 @@ def spoil_new_connections(seconds, sql=None):
     over_at, alias = time.monotonic() + seconds, db.connection().alias
 
     def spoil(connection, **_):
-        if time.monotonic() > over_at:
-            connection_created.disconnect(spoil)
-        elif connection.alias == alias:
+        if time.monotonic() < over_at and connection.alias == alias:
             execute(sql or READ_ONLY[connection.vendor], connection)
 
-    connection_created.connect(spoil, weak=False)
+    connection_created.connect(spoil, weak=False, dispatch_uid="spoil")
     engines.close_idle()
     db.connection().close()
 
@@ -98,12 +98,12 @@ def test_a_result_waits_for_sqlite(task, configure, kind, trouble):
 
     def think() -> str:
         lock() if trouble == "locked" else spoil_new_connections(0.6, "PRAGMA max_page_count = 1")
-        return str(provider.call("think")) * 2_000_000
+        return str(provider.call("think")) * 200_000
 
     execute("VACUUM")
     configure(LEASE_SECONDS=0.1)
 
-    assert woken(task(kind, think).s()).result == "1" * 2_000_000
+    assert woken(task(kind, think).s()).result == "1" * 200_000
 
 
 @only_on_postgresql
@@ -252,6 +252,42 @@ def test_a_send_does_not_meet_the_stale_connection_of_the_step_before(
     assert (run.state, Note.objects.count()) == ("completed", 1)
 
 
+@pytest.mark.parametrize("database", [on("mariadb")], indirect=True)
+def test_a_connection_to_mariadb_that_was_long_idle_is_not_even_asked(task, monkeypatch):
+    def session(seen: list[int]) -> list[int]:
+        with db.connection().cursor() as cursor:
+            cursor.execute("SELECT connection_id()")
+            return [*seen, *cursor.fetchone()]
+
+    monkeypatch.setitem(db.connection().settings_dict, "CONN_MAX_AGE", None)
+    step = task(StepTask, session)
+    job = step.s([]) | step.s() | step.s()
+
+    assert len(set(woken(job).result)) == 1
+    monkeypatch.setattr(durable_agent.store.stale, "_IDLE_SECONDS", 0)
+    assert len(set(woken(job).result)) == 3
+
+
+@only_on_postgresql
+def test_a_send_gets_none_of_a_pools_read_only_sessions(task, database, monkeypatch):
+    def send() -> None:
+        Note.objects.create(text="sent")
+
+    run, connection = start(task(SendTask, send, review=None).s()), db.connection()
+    connection.close()
+    try:
+        with failover.read_only(database):
+            monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"pool": {"min_size": 3}})
+            connection.pool.open(wait=True)
+            connection.settings_dict["OPTIONS"] = {}  # For the connection that ends the failover.
+        monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"pool": True})
+        runner.on_wake_up(run.lane)
+        assert (fresh(run).state, Note.objects.count()) == ("completed", 1)
+    finally:
+        connection.close()
+        connection.close_pool()
+
+
 @only_on_postgresql
 def test_a_workflow_keeps_its_cursor_on_a_replica(task, database, configure):
     def look(number: int) -> int:
@@ -268,11 +304,10 @@ def test_a_workflow_keeps_its_cursor_on_a_replica(task, database, configure):
     durable_agent.store.stale._has_been_writable.discard(database)
 
     assert sorted(woken(task(WorkflowTask, flow).s()).result) == [3, 4, 5]
-    connections[database].close()
 
 
 @on_sqlite
-def test_caches_are_closed_between_steps(task, monkeypatch):
+def test_caches_are_closed_between_calls(task, monkeypatch):
     events = []
 
     def use_cache() -> None:
@@ -280,7 +315,7 @@ def test_caches_are_closed_between_steps(task, monkeypatch):
         events.append("step")
 
     monkeypatch.setattr(cache.caches["default"], "close", lambda **_: events.append("close"))
-    step = task(StepTask, use_cache)
+    step = task(PaidTask, use_cache)
 
     woken(step.s() | step.si())
 

@@ -2,7 +2,6 @@
 
 from asgiref.sync import sync_to_async
 from celery import shared_task
-from django.db import connections
 
 from durable_agent import SendTask, StepTask, WorkflowTask, db, parallel
 from tests.site.models import Note
@@ -41,9 +40,16 @@ def a_bit_of_everything(text: str) -> str:
     return send_reviewed(draft(f"{text} {total}"))
 
 
+OTHER_DATABASES = {
+    "other": {},
+    "kept": {"CONN_MAX_AGE": None},
+    "pooled": {"OPTIONS": {"pool": {"min_size": 2}}},
+}
+
+
 def _touch_other_database() -> None:
-    with connections["other"].cursor() as cursor:
-        cursor.execute(f"DELETE FROM {Note._meta.db_table} WHERE text = 'nothing'")
+    for alias in OTHER_DATABASES:
+        Note.objects.using(alias).filter(text="nothing").update(text="")
 
 
 @shared_task(base=StepTask)
@@ -68,5 +74,6 @@ async def use_other_and_send_async(*_: object) -> None:
 def read_other_between_steps() -> None:
     for _ in range(2):
         use_other_and_call()
-        Note.objects.using("other").count()
+        for alias in OTHER_DATABASES:
+            Note.objects.using(alias).count()
         use_other_and_send()
