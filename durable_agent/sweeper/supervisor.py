@@ -64,6 +64,11 @@ class Supervisor:
                 self.queues = names
                 self._tell(queues=names)
 
+    def note_work(self) -> None:
+        """The worker has just had a run or a task, so it is not idle."""
+        with self.guard:
+            self._tell(working=[])
+
     def stop(self) -> None:
         self.stopped.set()
         self.child.kill()

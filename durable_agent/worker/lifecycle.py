@@ -13,7 +13,7 @@ from durable_agent.celery import private
 from durable_agent.celery.worker import this_worker
 from durable_agent.store import connections
 from durable_agent.sweeper.supervisor import Supervisor
-from durable_agent.worker import acks, garbled, greenlets, shutdown, tasks
+from durable_agent.worker import acks, garbled, greenlets, idleness, shutdown, tasks
 
 
 @signals.worker_init.connect
@@ -31,6 +31,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
         gc.freeze()  # Or the collector's marks would give each child its own copy of every page.
     supervisor = Supervisor(sender.app, sender.hostname)
     sender.durable_supervisor = supervisor
+    idleness.report_work(supervisor)
     sender.app.steps["consumer"].add(_ReportQueues)
     sender.app.steps["worker"].add(_Disconnect)
     sender.app.steps["worker"].add(shutdown.AnnounceKills)
@@ -73,7 +74,7 @@ class _ReportQueues(bootsteps.StartStopStep):
         self.report(consumer)
 
     def stop(self, consumer: Any) -> None:
-        if self.timer:
+        if self.timer is not None:
             self.timer.cancel()
         self.timer = None
         self.report(consumer)
@@ -81,7 +82,9 @@ class _ReportQueues(bootsteps.StartStopStep):
     shutdown = stop
 
     def report(self, consumer: Any) -> None:
-        queues = consumer.task_consumer.queues if self.timer and consumer.task_consumer else []
+        # Under gevent the timer is a greenlet, which is false once it has fired.
+        is_consuming = self.timer is not None and consumer.task_consumer
+        queues = consumer.task_consumer.queues if is_consuming else []
         consumer.controller.durable_supervisor.consume(queue.name for queue in queues)
 
 
