@@ -6,7 +6,7 @@ PSYCOPG2 := .psycopg2/psycopg2
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
 
-.PHONY: demo soak chaos real-model bench test lint
+.PHONY: demo soak chaos outage real-model bench test lint
 .DEFAULT_GOAL := test
 
 demo: $(VENV)/.demo
@@ -17,6 +17,9 @@ soak: $(VENV)/.demo
 
 chaos: $(VENV)/.dev
 	@exec $(BIN)/python -m benchmarks.chaos $(ARGS)
+
+outage: $(VENV)/.dev
+	@exec $(BIN)/python -m benchmarks.outage $(ARGS)
 
 real-model: $(VENV)/.demo $(MODEL_VENV)/.installed
 	@exec $(BIN)/python -m benchmarks.real_model $(if $(TICKETS),"$(TICKETS)") \

@@ -4,6 +4,7 @@ Every database and broker is started for the purpose, in a temporary folder.
 """
 
 import json
+import os
 import shutil
 import signal
 import sys
@@ -17,8 +18,9 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.chaos.pace import DEFAULT_LEASE
 from benchmarks.chaos.processes import Program
-from benchmarks.chaos.provider import DROPS
+from benchmarks.chaos.provider import DROPS, MET_AN_OUTAGE
 from benchmarks.chaos.stacks import STACKS
 from project.demo.processes import Trouble, exit_with
 
@@ -26,6 +28,7 @@ SECTIONS = {
     "work": "Work",
     "faults": "Faults that hit",
     "recoveries": "Recoveries",
+    "people": "Runs that needed a person",
     "breaches": "Breaches",
 }
 
@@ -36,6 +39,7 @@ console = Console(highlight=False, markup=False, width=110)
 
 def main() -> bool:
     options, began = _options(), time.monotonic()
+    os.environ["CHAOS_LEASE"] = str(options.lease)
     console.print(f"Seed {options.seed}.")
     names = _runnable(wanted := options.stack or list(STACKS))
     root = Path(tempfile.mkdtemp(prefix="chaos-"))
@@ -57,10 +61,12 @@ def main() -> bool:
     is_sound = not breaches and len(reports) == len(names)
     faults = sum(sum(report["faults"].values()) for report in reports.values())
     sends = sum(report["work"]["Sends"] for report in reports.values())
-    drops = sum(report["faults"][kind] for report in reports.values() for kind in DROPS)
+    drops = sum(
+        report["faults"][kind] for report in reports.values() for kind in [*DROPS, MET_AN_OUTAGE]
+    )
     console.print(
-        f"{len(reports)} of {len(set(wanted))} stacks ran. Of the faults, {drops:,} were the "
-        f"provider's drops, and {faults - drops:,} struck a process or a server."
+        f"{len(reports)} of {len(set(wanted))} stacks ran. Of the faults, {drops:,} were calls "
+        f"that the provider failed, and {faults - drops:,} struck a process or a server."
     )
     console.print(
         f"{'Passed' if is_sound else 'FAILED'}: {faults:,} faults over {sends:,} sends, "
@@ -129,12 +135,13 @@ def _options() -> Namespace:
     add = parser.add_argument
     add("--seed", type=int, default=1)
     add("--sends", type=int, default=10_000, help="At least this many in all. Default: 10,000.")
+    add("--lease", type=float, default=DEFAULT_LEASE, help="In seconds. Default: the product's.")
     add("--stack", action="append", choices=STACKS, help="Repeat it for several. Default: all.")
     add("--jobs", type=int, default=2, help="How many stacks run at once. Default: 2.")
     add("--keep", action="store_true", help="Keep the logs and the databases, as after a breach.")
     options = parser.parse_args()
-    if options.sends < 1 or options.jobs < 1:
-        parser.error("--sends and --jobs must be at least 1.")
+    if options.sends < 1 or options.jobs < 1 or options.lease < 1:
+        parser.error("--sends, --jobs and --lease must be at least 1.")
     return options
 
 

@@ -12,12 +12,15 @@ from functools import partial
 from random import Random
 from typing import Self
 
-from benchmarks.chaos.processes import PATIENCE, Worker, send
+from benchmarks.chaos import pace
+from benchmarks.chaos.processes import PATIENCE, Worker, send, wait_until
+from benchmarks.chaos.provider import MET_AN_OUTAGE, Provider
 from benchmarks.chaos.servers import Broker, Server
+from benchmarks.chaos.tasks import FOLDER, in_turn
 from project.demo.processes import Trouble
 
-FREEZE_SECONDS = 3.5  # A lease, a sweep, and time for another worker to take over.
-LONGEST_OUTAGE = 3.0  # Some are shorter than a lease, and some longer.
+LONGEST_OUTAGE = 3.0
+LONGEST_FAILOVER = 5.0
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,30 @@ class Storm:
     """Each lane strikes in a thread of its own, so that faults of different lanes overlap."""
 
     def __init__(
-        self, workers: Sequence[Worker], broker: Broker, databases: Sequence[Server]
+        self,
+        workers: Sequence[Worker],
+        broker: Broker,
+        databases: Sequence[Server],
+        provider: Provider,
     ) -> None:
         self.workers, self.hits, self.revived = workers, Counter[str](), 0
         self.is_over, self.held = threading.Event(), set[int]()
         self.aiming, self.restarting = threading.Lock(), threading.Lock()
         prefork = next(worker for worker in workers if worker.name == "prefork")
-        whole = [Fault("Pool processes frozen", 500, partial(self.freeze, prefork, whole=False))]
+        rarely = round(400 * pace.LEASE)  # What lasts as long as a lease must leave time for work.
+        whole = [
+            Fault("Pool processes frozen", rarely, partial(self.freeze, prefork, whole=False)),
+            Fault("Rolling deploys", 1200, self.deploy),
+        ]
         for worker in workers:
             whole += [
                 Fault(f"Workers killed: {worker.name}", 1200, partial(self.kill, worker)),
                 Fault(
-                    f"Workers frozen: {worker.name}", 800, partial(self.freeze, worker, whole=True)
+                    f"Workers frozen: {worker.name}",
+                    rarely,
+                    partial(self.freeze, worker, whole=True),
                 ),
+                Fault(f"Groups signalled: {worker.name}", 800, partial(self.signal_group, worker)),
             ]
         kill_one = partial(self.kill_process, prefork)
         self.lanes = [
@@ -58,7 +72,13 @@ class Storm:
                 Fault("Broker stopped", 1200, partial(self.interrupt, broker, broker.crash)),
             ],
             [fault for server in databases for fault in self._outages(server)],
+            [
+                Fault(f"Provider outages: {how}", rarely // 4, partial(self.fail, provider, how))
+                for how in ("refusing", "hanging up")
+            ],
         ]
+        if databases:
+            self.lanes[3].append(Fault("Failovers", 500, partial(self.fail_over, databases[0])))
 
     def __enter__(self) -> Self:
         self.threads = ThreadPoolExecutor(len(self.lanes))
@@ -101,9 +121,44 @@ class Storm:
                 worker.start()
         return bool(held)
 
+    def signal_group(self, worker: Worker, _: Random) -> bool:
+        """As systemd stops a service: SIGTERM to every process at once."""
+        with self.restarting:
+            if is_hit := bool(worker.busy()):
+                send(signal.SIGTERM, worker.members())
+                wait_until(worker.has_ended, f"{worker.name} to end")
+                worker.kill()
+                worker.start()
+        return is_hit
+
+    def deploy(self, _: Random) -> bool:
+        """The site starts runs of the next version at once, and then its workers are replaced."""
+        in_turn.version += 1
+        (FOLDER / "next").write_text(str(in_turn.version))
+        (FOLDER / "next").replace(FOLDER / "version")
+        for worker in self.workers:
+            time.sleep(2)
+            with self.restarting:
+                worker.end(signal.SIGTERM)
+                worker.start()
+        return True
+
+    def fail(self, provider: Provider, how: str, chance: Random) -> bool:
+        met, provider.outage = provider.dropped[MET_AN_OUTAGE], how
+        time.sleep(chance.uniform(0.2, 1) * pace.LONGEST_PROVIDER_OUTAGE)
+        provider.outage = None
+        return provider.dropped[MET_AN_OUTAGE] > met
+
+    def fail_over(self, database: Server, chance: Random) -> bool:
+        if is_hit := any(worker.busy() for worker in self.workers):
+            database.set_read_only(True)
+            time.sleep(chance.uniform(1, LONGEST_FAILOVER))
+            database.set_read_only(False)
+        return is_hit
+
     def freeze(self, worker: Worker, chance: Random, *, whole: bool) -> bool:
         with self._holding(worker, None if whole else chance) as held:
-            time.sleep(FREEZE_SECONDS if held else 0)
+            time.sleep(pace.FREEZE if held else 0)
         return bool(held)
 
     def kill_sweeper(self, chance: Random) -> bool:

@@ -4,18 +4,23 @@ They keep their own record of what was accepted and approved.
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from uuid import UUID
 
 from django.contrib.auth.models import User
 
 from benchmarks.chaos.provider import Provider
 from benchmarks.chaos.work import Deed, Order
-from durable_agent import Conflict, approve, reject, resolve, resume, start, unpause
-from durable_agent.models import Approval, Channel, Operation, Run
+from durable_agent import Conflict, approve, reject, resolve, resume, start
+from durable_agent.models import Approval, Operation, Run
 
 IN_PROGRESS = 16  # Enough to keep every worker busy, and some messages waiting.
+
+NO_CONTRACT = "A send or a custom paid call with no contract"
+TWO_ANSWERS_LOST = "A model call that lost two answers"
+CRASH_LOOP = "A step whose worker was killed three times in a row"
 
 
 class People:
@@ -25,7 +30,9 @@ class People:
         self.deeds: dict[str, Deed] = {}
         self.accepted: list[Order] = []
         self.approved: dict[str, tuple[str, float]] = {}  # The text, and since when.
-        self.acts: Counter[str] = Counter()
+        self.needed: defaultdict[str, set[UUID]] = defaultdict(set)  # Runs, by what for.
+        self.resent: Counter[str] = Counter()
+        provider.is_hardy = lambda name: self.deeds[name].is_hardy
 
     def start_more(self) -> None:
         for _ in range(IN_PROGRESS - Run.objects.filter(state__in=["queued", "running"]).count()):
@@ -48,28 +55,30 @@ class People:
             self.approved.setdefault(deed.name, (edits.get("text", text), time.time()))
             approve(approval, user=self.user, digest=approval.digest, edits=edits, note="Yes.")
 
-    def operate(self) -> None:
-        """Faults in quick succession read as an outage, or as a step that kills its worker."""
-        for channel in Channel.objects.filter(by_outage=True):
-            unpause(channel.name, user=self.user)
-            self.acts["Pauses lifted"] += 1
+    def resume_crash_loops(self) -> None:
         for run in Run.objects.filter(state="blocked", reason="crash_loop"):
             resume(run, user=self.user)
-            self.acts["Crash loops resumed"] += 1
+            self.needed[CRASH_LOOP].add(run.pk)
 
     def resolve_unknowns(self) -> None:
-        """From the provider's record, and only where no contract lets the site do it alone."""
-        for operation in Operation.objects.filter(state="unknown", task__endswith=".bare"):
-            attempt, note = operation.attempt_count, "From the provider's record."
+        """From the provider's record. A call with a key or a lookup must end without this."""
+        unknown = Operation.objects.filter(state="unknown", run__state="blocked")
+        for operation in unknown.filter(task__endswith=".bare"):
             numbers = self.provider.numbers(str(operation.payload.arguments["name"]))
-            with suppress(Conflict):  # It has yet to settle, or its worker has just reported.
-                resolve(
-                    operation,
-                    attempt=attempt,
-                    user=self.user,
-                    note=note,
-                    happened=str(numbers[0]) if numbers else None,
-                    result=numbers[0] if numbers else None,
-                    resend=not numbers,
-                )
-                self.acts[f"Visible unknowns that {'had' if numbers else 'had not'} happened"] += 1
+            self._resolve(operation, NO_CONTRACT, numbers[0] if numbers else None)
+        for operation in unknown.filter(task="model"):
+            self._resolve(operation, TWO_ANSWERS_LOST, None)
+
+    def _resolve(self, operation: Operation, why: str, number: int | None) -> None:
+        with suppress(Conflict):  # It has yet to settle, or its worker has just reported.
+            resolve(
+                operation,
+                attempt=operation.attempt_count,
+                user=self.user,
+                note="From the provider's record.",
+                happened=str(number) if number else None,
+                result=number,
+                resend=not number,
+            )
+            self.needed[why].add(operation.run_id)
+            self.resent[str(operation.payload.arguments["name"])] += not number

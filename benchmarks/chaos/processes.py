@@ -46,11 +46,11 @@ class Program(Service):
 
 
 class Worker(Program):
-    def __init__(self, pool: str, folder: Path) -> None:
+    def __init__(self, pool: str, folder: Path, app: str = "benchmarks.chaos.tasks") -> None:
         super().__init__(
             pool,
             folder,
-            *(sys.executable, "-m", "celery", "--app=benchmarks.chaos.tasks", "worker"),
+            *(sys.executable, "-m", "celery", f"--app={app}", "worker"),
             *(f"--hostname={pool}@chaos", f"--pool={pool}", f"--concurrency={CONCURRENCY[pool]}"),
             *("--without-gossip", "--without-mingle", "--without-heartbeat"),
         )
@@ -74,6 +74,12 @@ def send(number: signal.Signals, pids: Iterable[int]) -> None:
     for pid in pids:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
+
+
+def forget_real_servers() -> None:
+    """These variables outrank settings, and may name somebody's real servers."""
+    for name in [name for name in os.environ if name.startswith(("CELERY_", "RABBITMQ_", "PG"))]:
+        del os.environ[name]
 
 
 def spare_port() -> int:

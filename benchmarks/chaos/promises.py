@@ -21,6 +21,8 @@ class Records:
     entries: Counter[str]  # The rows that atomic steps wrote.
     attested: set[str]  # The provider's numbers, in receipts that verify.
     unknown: set[str]
+    lost_answers: Counter[str]  # Of each model call, the attempts that are on record as unknown.
+    resent: Counter[str]  # By a person.
     problems: list[str]
 
     def operations(self) -> Iterator[tuple[Deed, list[Call]]]:
@@ -58,7 +60,8 @@ def repeated(records: Records) -> Iterator[str]:
 
 def duplicated(records: Records) -> Iterator[str]:
     for deed, calls in records.operations():
-        if len(calls) > 1:
+        bought_again = 1 + records.resent[deed.name] if deed.task == "model" else 0
+        if len(calls) > 1 + bought_again:
             yield f"{deed.name} ({deed.task}) had {len(calls)} effects: {calls}"
 
 
@@ -74,10 +77,10 @@ def unattested(records: Records) -> Iterator[str]:
     yield from records.problems
     real = set()
     for deed, calls in records.operations():
-        for call in calls:
-            real.add(str(call.number))
-            if str(call.number) not in records.attested and deed.name not in records.unknown:
-                yield f"{call} has no receipt, and is not shown as unknown."
+        real |= {str(call.number) for call in calls}
+        unnamed = [call for call in calls if str(call.number) not in records.attested]
+        if len(unnamed) > records.lost_answers[deed.name] and deed.name not in records.unknown:
+            yield f"{unnamed[0]} has no receipt, and is not shown as unknown."
     for number in records.attested - real:
         yield f"A receipt names the effect {number}, which the provider never had."
 

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from socketserver import StreamRequestHandler, ThreadingTCPServer
@@ -13,6 +14,10 @@ from benchmarks.chaos.processes import HOST
 
 REPLY_SECONDS = 0.02  # It acts, and then takes up to this long to answer.
 DROPS = {"Replies dropped": 0.03, "Requests dropped": 0.01}
+# It drops this many times more of the calls that should heal by themselves, whatever befalls them.
+HARDER_WITH_A_CONTRACT = 8
+MET_AN_OUTAGE = "Calls that met an outage"
+TURNED_AWAY = "away"
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,9 @@ class Provider(ThreadingTCPServer):
         self.seed, self.is_dropping = seed, True
         self.effects: defaultdict[str, list[Call]] = defaultdict(list)
         self.requests: Counter[str] = Counter()
-        self.dropped = Counter(dict.fromkeys(DROPS, 0))
+        self.dropped = Counter(dict.fromkeys([*DROPS, MET_AN_OUTAGE], 0))
+        self.outage: str | None = None  # It is "refusing", or "hanging up".
+        self.is_hardy: Callable[[str], bool] = lambda name: False
         self.serial = self.sends = self.repeats = 0
         self.heard_at = time.time()
         self.guard = threading.Lock()
@@ -51,14 +58,16 @@ class Provider(ThreadingTCPServer):
         with self.guard:
             return [call.number for call in self.effects.get(name, [])]
 
-    def take(self, name: str, **fields: Any) -> int | None:
-        """The call's number, or None to hang up. The seed and the name decide which."""
+    def take(self, name: str, **fields: Any) -> int | str | None:
+        """The call's number, `TURNED_AWAY`, or None to hang up. The seed and the name decide."""
         with self.guard:
             self.serial, self.heard_at = self.serial + 1, time.time()
             self.requests[name] += 1
             chance = Random(f"{self.seed} {name} {self.requests[name]}")
-            drop = self._drop(chance)
-            if drop == "Requests dropped":
+            drop = self._drop(name, chance)
+            if self.outage == "refusing":
+                return TURNED_AWAY
+            if drop == "Requests dropped" or (self.outage and chance.random() < 0.5):
                 return None
             number = self._apply(Call(self.serial, self.heard_at, name, **fields))
         time.sleep(chance.uniform(0, REPLY_SECONDS))
@@ -67,9 +76,10 @@ class Provider(ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Clients die in the middle of requests here."""
 
-    def _drop(self, chance: Random) -> str | None:
-        for kind, rate in DROPS.items():
-            if self.is_dropping and chance.random() < rate:
+    def _drop(self, name: str, chance: Random) -> str | None:
+        times = HARDER_WITH_A_CONTRACT if self.is_hardy(name) else 1
+        for kind, rate in ({MET_AN_OUTAGE: 1.0} if self.outage else DROPS).items():
+            if self.is_dropping and chance.random() < rate * times:
                 self.dropped[kind] += 1
                 return kind
         return None
@@ -89,6 +99,12 @@ class _Handler(StreamRequestHandler):
 
     def handle(self) -> None:
         asked = json.loads(self.rfile.readline())
-        answer = self.server.numbers(asked) if isinstance(asked, str) else self.server.take(**asked)
+        answer: object = None
+        if not isinstance(asked, str):
+            answer = self.server.take(**asked)
+        elif not self.server.outage:
+            answer = self.server.numbers(asked)
         if answer is not None:
-            self.wfile.write(json.dumps(answer).encode())
+            self.wfile.write(
+                (TURNED_AWAY if answer == TURNED_AWAY else json.dumps(answer)).encode()
+            )

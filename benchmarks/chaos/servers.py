@@ -31,6 +31,7 @@ def find(program: str) -> str:
 class Server:
     programs: tuple[str, ...]
     url: str
+    is_pooled = False
 
     def __init__(self, folder: Path) -> None:
         self.name, self.port, self.logs = type(self).__name__.lower(), spare_port(), folder
@@ -69,6 +70,10 @@ class Server:
     def probe(self) -> None:
         socket.create_connection((HOST, self.port)).close()
 
+    def set_read_only(self, is_read_only: bool) -> None:
+        """For a database: what its clients see as a failover begins and ends."""
+        raise NotImplementedError
+
     def run(self, *command: str) -> None:
         done = subprocess.run([*self.as_user, *command], cwd="/", capture_output=True, text=True)
         if done.returncode:
@@ -95,6 +100,15 @@ class PostgreSQL(Server):
     def probe(self) -> None:
         psycopg.connect(self.url).close()
 
+    def set_read_only(self, is_read_only: bool) -> None:
+        """A connection that is opened meanwhile stays read-only, as it would on a standby."""
+        with psycopg.connect(self.url, dbname="template1", autocommit=True) as admin:
+            value = "on" if is_read_only else "off"
+            admin.execute(f"ALTER DATABASE postgres SET default_transaction_read_only = {value}")
+            if is_read_only or self.is_pooled:  # A pooler is told to reconnect after a failover.
+                clients = "pg_stat_activity WHERE datname = 'postgres'"
+                admin.execute(f"SELECT pg_terminate_backend(pid) FROM {clients}")
+
     def stop(self) -> None:
         self.process.end(signal.SIGINT)  # A fast shutdown.
 
@@ -107,7 +121,7 @@ class PgBouncer(Server):
 
     def __init__(self, folder: Path, database: Server) -> None:
         super().__init__(folder)
-        self.database = database
+        self.database, database.is_pooled = database, True
 
     def prepare(self) -> list[str]:
         self.url = f"postgres://chaos@{HOST}:{self.port}/postgres"
@@ -127,11 +141,15 @@ class MariaDB(Server):
     programs = ("mariadb-install-db", "mariadbd")
 
     def prepare(self) -> list[str]:
-        self.url = f"mysql://root@{HOST}:{self.port}/chaos?charset=utf8mb4"
+        self.url = f"mysql://chaos@{HOST}:{self.port}/chaos?charset=utf8mb4"
         data = "--no-defaults", f"--datadir={self.folder}", "--innodb-log-file-size=16M"
         self.run(find("mariadb-install-db"), *data, "--auth-root-authentication-method=normal")
         first = self.folder / "first.sql"
-        first.write_text("CREATE DATABASE IF NOT EXISTS chaos CHARACTER SET utf8mb4;\n")
+        first.write_text(  # The site does not connect as root, whom `read_only` would not bind.
+            "CREATE DATABASE IF NOT EXISTS chaos CHARACTER SET utf8mb4;\n"
+            f"CREATE USER IF NOT EXISTS chaos@localhost, chaos@'{HOST}';\n"
+            f"GRANT ALL ON chaos.* TO chaos@localhost, chaos@'{HOST}';\n"
+        )
         first.chmod(0o644)
         address = f"--bind-address={HOST}", f"--port={self.port}", "--socket=socket"
         return [find("mariadbd"), *data, *address, f"--init-file={first}"]
@@ -139,6 +157,11 @@ class MariaDB(Server):
     def probe(self) -> None:
         with closing(socket.create_connection((HOST, self.port))) as connection:
             connection.recv(1)  # It listens well before it greets.
+
+    def set_read_only(self, is_read_only: bool) -> None:
+        connect = __import__("pymysql").connect
+        with connect(host=HOST, port=self.port, user="root") as admin, admin.cursor() as cursor:
+            cursor.execute(f"SET GLOBAL read_only = {int(is_read_only)}")
 
 
 class Broker(Server):

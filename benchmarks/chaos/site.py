@@ -8,18 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.core.management import call_command
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
 from django.db.models import Sum
 
+from benchmarks.chaos import pace
 from benchmarks.chaos.faults import Storm
-from benchmarks.chaos.people import People
+from benchmarks.chaos.people import CRASH_LOOP, NO_CONTRACT, TWO_ANSWERS_LOST, People
 from benchmarks.chaos.processes import PATIENCE
 from benchmarks.chaos.promises import Records
-from durable_agent.models import Attempt, Observation, Operation, Receipt, Run
+from durable_agent.models import Activity, Attempt, Observation, Operation, Receipt, Run
 from durable_agent.reports import verification
+from durable_agent.store.connections import OUTAGES
 from project.demo.processes import Trouble
 
-STALL_SECONDS = 60
+# A channel that cannot probe safely waits ever longer, and an absence counts only once it settles.
+STALL_SECONDS = 150 + pace.TIMEOUT + pace.SETTLE
 
 
 def create_tables() -> None:
@@ -56,8 +59,8 @@ def _round(people: People, storm: Storm) -> Iterator[None]:
     try:
         yield
         people.review()
-        people.operate()
-    except (InterfaceError, OperationalError):
+        people.resume_crash_loops()
+    except OUTAGES:
         connection.close()
     time.sleep(0.2)
 
@@ -73,6 +76,11 @@ def records(people: People) -> Records:
         cursor.execute("SELECT name FROM chaos_entry")
         entries = Counter(name for (name,) in cursor.fetchall())
     unknown = Operation.objects.filter(state="unknown")
+    lost_answers = Counter(
+        str(attempt.operation.payload.arguments["name"])
+        for attempt in Attempt.objects.filter(operation__task="model").exclude(reported="success")
+        if attempt.result == "unknown"
+    )
     return Records(
         deeds=people.deeds,
         accepted={order.key: order.ending for order in people.accepted},
@@ -82,6 +90,8 @@ def records(people: People) -> Records:
         entries=entries,
         attested={effect for one in statements if (effect := one["predicate"].get("effect"))},
         unknown={str(operation.payload.arguments["name"]) for operation in unknown},
+        lost_answers=lost_answers,
+        resent=people.resent,
         problems=problems,
     )
 
@@ -108,5 +118,10 @@ def recoveries(people: People, storm: Storm) -> dict[str, int]:
         "Effects that a lookup found": looked_up.filter(kind=Observation.EFFECT).count(),
         "Absences that a lookup proved": looked_up.filter(kind=Observation.ABSENCE).count(),
         "Workers that exited by themselves": storm.revived,
-        **people.acts,
+        "Lost answers bought again": Operation.objects.aggregate(all=Sum("paid_again"))["all"],
+        "Channels that reopened by themselves": Activity.objects.filter(action="unpause").count(),
     }
+
+
+def needed_a_person(people: People) -> dict[str, int]:
+    return {why: len(people.needed[why]) for why in (NO_CONTRACT, TWO_ANSWERS_LOST, CRASH_LOOP)}

@@ -12,11 +12,12 @@ from typing import Any
 from celery import Celery, signals
 from django.db import connection
 
-from benchmarks.chaos.settings import FOLDER, PROVIDER_PORT
+from benchmarks.chaos.pace import SETTLE, TIMEOUT
+from benchmarks.chaos.provider import TURNED_AWAY
 from durable_agent import (
     Absent,
-    Backoff,
     Found,
+    NotSent,
     PaidTask,
     ProviderKey,
     Rejected,
@@ -27,10 +28,12 @@ from durable_agent import (
     current,
     parallel,
 )
+from durable_agent.integrations.model_calls import ModelTask
 
-# A freeze is shorter than these two together, so that what the tasks declare is true.
-TIMEOUT, SETTLE = 5, 4
-RETRIES = Backoff(attempts=50, first=0.1, max=1)
+FOLDER = Path(os.environ["CHAOS_FOLDER"])
+PROVIDER_PORT = int(os.environ["CHAOS_PROVIDER_PORT"])
+# Each deploy raises it, and a process keeps the one that it started with.
+VERSION = int((FOLDER / "version").read_text())
 
 Item = tuple[str, dict[str, Any]]  # A task's name, and its arguments but for `after`.
 
@@ -60,9 +63,12 @@ def _mark(what: str) -> Path:
 def _ask(question: object) -> Any:
     with socket.create_connection(("127.0.0.1", PROVIDER_PORT)) as provider:
         provider.sendall(json.dumps(question).encode() + b"\n")
-        if answer := provider.makefile().read():
-            return json.loads(answer)
-    raise ConnectionError("The provider hung up.")
+        answer = provider.makefile().read()
+    if not answer:
+        raise ConnectionError("The provider hung up.")
+    if answer == TURNED_AWAY:
+        raise NotSent("The provider is away.")
+    return json.loads(answer)
 
 
 def _call(**fields: Any) -> int:
@@ -94,7 +100,8 @@ def business_key(after: int, name: str, text: str = "", reviewed: bool = False) 
     return name
 
 
-app.task(call, name="step", base=StepTask, retries=RETRIES)
+app.task(call, name="step", base=StepTask)
+app.task(call, name="model", base=ModelTask, timeout=TIMEOUT, settle=SETTLE, ref=str)
 
 CONTRACTS: dict[str, dict[str, Any]] = {
     "bare": {},
@@ -104,25 +111,37 @@ CONTRACTS: dict[str, dict[str, Any]] = {
 
 for _contract, _declared in CONTRACTS.items():
     _body = call_under_key if "provider_key" in _declared else call
-    _options = {"timeout": TIMEOUT, "settle": SETTLE, "retries": RETRIES, "ref": str, **_declared}
+    _options = {"timeout": TIMEOUT, "settle": SETTLE, "ref": str, **_declared}
     app.task(_body, name=f"paid.{_contract}", base=PaidTask, **_options)
     _options |= {"base": SendTask, "review": review}
     app.task(_body, name=f"send.{_contract}", **_options)
     app.task(_body, name=f"shared.{_contract}", key=business_key, **_options)
 
 
-@app.task(name="atomic", base=StepTask, atomic=True, retries=RETRIES)
+@app.task(name="atomic", base=StepTask, atomic=True)
 def atomic(after: int, name: str) -> int:
     with connection.cursor() as cursor:
         cursor.execute("INSERT INTO chaos_entry (name) VALUES (%s)", [name])
     return call(after, name)
 
 
-@app.task(name="in_turn", base=WorkflowTask)
+@app.task(name="in_turn", base=WorkflowTask, version=VERSION)
 def in_turn(after: int, items: list[Item]) -> int:
+    assert current().version <= VERSION, "An old worker has taken a run of a newer version."
     for task, arguments in items:
         with suppress(Rejected):
             after = app.tasks[task](after, **arguments)
+    return after
+
+
+@app.task(name="over_a_set", base=WorkflowTask)
+def over_a_set(after: int, items: list[Item], names: set[str]) -> int:
+    """Each process has its own hash seed, and so its own order for a set of text."""
+    by_name = {arguments["name"]: (task, arguments) for task, arguments in items}
+    for name in names:
+        task, arguments = by_name[name]
+        with suppress(Rejected):
+            app.tasks[task](after, **arguments)
     return after
 
 

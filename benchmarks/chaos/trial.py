@@ -8,8 +8,7 @@ from pathlib import Path
 
 import django
 
-from benchmarks.chaos.faults import Storm
-from benchmarks.chaos.processes import Worker
+from benchmarks.chaos.processes import Worker, forget_real_servers
 from benchmarks.chaos.provider import Provider
 from benchmarks.chaos.servers import PgBouncer, Server
 from benchmarks.chaos.stacks import STACKS, Stack
@@ -20,8 +19,8 @@ def main() -> bool:
     folder, sends = Path(sys.argv[1]), int(sys.argv[3])
     stack, seed = STACKS[folder.name], f"{sys.argv[2]} {folder.name}"
     (folder / "busy").mkdir()
-    for name in [name for name in os.environ if name.startswith(("CELERY_", "RABBITMQ_", "PG"))]:
-        del os.environ[name]  # These outrank settings, and may name somebody's real servers.
+    (folder / "version").write_text("1")
+    forget_real_servers()
     with ExitStack() as exits:
         provider = exits.enter_context(Provider(seed))
         broker = exits.enter_context(stack.broker(folder))
@@ -37,13 +36,14 @@ def main() -> bool:
         )
         django.setup()
         from benchmarks.chaos import promises, site, work
+        from benchmarks.chaos.faults import Storm
         from benchmarks.chaos.people import People
 
         site.create_tables()
         people = People(work.orders(seed), provider)
         with ExitStack() as running:
             workers = [running.enter_context(Worker(pool, folder)) for pool in stack.pools]
-            with Storm(workers, broker, databases) as storm:
+            with Storm(workers, broker, databases, provider) as storm:
                 storm.begin(seed, sends, lambda: provider.sends)
                 site.weather(people, storm, sends)
             site.calm(people, storm)
@@ -55,6 +55,7 @@ def main() -> bool:
             "work": site.work_done(records),
             "faults": {**provider.dropped, **storm.hits},
             "recoveries": site.recoveries(people, storm),
+            "people": site.needed_a_person(people),
             "breaches": breaches,
         }
     (folder / "report.json").write_text(json.dumps(report))

@@ -30,6 +30,11 @@ class Deed:
         return self.task in ("step", "atomic")
 
     @property
+    def is_hardy(self) -> bool:
+        """However often its answer is lost, it should need no person."""
+        return self.is_step or self.task.endswith((".keyed", ".listed"))
+
+    @property
     def text(self) -> str:
         return f"Dear {self.name}" if self.is_send else ""
 
@@ -60,25 +65,26 @@ def _orders(key: str, chance: Random) -> Iterator[Order]:
 
     def deed(kind: str) -> Deed:
         name = f"{key}/{next(serials)}"
-        if kind in ("step", "atomic"):
+        if kind in ("step", "atomic", "model"):
             return Deed(name, kind)
         [review] = chance.choices(list(REVIEWS), list(REVIEWS.values()))
         task = f"{kind}.{chance.choice(list(CONTRACTS))}"
         return Deed(name, task, "waived" if kind == "paid" else review)
 
-    shape = chance.choice(["chain", "twins", "in_turn", "in_turn", "fan_out"])
+    shape = chance.choice(["chain", "twins", "in_turn", "in_turn", "over_a_set", "fan_out"])
     if shape == "twins":
         shared = deed("shared")
         for twin in "ab":
             yield Order(key + twin, shared.signature(0), [shared], _ending(shared))
     elif shape == "chain":
-        first, *rest = deeds = [deed(kind) for kind in ("step", "atomic", "paid", "send")]
+        first, *rest = deeds = [deed(kind) for kind in ("step", "atomic", "paid", "model", "send")]
         signature = chain(first.signature(0), *(one.signature() for one in rest))
         yield Order(key, signature, deeds, _ending(deeds[-1]))
     else:
         kinds = ["send"] * (8 if shape == "in_turn" else 4) + ["paid", "step", "atomic"]
         first, deeds = deed("step"), [deed(kind) for kind in chance.sample(kinds, len(kinds))]
-        signature = first.signature(0) | app.tasks[shape].s([one.item for one in deeds])
+        names = [{one.name for one in deeds}] if shape == "over_a_set" else []
+        signature = first.signature(0) | app.tasks[shape].s([one.item for one in deeds], *names)
         yield Order(key, signature, [first, *deeds])
 
 

@@ -18,7 +18,7 @@ def chaos(*options):
 
 @pytest.mark.timeout(600)
 def test_the_promises_hold_behind_pgbouncer_under_every_kind_of_fault():
-    done = chaos("--stack=pgbouncer", "--sends=60")
+    done = chaos("--stack=pgbouncer", "--sends=60", "--lease=2")
     if "NOT RUN" in done.stdout:
         pytest.skip(done.stdout)
 
@@ -28,7 +28,9 @@ def test_the_promises_hold_behind_pgbouncer_under_every_kind_of_fault():
     faults = [
         *("Replies dropped", "Requests dropped", "Broker stopped", "Broker wiped"),
         *("Pool processes killed", "Pool processes frozen", "Sweepers killed"),
-        "Pool processes killed in a call",
+        *("Pool processes killed in a call", "Rolling deploys", "Failovers"),
+        *(f"Provider outages: {how}" for how in ("refusing", "hanging up")),
+        *(f"Groups signalled: {pool}" for pool in ("prefork", "gevent")),
         *(
             f"Workers {how}: {pool}"
             for how in ("killed", "frozen")

@@ -1,0 +1,1 @@
+"""What a long outage of a provider costs, under default settings."""
