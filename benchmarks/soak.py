@@ -26,7 +26,6 @@ from uuid import uuid4
 import psycopg
 from rich.console import Console
 
-from durable_agent import unpause
 from project.demo import stage
 from project.demo.mailserver import HOST, MailServer
 from project.demo.processes import Service, Trouble, exit_with
@@ -139,7 +138,7 @@ def main() -> bool:
         ours.start(messages)
         workers = [stack.enter_context(ready.worker()) for _ in range(WORKERS)]
         killer = Killer(workers, options.seed, options.kill_every)
-        outages = _work_off(ours, total, killer)
+        _work_off(ours, total, killer)
         seconds = time.monotonic() - started
         counts = [
             *outcomes(ours, total, mail),
@@ -148,7 +147,6 @@ def main() -> bool:
             *audit.of_receipts(ours),
             audit.Count("Whole workers killed", killer.whole),
             audit.Count("Single pool processes killed", killer.single),
-            audit.Count("Pauses after an outage, lifted", outages),
             audit.Count("Seconds", round(seconds)),
         ]
     console.print(audit.table(counts))
@@ -157,10 +155,10 @@ def main() -> bool:
     return not any(count.is_wrong for count in counts)
 
 
-def _work_off(shift: Shift, total: int, killer: Killer) -> int:
-    """Approve and kill until every run has ended or is blocked. Returns the pauses it lifted."""
+def _work_off(shift: Shift, total: int, killer: Killer) -> None:
+    """Approve and kill until every run has ended or is blocked."""
     unsettled = shift.runs.filter(finished_at=None).exclude(state="blocked")
-    before, deadline, outages = None, 0.0, 0
+    before, deadline = None, 0.0
     with console.status("") as status:
         while left := unsettled.count():
             for approval in shift.waiting[:50]:
@@ -168,24 +166,12 @@ def _work_off(shift: Shift, total: int, killer: Killer) -> int:
                 killer.strike_if_due()
             killer.strike_if_due()
             killer.revive()
-            outages += _lift_pauses()
             if (now := (left, shift.tickets.count())) != before:
                 before, deadline = now, time.monotonic() + STALL_SECONDS
             if time.monotonic() > deadline:
                 raise Trouble(f"{left:,} runs stopped moving. --state keeps the workers' log.")
             status.update(f"{total - left:,} of {total:,}; {killer.whole + killer.single} kills")
             time.sleep(0.2)
-    return outages
-
-
-def _lift_pauses() -> int:
-    """Kills in quick succession read as an outage. Like an operator, we know that it was none."""
-    from durable_agent.models import Channel
-
-    paused = list(Channel.objects.filter(by_outage=True).values_list("name", flat=True))
-    for channel in paused:
-        unpause(channel)
-    return len(paused)
 
 
 def outcomes(shift: Shift, total: int, mail: MailServer) -> Iterator[Count]:

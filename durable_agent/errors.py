@@ -24,6 +24,10 @@ class Unavailable(NotSent):
     """
 
 
+class ProviderFailed(DurableError):
+    """The provider gave no answer, or a server's error, and may still have applied the call."""
+
+
 class Refused(DurableError):
     """Raised by a body: the call was provably not applied, and needs a fix."""
 

@@ -22,6 +22,7 @@ from durable_agent.celery.routing import ROUTE_OPTIONS
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.policies import (
+    DEFAULT_RETRIES,
     DEFAULT_SETTLE,
     Backoff,
     Duration,
@@ -212,7 +213,7 @@ def _continues_a_plain_chain(settings: dict[str, Any]) -> bool:
 
 
 class _Step(DurableTask):
-    retries: Backoff = Backoff()
+    retries: Backoff = DEFAULT_RETRIES
     limit: Limit | None = None
 
 

@@ -78,8 +78,7 @@ class OperationAdmin(OperationList, ActionAdmin):
         kind = "Send" if operation.kind == Kind.SEND else "Paid call"
         undo, allowed = compensator(operation), resolutions.allowed(operation)
         undoable = [one for one in facts.effects if undo and one.is_named and not one.is_seen_to]
-        uncleared = [one.attempt.settles_at for one in facts.attempts[operation.cleared_count :]]
-        settles_at = max(uncleared, default=None)
+        uncleared = [one.attempt for one in facts.attempts[operation.cleared_count :]]
         page = shared.page_number(request, "receipts")
         return {
             **shared.payloads(viewer),
@@ -87,7 +86,7 @@ class OperationAdmin(OperationList, ActionAdmin):
             "verdict": verdict,
             "safe_action": SAFE_ACTION[verdict],
             "facts": facts,
-            "may_land_until": settles_at if settles_at and settles_at > operation.now else None,
+            "may_land_until": resolutions.resend_waits_until(operation, uncleared, operation.now),
             "frees_key": resolutions.holds_orphaned_key(operation),
             "undo": undo,
             "undoable": undoable,

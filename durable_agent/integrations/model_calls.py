@@ -12,8 +12,9 @@ from django.dispatch import Signal
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from durable_agent.errors import InvalidValue, Refused, Unsupported
+from durable_agent.errors import InvalidValue, ProviderFailed, Refused, Unsupported
 from durable_agent.integrations.clients import hiding_keys, sending_once
+from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
 from durable_agent.steps import context
 from durable_agent.tasks import PaidTask
 
@@ -26,8 +27,12 @@ text_streamed = Signal()
 _THE_CLIENTS_OWN = {"api_key", "base_url", "client", "extra_headers", "extra_query", "timeout"}
 
 
-class BrokenAnswer(Exception):
-    """The provider took the request, and no whole answer came. The outcome is unknown."""
+class BrokenAnswer(ProviderFailed):
+    """The provider took the request, and no whole answer came. `body` is its own error."""
+
+    def __init__(self, message: str, body: Json | None = None) -> None:
+        super().__init__(message)
+        self.body = body
 
 
 class ToolCall(BaseModel):
@@ -78,8 +83,13 @@ def _ref(answer: Answer) -> str:
 
 
 class ModelTask(PaidTask):
-    """For a task that makes one request to a model, and returns its `Answer`."""
+    """For a task that makes one request to a model, and returns its `Answer`.
 
+    Nobody can recover an answer that was lost, so it is bought once more.
+    """
+
+    errors = staticmethod(model_errors)
+    repeat_unknown = LOST_ANSWERS_BOUGHT_AGAIN
     ref = staticmethod(_ref)
 
 

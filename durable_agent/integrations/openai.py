@@ -83,7 +83,8 @@ def request_response(
         reply = _events(raw.parse()) if stream else model_calls.json_of(raw.http_response, "output")
         prices.record_reply(reply, model, url=client.base_url)
         if (status := reply.get("status")) not in ("completed", "incomplete", None):
-            raise BrokenAnswer(f"The response is {status}: {reply.get('error')}")
+            error = reply.get("error")
+            raise BrokenAnswer(f"The response is {status}: {error}", error)
     items = reply.pop("output")
     calls = [it for it in items if it["type"] in ("function_call", "custom_tool_call")]
     return Answer(
@@ -117,6 +118,8 @@ def _events(stream: Any) -> Json:
         for event in stream:
             if event.type in ("response.completed", "response.incomplete", "response.failed"):
                 return dict(event.response.to_dict(mode="json", warnings=False))
+            if event.type == "error":
+                raise BrokenAnswer(f"The stream reported: {event.message}", {"code": event.code})
             model_calls.streamed(event.delta if event.type == "response.output_text.delta" else "")
     raise model_calls.cut_off()
 

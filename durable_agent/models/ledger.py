@@ -45,6 +45,9 @@ class Operation(Table):
     accepted_effects = models.PositiveIntegerField(
         default=0, help_text="How many effects it had when a person last vouched for it."
     )
+    paid_again = models.PositiveIntegerField(
+        default=0, db_default=0, help_text="How many unknown outcomes `repeat_unknown` repeated."
+    )
     revision = models.PositiveIntegerField(default=0, help_text="Counts every change.")
     recoverable = models.BooleanField(
         default=False, help_text="If the last attempt is lost, a worker may go on with no person."
@@ -126,6 +129,9 @@ class Attempt(Table):
     )
     reported_at = models.DateTimeField(null=True)
     error_type = models.TextField(blank=True)
+    is_outage = models.BooleanField(
+        default=False, db_default=False, help_text="It found the provider away, or timed out."
+    )
 
     class Meta:
         default_permissions = ()

@@ -107,7 +107,7 @@ class Run(HasError, Table):
     restarts = models.IntegerField(
         default=0, help_text="How often it went on after a crash, an error or a revision."
     )
-    awaited_id = models.UUIDField(null=True, help_text="Of an operation or a budget.")
+    awaited_id = models.UUIDField(null=True, help_text="Of an operation, a budget or a channel.")
     awaited_revision = models.IntegerField(null=True)
     restored_at = models.DateTimeField(
         null=True, help_text="Set while the run may have got further than this database knows."
@@ -243,6 +243,9 @@ class Step(HasError, Table):
     )
     attempts = models.IntegerField(default=0)
     failures = models.IntegerField(default=0, help_text="Since a person last stepped in.")
+    outages = models.IntegerField(
+        default=0, db_default=0, help_text="Of those failures, how many found a service away."
+    )
     failing_since = models.DateTimeField(null=True)
     seconds = models.FloatField(null=True, help_text="How long the last attempt took.")
     updated_at = models.DateTimeField()

@@ -251,10 +251,12 @@ def _state(operation: Operation, history: History) -> Iterator[str]:
     is_cleared_in_vain = any(one in (*IN_DOUBT, Outcome.IN_FLIGHT) for one in cleared_by_the_row)
     if operation.state not in states or is_cleared_in_vain:
         yield f"It is {operation.state}, which its receipts do not bear out."
-    is_duplicate = effects > max(history.accepted_effects, 1)
+    paid_again = max((one.intent.get("paidAgain", 0) for one in history.attempts), default=0)
+    is_duplicate = recovery.is_duplicate(effects, history.accepted_effects, paid_again)
     yield from _report(
         "It",
         count_of_accepted_effects=(operation.accepted_effects, history.accepted_effects),
+        count_of_repeats=(operation.paid_again, paid_again),
         dispute=(operation.dispute == Reason.DUPLICATE, is_duplicate),
     )
 

@@ -55,8 +55,8 @@ def _repeat(seen: LoadedOperation, spec: StepSpec | None) -> str:
         return "Nobody: its run has ended."
     if not is_unknown:
         return "A worker, once the gate lets it through."
-    settles_at = seen.attempts[-1].settles_at
-    person = f"{_PERSON}, from {when(settles_at)}." if settles_at > seen.run.now else f"{_PERSON}."
+    until = resolutions.resend_waits_until(operation, seen.open_attempts, seen.run.now)
+    person = f"{_PERSON}, from {when(until)}." if until else f"{_PERSON}."
     unattended = list(_unattended(seen, spec)) if spec and not operation.dispute else []
     return "\n".join([*unattended, f"A {person}"]) if unattended else f"Only a {person}"
 
@@ -74,7 +74,7 @@ def _unattended(seen: LoadedOperation, spec: StepSpec) -> Iterator[str]:
     elif move == Move.CALL:
         yield "A worker, because the task has repeat_unknown left."
     if spec.lookup and (counts_from := recovery.absence_counts_from(seen.open_attempts)):
-        cleared = replace(now, state=OperationState.PENDING, outcomes=[])
+        cleared = replace(now, state=OperationState.PENDING, outcomes=[], unknown_outages=0)
         if recovery.next_move(cleared, spec.retries, spec.repeat_unknown) == Move.CALL:
             yield f"A worker, if its lookup proves an absence after {when(counts_from)}."
 

@@ -12,6 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from durable_agent.rules.money import money
+from durable_agent.rules.recovery import Stake
 from durable_agent.rules.states import RECHECK_SECONDS, Reason, RunState, state_for
 from durable_agent.text import short_name, storable
 
@@ -73,9 +74,9 @@ class Stop:
     params: Mapping[str, Any] = field(default_factory=dict)
     #: In how many seconds to look again, if at all.
     seconds: float | None = None
-    #: The id and revision of an operation or a budget, or the revision of the pauses. The
-    #: run is woken when that changes.
-    awaits: tuple[UUID | None, int] | None = None
+    #: The id and revision of an operation or a budget, the revision of the pauses, or the id of a
+    #: channel in an outage. The run is woken when that changes.
+    awaits: tuple[UUID | None, int | None] | None = None
 
     def for_seconds(self, seconds: float | None) -> "Stop":
         return replace(self, seconds=seconds)
@@ -85,6 +86,9 @@ class Stop:
 
     def until_unpaused(self, revision: int) -> "Stop":
         return replace(self, awaits=(None, revision))
+
+    def until_released(self, channel_id: UUID) -> "Stop":
+        return replace(self, awaits=(channel_id, None))
 
     @property
     def reason(self) -> str:
@@ -162,12 +166,17 @@ SENDING_CLOSED = Cause(
 )
 ALL_PAUSED = Cause("all_paused", Reason.PAUSED, "Every channel is paused.")
 PAUSED = Cause("paused", Reason.PAUSED, "The channel {channel} is paused.")
-PAUSED_BY_OUTAGE = Cause(
-    "paused_by_outage",
+PROVIDER_AWAY = Cause(
+    "provider_away",
     Reason.PAUSED,
-    "The channel {channel} is paused after {streak} unknown outcomes in a row: check the "
-    "provider, then unpause it.",
+    "The channel {channel} holds its calls until its provider answers again.",
 )
+#: The words are the same. The code tells the sweeper which of the held calls make the best probes.
+HELD_IN_AN_OUTAGE = {
+    Stake.NOTHING: PROVIDER_AWAY,
+    Stake.DOUBT: replace(PROVIDER_AWAY, code="provider_away_no_contract"),
+    Stake.LAST_TRY: replace(PROVIDER_AWAY, code="provider_away_last_try"),
+}
 UNTRUSTED_KEY = Cause(
     "untrusted_key",
     Reason.UNTRUSTED_KEY,
@@ -213,6 +222,12 @@ UNKNOWN_WITH_LOOKUP = Cause(
     Reason.UNKNOWN_OUTCOME,
     "Nobody knows whether {step} took effect: its lookup is asked again by itself, or you can "
     "check with the provider, then resolve the operation.",
+)
+ANSWERS_LOST = Cause(
+    "answers_lost",
+    Reason.UNKNOWN_OUTCOME,
+    "The answer of {step} was lost {times} times, and each may have been paid for: to buy it "
+    "again, resolve the operation with a resend, or else cancel the run.",
 )
 UNUSABLE_RESULT = Cause(
     "unusable_result",

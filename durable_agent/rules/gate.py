@@ -7,19 +7,13 @@ from durable_agent.rules import causes
 from durable_agent.rules.causes import Stop
 
 EVERY_CHANNEL = "*"
-# This many unknown outcomes in a row pause their channel.
-OUTAGE_STREAK = 5
 
 
 def pause_hold(channel: str, paused: Mapping[str, bool]) -> Stop | None:
-    """`paused` says of each paused channel whether an outage paused it."""
+    """A person's pause, if any. `paused` says of each paused channel whether an outage did that."""
     if EVERY_CHANNEL in paused:
         return causes.ALL_PAUSED()
-    if channel not in paused:
-        return None
-    if paused[channel]:
-        return causes.PAUSED_BY_OUTAGE(channel=channel, streak=OUTAGE_STREAK)
-    return causes.PAUSED(channel=channel)
+    return causes.PAUSED(channel=channel) if paused.get(channel) is False else None
 
 
 def flag_hold() -> Stop | None:

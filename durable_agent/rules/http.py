@@ -150,7 +150,7 @@ def _last_request(chain: list[BaseException]) -> Finding:
             return NotSent
         if is_a(cause, *_NEVER_BUILT):
             return Refused
-        if (status := _status(cause)) is not None:
+        if (status := status_of(cause)) is not None:
             return _answer(cause, status)
     return None
 
@@ -184,7 +184,7 @@ def _answer(error: Any, status: int) -> Finding:
     return Refused if 400 <= status < 500 and status not in (408, 409, 499) else None
 
 
-def _status(error: BaseException) -> int | None:
+def status_of(error: BaseException) -> int | None:
     found = [
         *(_at(error, name) for kind, name in _STATUS_ATTRIBUTES.items() if is_a(error, kind)),
         _at(error, "response", "status_code"),
@@ -235,7 +235,7 @@ def _stripe_may_have_retried(error: BaseException) -> bool:
     Stripe's rate limiter answers before the key is looked up.
     """
     local = next((one for name, one in calls(error) if name in _STRIPE_REQUESTS), None)
-    if local is None or _status(error) is None:
+    if local is None or status_of(error) is None:
         return False
     retries = _at(local, "options", "max_network_retries")
     return bool(

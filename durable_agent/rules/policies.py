@@ -34,34 +34,55 @@ def count(value: int, what: str, *, least: int) -> int:
 
 @dataclass(frozen=True)
 class Backoff:
-    """At most `attempts` tries. Waits double from `first` to `max`, and end at `deadline`."""
+    """At most `attempts` tries. Waits double from `first` to `max`, and end at `deadline`.
+
+    For as long as `patience` after the first failure, a try that finds the service away is not
+    counted among the `attempts`.
+    """
 
     attempts: int = 5
     first: Duration = 1
     max: Duration = 300
     deadline: Duration | None = None
+    patience: Duration = 0
 
     def __post_init__(self) -> None:
         count(self.attempts, "Backoff's attempts", least=1)
-        seconds(self.first, "Backoff's first")
-        seconds(self.max, "Backoff's max")
+        first = seconds(self.first, "Backoff's first")
+        longest = seconds(self.max, "Backoff's max")
         seconds(self.deadline or 0, "Backoff's deadline")
+        if seconds(self.patience, "Backoff's patience") and not (first and longest):
+            raise InvalidValue(
+                "This Backoff has patience and no wait, so it would call without a pause. "
+                "Give first= and max= above 0."
+            )
 
-    def delay(self, failures: int, *, elapsed: float = 0, at_least: float = 0) -> float | None:
-        """Seconds until the next try, or None to give up."""
-        if failures >= self.attempts:
-            return None
-        return self.wait(failures, elapsed=elapsed, at_least=at_least)
+    def is_patient(self, elapsed: float) -> bool:
+        return elapsed < seconds(self.patience)
+
+    def tries_left(self, failures: int, *, outages: int, elapsed: float) -> int:
+        """`outages` are those of the `failures` that found the service away."""
+        return self.attempts - failures + (outages if self.is_patient(elapsed) else 0)
 
     def wait(
         self, failures: int, *, elapsed: float, at_least: float, exactly: float | None = None
     ) -> float | None:
-        """The same, for a caller that has its own count of tries."""
-        ceiling = min(seconds(self.first) * 2.0 ** min(failures - 1, 64), seconds(self.max))
+        """Seconds until the next try, or None if that would be past the deadline.
+
+        In an outage the waits stop doubling, and grow to a tenth of its length instead. So work
+        goes on soon after its end.
+        """
+        doubled = seconds(self.first) * 2.0 ** (min(failures, self.attempts, 64) - 1)
+        in_an_outage = elapsed / 10 if failures >= self.attempts and self.patience else 0
+        ceiling = min(max(doubled, in_an_outage), seconds(self.max))
         delay = max(random.uniform(ceiling / 2, ceiling) if exactly is None else exactly, at_least)
         if self.deadline is not None and elapsed + delay > seconds(self.deadline):
             return None
         return delay
+
+
+#: The `retries` of a task that says nothing about them.
+DEFAULT_RETRIES = Backoff(patience=timedelta(days=1))
 
 
 @dataclass(frozen=True)

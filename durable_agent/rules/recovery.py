@@ -43,6 +43,11 @@ def state_after(outcomes: Sequence[str], *, has_effect: bool, abandoned: bool) -
     return OperationState.PENDING
 
 
+def is_duplicate(effects: int, accepted: int, paid_again: int) -> bool:
+    """A lost answer that `repeat_unknown` has bought again may still arrive, which is no harm."""
+    return effects > max(accepted, 1 + paid_again)
+
+
 class Move(Enum):
     CALL = auto()
     CALL_UNDER_KEY = auto()  # Safe only while the provider's key covers the attempt.
@@ -55,28 +60,59 @@ class Facts:
     state: str
     outcomes: Sequence[str]  # Of the attempts that are not cleared.
     tries: int  # Since a person last stepped in.
-    elapsed: float  # Since the first of those tries.
+    outages: int  # Those of the tries that found the provider away.
+    unknown_outages: int  # Those of them that are among the unknown `outcomes`.
+    elapsed: float  # Since the first of the tries.
     key_covers: bool
+
+    @property
+    def unknowns(self) -> int:
+        return self.outcomes.count(Outcome.UNKNOWN)
+
+    def tries_left(self, retries: Backoff) -> int:
+        """An unknown attempt is not counted, since its repeats have limits of their own."""
+        outages = self.outages - self.unknown_outages
+        return retries.tries_left(self.tries - self.unknowns, outages=outages, elapsed=self.elapsed)
+
+    def tries_left_under_key(self, retries: Backoff) -> int:
+        left = retries.tries_left(self.tries, outages=self.outages, elapsed=self.elapsed)
+        return left if self.key_covers else 0
 
 
 def next_move(facts: Facts, retries: Backoff, repeat_unknown: int) -> Move:
     """A lookup is asked before this: what it finds, or proves absent, is in the state by now."""
     if facts.state == OperationState.DONE:
         return Move.REUSE
-    unknowns = facts.outcomes.count(Outcome.UNKNOWN)
     too_late = retries.deadline is not None and facts.elapsed > seconds(retries.deadline)
-    if too_late or facts.tries - unknowns >= retries.attempts:
+    if too_late or facts.tries_left(retries) <= 0:
         return Move.STOP
     if facts.state == OperationState.PENDING:
         return Move.CALL
     if facts.state != OperationState.UNKNOWN or facts.outcomes[-1] not in _WORTH_REPEATING:
         return Move.STOP
-    if facts.key_covers and facts.tries < retries.attempts:
+    if facts.tries_left_under_key(retries) > 0:
         return Move.CALL_UNDER_KEY
-    return Move.CALL if unknowns <= repeat_unknown else Move.STOP
+    return Move.CALL if facts.unknowns <= repeat_unknown else Move.STOP
 
 
 _WORTH_REPEATING = (Outcome.UNKNOWN, Outcome.NOT_SENT)
+
+
+class Stake(Enum):
+    """What it would cost if the next attempt failed. A probe is chosen in this order."""
+
+    NOTHING = auto()
+    DOUBT = auto()  # If its answer is lost, a person may be needed. A lookup may be unable to tell.
+    LAST_TRY = auto()
+
+
+def stake_of(facts: Facts, retries: Backoff, repeat_unknown: int) -> Stake:
+    if facts.tries and facts.tries_left(retries) <= 1:
+        return Stake.LAST_TRY
+    has_another_under_key = facts.tries_left_under_key(retries) > (0 if retries.patience else 1)
+    return (
+        Stake.NOTHING if has_another_under_key or facts.unknowns < repeat_unknown else Stake.DOUBT
+    )
 
 
 def idempotency_key(operation_id: UUID, number: int) -> UUID:

@@ -143,7 +143,8 @@ def _reopen_steps(run: LoadedRun) -> None:
     ]
     steps = [*unfinished.values_list("pk", flat=True), *failed]
     row.steps.filter(pk__in=failed).update(wake_at=None)
-    row.steps.filter(pk__in=steps).update(state=StepState.PENDING, failures=0, failing_since=None)
+    afresh = {"failures": 0, "outages": 0, "failing_since": None}
+    row.steps.filter(pk__in=steps).update(state=StepState.PENDING, **afresh)
     for call in row.operations.filter(steps__in=steps):
         if call.state == OperationState.ABANDONED:
             raise Conflict(

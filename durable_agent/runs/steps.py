@@ -14,6 +14,7 @@ from durable_agent.models import Step
 from durable_agent.rules import causes, failures
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.http import retry_after
+from durable_agent.rules.outages import says_away
 from durable_agent.rules.states import Kind, StepState
 from durable_agent.sends import limits, spending
 from durable_agent.steps.call import Call, Suspend
@@ -99,10 +100,12 @@ def _after_error(call: Call, execution: Execution, error: Exception) -> BaseExce
         except InvalidValue as invalid:
             error = invalid
     elif call.spec.kind == Kind.STEP and failures.may_pass(error):
-        elapsed = (now - step.failing_since).total_seconds()
-        if not execution.is_out_of_retries:
+        retries, elapsed = call.spec.retries, (now - step.failing_since).total_seconds()
+        step.outages += says_away(error)
+        left = retries.tries_left(step.failures, outages=step.outages, elapsed=elapsed)
+        if left > 0 and not execution.is_out_of_retries:
             asked = max(map(retry_after, (error, *failures.leaves(error))))
-            delay = call.spec.retries.delay(step.failures, elapsed=elapsed, at_least=asked)
+            delay = retries.wait(step.failures, elapsed=elapsed, at_least=asked)
     failure = Failure.of(cause_of(error))
     if delay is None:
         failed = call.store_failure(failure, _charge(call, execution))

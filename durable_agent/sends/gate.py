@@ -15,6 +15,7 @@ attempt's commit, so a check is quick and changes nothing. It asks the user's fu
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from django.utils.functional import cached_property
@@ -24,12 +25,12 @@ from durable_agent.codec import Tree
 from durable_agent.evidence import keys
 from durable_agent.evidence.hashes import approval_digest
 from durable_agent.models import Run
-from durable_agent.rules import budgets, causes
+from durable_agent.rules import budgets, causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
-from durable_agent.rules.policies import Review
+from durable_agent.rules.policies import ProviderKey, Review
 from durable_agent.rules.states import ApprovalState, Kind, OperationState
-from durable_agent.sends import ledger, lookups, review
+from durable_agent.sends import ledger, lookups, outages, review
 from durable_agent.sends.review import ReviewRequest, Score
 from durable_agent.steps.call import Call
 from durable_agent.store.loaded import LoadedRun
@@ -54,8 +55,8 @@ Objection: TypeAlias = Stop | NeedsReview | ReviewExpired | NoLongerWanted
 class AtGate:
     """A paid call or a send at the gate. Each of the user's functions is asked at most once."""
 
-    def __init__(self, call: Call) -> None:
-        self.call, self.spec, self.step_name = call, call.spec, call.step.name
+    def __init__(self, call: Call, key: ProviderKey | None = None) -> None:
+        self.call, self.spec, self.step_name, self.key = call, call.spec, call.step.name, key
         self.run, self.operation = call.lease.run, call.operation
         self._as_asked = self._all_that_answers_rest_on()
 
@@ -71,6 +72,10 @@ class AtGate:
             approval and (approval.pk, approval.state),
             self.run.row.restored_at,
         )
+
+    @property
+    def is_in_an_outage(self) -> bool:
+        return self.run.pauses().channels.get(self.operation.row.channel, False)
 
     @cached_property
     def payload(self) -> dict[str, Tree]:
@@ -184,12 +189,22 @@ def sending_is_enabled(send: AtGate) -> Objection | None:
 
 
 def channel_is_open(send: AtGate) -> Objection | None:
-    """An outage's pause lets an operation in doubt be repeated, which is how its end shows."""
     switch, paused = send.run.pauses()
-    if paused and send.operation.was_in_doubt:
-        paused = {name: by_outage for name, by_outage in paused.items() if not by_outage}
     stop = pause_hold(send.operation.row.channel, paused)
     return stop and stop.until_unpaused(switch.revision)
+
+
+def provider_is_there(send: AtGate) -> Objection | None:
+    """In an outage a call waits for its turn, and so uses up none of its tries."""
+    if not send.is_in_an_outage:
+        return None
+    spec, operation = send.spec, send.operation
+    if spec.repeat_unknown and spec.retries.deadline is not None:
+        return None  # It only costs money, and would rather fail in time than wait.
+    facts = operation.facts(send.key, spec.timeout + spec.settle)
+    stake = recovery.stake_of(facts, spec.retries, spec.repeat_unknown)
+    hold = partial(outages.hold, operation.row.channel, stake, lock=send.run.is_locked)
+    return send.run.read(hold)
 
 
 def run_is_in_time(send: AtGate) -> Objection | None:
@@ -256,6 +271,7 @@ CHECKS: list[Callable[[AtGate], Objection | None]] = [
     reviewed,
     sending_is_enabled,
     channel_is_open,
+    provider_is_there,
     run_is_in_time,
     parents_still_ask_for_it,
     nothing_is_disputed,

@@ -50,6 +50,7 @@ class Terms:
     recoverable: bool = False  # If its answer is lost, a worker may go on with no person.
     key: ProviderKey | None = None
     relies_on_key: bool = False  # It repeats an unknown attempt, which only that key makes safe.
+    is_probe: bool = False  # Its channel is in an outage, which an answer would end.
 
     @property
     def needs(self) -> float:
@@ -72,6 +73,7 @@ class Report:
     effect: Effect | None = None
     failure: Failure | None = None
     is_wrong: bool = False  # Its `outcome=` check says that this is not the effect that was meant.
+    is_outage: bool = False  # Its error says that the provider is away.
 
 
 # Attempts
@@ -105,7 +107,9 @@ def begin_attempt(
     operation.load_observations()
     earlier.append(attempt)
     run.add(attempt)
-    in_flight = {"deadline": deadline, "recoverable": terms.recoverable}
+    in_flight: dict[str, Any] = {"deadline": deadline, "recoverable": terms.recoverable}
+    if row.state == OperationState.UNKNOWN and not (terms.relies_on_key or presumed):
+        in_flight["paid_again"] = row.paid_again + 1
     change(
         run, operation, state=OperationState.IN_FLIGHT, attempt_count=attempt.number, **in_flight
     )
@@ -115,6 +119,7 @@ def begin_attempt(
         "providerKey": expiry
         and {"scope": attempt.key_scope, "expiresAt": receipts.timestamp(expiry)},
         **({"idempotencyKey": attempt.idempotency_key} if attempt.key_number else {}),
+        **({"paidAgain": row.paid_again} if row.paid_again else {}),
     }
     _sign(run, operation, ReceiptKind.INTENT, attempt, **facts)
     return attempt
@@ -127,6 +132,8 @@ def record_outcome(run: LoadedRun, operation: LoadedOperation, number: int, repo
         return False
     error = report.failure and report.failure.name
     run.change(attempt, reported=report.outcome, reported_at=run.now, error_type=error or "")
+    if attempt.is_outage != report.is_outage:
+        run.change(attempt, is_outage=report.is_outage)
     if report.effect:
         add_effect(run, operation, report.effect, Observation.WORKER, number)
     if report.failure and row.state != OperationState.ABANDONED:
@@ -141,7 +148,9 @@ def record_outcome(run: LoadedRun, operation: LoadedOperation, number: int, repo
 def lose_attempt(run: LoadedRun, operation: LoadedOperation, why: str) -> None:
     """The attempt in flight becomes unknown. Its worker may still report on it later."""
     attempt = operation.attempts[-1]
-    run.change(attempt, lost_at=run.now)
+    is_held = run.row.lease_until is not None and run.row.lease_until > run.now
+    has_timed_out = is_held and attempt.deadline <= run.now and not attempt.presumed
+    run.change(attempt, lost_at=run.now, is_outage=has_timed_out)
     settle(run, operation)
     _sign(run, operation, ReceiptKind.OUTCOME, attempt, result=Outcome.UNKNOWN, because=why)
 
@@ -221,7 +230,7 @@ def settle(
         state = OperationState.ABANDONED
 
     dispute = row.dispute if row.dispute == Reason.WRONG_OUTCOME else ""
-    if effects > max(row.accepted_effects, 1):
+    if recovery.is_duplicate(effects, row.accepted_effects, row.paid_again):
         dispute = Reason.DUPLICATE
     elif state == OperationState.UNKNOWN and Outcome.KEY_CONFLICT in outcomes:
         dispute = Reason.KEY_CONFLICT

@@ -16,8 +16,8 @@ from durable_agent.models import Observation, Operation, Run
 from durable_agent.rules import causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.policies import Absent, Found
-from durable_agent.rules.states import AFTER_A_RESTORE, OperationState, Presumed
-from durable_agent.sends import channels, forerunners, ledger
+from durable_agent.rules.states import AFTER_A_RESTORE, OperationState, Outcome, Presumed
+from durable_agent.sends import forerunners, ledger, outages
 from durable_agent.sends.ledger import Effect
 from durable_agent.steps import context, option_errors
 from durable_agent.steps.call import Call, Suspend
@@ -125,6 +125,9 @@ def ask_if_unknown(call: Call) -> None:
 def unknown_stop(call: Call, operation: LoadedOperation) -> Stop:
     """How an operation that stays unknown waits."""
     if not call.spec.lookup:
+        lost = sum(one.result == Outcome.UNKNOWN for one in operation.open_attempts)
+        if lost > call.spec.repeat_unknown > 0:
+            return causes.ANSWERS_LOST(step=call.step.name, times=lost)
         return causes.UNKNOWN_OUTCOME(step=call.step.name)
     again = recovery.ask_again_in(operation.open_attempts, operation.run.now)
     return causes.UNKNOWN_WITH_LOOKUP(step=call.step.name).for_seconds(again)
@@ -248,7 +251,7 @@ def observe(idempotency_key: str | UUID, found: Found) -> Operation | None:
     run, operation = _add_effects(operation, effects, Observation.OUTSIDE)
     wakeups.announce(run)
     if was_unknown:  # After the commit, since the pauses are never locked after a run.
-        db.on_commit(partial(channels.note_recovery, operation.channel))
+        db.on_commit(partial(outages.note_answer, operation.channel))
     return operation
 
 
@@ -264,7 +267,7 @@ def _record_found(call: Call, operation: Operation, answer: list[Found]) -> None
     """It is evidence, so it needs no lease. The operation may even be another run's."""
     effects = [effect_of(found, operation.run_id) for found in answer]
     call.lease.read(partial(_add_effects, operation, effects, Observation.LOOKUP))
-    channels.note_recovery(operation.channel, call.lease)
+    call.lease.read(partial(outages.note_answer, operation.channel))
     call.lease.reload()
 
 

@@ -1,17 +1,19 @@
 """A person settles an unknown outcome or a dispute."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from django.db.models import Q, QuerySet
 
 from durable_agent.errors import Conflict, Refused
-from durable_agent.models import Observation, Operation, Run, Step
+from durable_agent.models import Attempt, Observation, Operation, Run, Step
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import ENDED, FINAL, Action, OperationState, Reason, RunState
 from durable_agent.sends import ledger
 from durable_agent.sends.ledger import Effect
+from durable_agent.steps.spec import find_spec
 from durable_agent.store import receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
@@ -39,6 +41,15 @@ def holds_orphaned_key(operation: Operation) -> bool:
     return given_up or Run.objects.filter(pk=operation.run_id, state__in=ENDED).exists()
 
 
+def resend_waits_until(
+    operation: Operation, open_attempts: Iterable[Attempt], now: datetime
+) -> datetime | None:
+    """While an attempt may still land. A repeat that only costs money need not wait."""
+    if (spec := find_spec(operation.task)) and spec.repeat_unknown:
+        return None
+    return max((one.settles_at for one in open_attempts if one.settles_at > now), default=None)
+
+
 def happened(row: Operation, attempt: int, person: Person, note: str, effect: Effect) -> Run:
     """For an operation that is done already, the person accepts its effects as they are."""
     with _resolving(row, attempt, Action.HAPPENED) as (run, operation):
@@ -63,8 +74,8 @@ def happened(row: Operation, attempt: int, person: Person, note: str, effect: Ef
 def resend(row: Operation, attempt: int, person: Person, note: str) -> Run:
     """It did not happen. If its run will not try it again, that frees its business key."""
     with _resolving(row, attempt, Action.RESEND) as (run, operation):
-        waits = [(one.settles_at - run.now).total_seconds() for one in operation.open_attempts]
-        if (wait := max(waits, default=0)) > 0:
+        if until := resend_waits_until(row, operation.open_attempts, run.now):
+            wait = (until - run.now).total_seconds()
             raise Conflict(
                 f"Attempt {attempt} of {row} may still reach the provider. "
                 f"Wait {math.ceil(wait)} s, check there again, and only then resend."

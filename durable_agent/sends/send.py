@@ -23,22 +23,23 @@ from durable_agent import codec
 from durable_agent.celery.execution import Execution, cause_of, countdown_of
 from durable_agent.codec import Tree
 from durable_agent.codec.types import Arguments
-from durable_agent.errors import InvalidValue, NotSent, Stale
+from durable_agent.errors import InvalidValue, LeaseLost, NotSent, Stale
 from durable_agent.models import Attempt
 from durable_agent.rules import causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.failures import Failure, outcome_of
 from durable_agent.rules.http import retry_after
+from durable_agent.rules.outages import says_away
 from durable_agent.rules.policies import ProviderKey
 from durable_agent.rules.recovery import Move
 from durable_agent.rules.states import Kind, OperationState, Outcome, StepState
 from durable_agent.sends import (
     approvals,
-    channels,
     gate,
     ledger,
     limits,
     lookups,
+    outages,
     results,
     spending,
 )
@@ -64,11 +65,11 @@ def perform(call: Call) -> Tree:
     lookups.ask_before_calling(call)
     while (move := _next_move(call, key)) in _CALLS:
         arguments = _arguments(call)
-        if objection := gate.check(send := gate.AtGate(call)):
+        if objection := gate.check(send := gate.AtGate(call, key)):
             _obey(call, objection)
             continue
         with limits.slot(call, lambda: call.operation.payload.arguments):
-            terms = _terms(call, key, relies_on_key=move == Move.CALL_UNDER_KEY)
+            terms = _terms(send, relies_on_key=move == Move.CALL_UNDER_KEY)
             return call_provider(call, commit_attempt(call, send, terms), terms, arguments)
     if move == Move.REUSE:
         return results.reuse(call)
@@ -123,6 +124,8 @@ def commit_attempt(call: Call, send: gate.AtGate, terms: Terms) -> Attempt:
             return causes.LOOK_AGAIN()
         if terms.relies_on_key and not send.operation.facts(terms.key, terms.needs).key_covers:
             return causes.LOOK_AGAIN()
+        if send.is_in_an_outage:
+            run.require_lock()  # Or every worker could take the same turn.
         if objection := gate.check(send):
             return objection if isinstance(objection, Stop) else causes.LOOK_AGAIN()
         if call.spec.kind == Kind.PAID:
@@ -140,8 +143,7 @@ def commit_attempt(call: Call, send: gate.AtGate, terms: Terms) -> Attempt:
 
 def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Arguments) -> Tree:
     """Run the task's body, and store what came of it before any handler hears of that."""
-    current, operation = call.current(attempt.number), call.operation
-    was_in_doubt = operation.was_in_doubt
+    current = call.current(attempt.number)
     current.deadline = time.monotonic() + call.lease.clock.seconds_until(attempt.deadline)
     current.key_number = attempt.key_number
     call.release_connections()
@@ -153,9 +155,7 @@ def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Argumen
         except Exception as error:
             raise _after_error(call, attempt, terms, execution, error) from None
         report = results.report_success(call, attempt, value)
-        dispute = attest(call, attempt, execution, report)
-        if was_in_doubt:
-            channels.note_recovery(operation.row.channel, call.lease)
+        dispute = attest(call, attempt, terms, execution, report)
         if report.failure:
             stop = causes.UNUSABLE_RESULT(step=call.step.name, finding=report.failure.message)
             raise Suspend(stop.until_changed(call.operation.row))
@@ -165,7 +165,7 @@ def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Argumen
     return codec.loads(call.step.result_json)
 
 
-def attest(call: Call, attempt: Attempt, execution: Execution, report: Report) -> str:
+def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, report: Report) -> str:
     """Stage 7: the evidence, its receipt, the cost and the checkpoint, in one commit.
 
     Evidence needs no lease, because a worker that was given up for dead still knows what it saw.
@@ -192,8 +192,16 @@ def attest(call: Call, attempt: Attempt, execution: Execution, report: Report) -
             transitions.wake(run)
         return operation.row.dispute
 
-    commit = lease.commit_later if step.state == StepState.COMPLETED else lease.commit
-    return commit(decide, is_evidence=True)
+    if step.state == StepState.COMPLETED and not terms.is_probe:
+        return lease.commit_later(decide, is_evidence=True)
+    tell_breaker = partial(outages.note, call.operation.row.channel, report.outcome, terms.is_probe)
+    try:
+        dispute = lease.commit(decide, is_evidence=True)
+    except LeaseLost:  # As after a timeout, which says as much about the provider.
+        lease.read(tell_breaker)
+        raise
+    lease.read(tell_breaker)
+    return dispute
 
 
 def _after_error(
@@ -203,18 +211,21 @@ def _after_error(
     cause = cause_of(error)
     failure = Failure.of(cause)
     outcome = outcome_of(cause, results.classifier(call), call.spec.kind)
-    attest(call, attempt, execution, Report(outcome, failure=failure))
-    if outcome == Outcome.UNKNOWN:
-        call.lease.read(partial(channels.note_unknown, call.operation.row.channel))
+    is_outage = execution.has_begun and (outcome == Outcome.NOT_SENT or says_away(cause))
+    attest(call, attempt, terms, execution, Report(outcome, failure=failure, is_outage=is_outage))
     lookups.ask_if_unknown(call)
     move, operation = _next_move(call, terms.key), call.operation
     delay = 0.0 if move == Move.REUSE else None
     if move in _CALLS and not execution.is_out_of_retries:
-        delay = call.spec.retries.wait(
+        retries = call.spec.retries
+        is_away = partial(outages.is_away, operation.row.channel)
+        # It goes straight back to the gate, where the breaker sets the pace for all such calls.
+        exactly = 0.0 if is_outage and retries.patience and call.lease.read(is_away) else None
+        delay = retries.wait(
             len(operation.tries),
             elapsed=operation.elapsed,
             at_least=retry_after(cause),
-            exactly=countdown_of(error) if isinstance(error, Retry) else None,
+            exactly=countdown_of(error) if isinstance(error, Retry) else exactly,
         )
     if delay is not None:
         execution.will_retry(error)
@@ -268,8 +279,7 @@ def _provider_key(call: Call) -> ProviderKey | None:
         raise InvalidValue(f"It gave a {type(given).__name__}. Give a ProviderKey or None.")
 
 
-def _terms(call: Call, key: ProviderKey | None, *, relies_on_key: bool) -> Terms:
-    spec = call.spec
-    unknowns = sum(one.result == Outcome.UNKNOWN for one in call.operation.open_attempts)
-    recoverable = bool(key or spec.lookup) or unknowns < spec.repeat_unknown
-    return Terms(spec.timeout, spec.settle, recoverable, key, relies_on_key)
+def _terms(send: gate.AtGate, *, relies_on_key: bool) -> Terms:
+    spec, key = send.spec, send.key
+    recoverable = bool(key or spec.lookup or spec.repeat_unknown)
+    return Terms(spec.timeout, spec.settle, recoverable, key, relies_on_key, send.is_in_an_outage)

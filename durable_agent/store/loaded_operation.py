@@ -14,7 +14,7 @@ from durable_agent.rules import recovery
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.people import Person
 from durable_agent.rules.policies import ProviderKey
-from durable_agent.rules.states import IN_DOUBT, OPEN_OPERATIONS, Action, OperationState
+from durable_agent.rules.states import IN_DOUBT, OPEN_OPERATIONS, Action, OperationState, Outcome
 
 T = TypeVar("T")
 
@@ -126,10 +126,15 @@ class LoadedOperation:
     def facts(self, key: ProviderKey | None, needs: float) -> recovery.Facts:
         """For the recovery table. Another attempt would `need` so many seconds to settle."""
         row = self.row
+        outages = [attempt for attempt in self.tries if attempt.is_outage]
         return recovery.Facts(
             row.state,
             [attempt.result for attempt in self.open_attempts],
             len(self.tries),
+            len(outages),
+            sum(
+                one.result == Outcome.UNKNOWN and one.number > row.cleared_count for one in outages
+            ),
             self.elapsed,
             recovery.key_covers(key, self.attempts, row.cleared_count, self.run.now, needs),
         )

@@ -1,7 +1,7 @@
 """Which channels are paused, and the fence that keeps that true until an attempt is committed.
 
-Every pause and unpause raises the `revision` of one row, the switch. An attempt commits only if
-that revision is still the one that its worker read.
+Each pause and unpause by a person raises the `revision` of one row, the switch. An attempt commits
+only if that revision is still the one that its worker read.
 """
 
 from collections.abc import Mapping

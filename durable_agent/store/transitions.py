@@ -69,10 +69,13 @@ def wake_awaiting() -> list[Run]:
     reasons = [Reason.SAME_KEY, Reason.UNUSABLE_RESULT, Reason.BUDGET, *DISPUTES]
     switch = Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision"))
     switched = Q(awaited_revision=None) | Q(awaited_revision__lt=switch)
+    in_outage = Channel.objects.filter(by_outage=True).only("name_hash")
+    # A run that an outage holds awaits its channel, and until that ends `sends.outages` frees it.
+    is_released = ~Q(awaited_id__in=[channel.id for channel in in_outage])
     has_children = Exists(Run.objects.awaited().filter(parent=OuterRef("pk")))
     return queue_batch(
         Q(changed, reason__in=reasons)
-        | Q(switched, reason=Reason.PAUSED)
+        | Q(switched, is_released, reason=Reason.PAUSED)
         | Q(~has_children, reason=Reason.CHILDREN)
     )
 

@@ -16,7 +16,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.gate import flag_hold
 from durable_agent.rules.states import OperationState, Reason, RunState, StepState
 from durable_agent.runs import endings
-from durable_agent.sends import channels, ledger, limits
+from durable_agent.sends import ledger, limits, outages
 from durable_agent.store import holders, transitions
 from durable_agent.store.loaded import LoadedRun
 from durable_agent.store.transitions import BATCH
@@ -95,7 +95,6 @@ def _take_back(
     only_if: Callable[[LoadedRun], bool] = lambda run: True,
 ) -> list[Run]:
     """A call in flight becomes unknown. The run goes on by itself, unless that needs a person."""
-    failing = set()
     with transitions.batch(which) as found:
         runs = list(filter(only_if, found))
         for run in runs:
@@ -105,7 +104,6 @@ def _take_back(
                 running = Step.objects.filter(run=run.id, operation=call, state=StepState.RUNNING)
                 running.update(state=StepState.PENDING)
             unknown = [call for call in lost if call.state == OperationState.UNKNOWN]
-            failing |= {call.channel for call in unknown}
             if run.row.state != RunState.RUNNING:
                 continue
             counts = {"crashes": run.row.crashes + is_crash, "restarts": run.row.restarts + 1}
@@ -115,8 +113,6 @@ def _take_back(
                 transitions.park(run, causes.CRASH_LOOP(crashes=MAX_CRASHES), **counts)
             else:
                 transitions.queue(run, **counts)
-    for channel in failing:
-        channels.note_unknown(channel)
     return [run.row for run in runs]
 
 
@@ -125,7 +121,7 @@ _KINDS: dict[str, list[Callable[[], list[Run]]]] = {
     "expired_leases": [expire_leases],
     "overdue_attempts": [expire_attempts],
     "overdue_runs": [expire_runs],
-    "woken": [wake_due, transitions.wake_awaiting, limits.admit_waiting],
+    "woken": [wake_due, outages.release_held, transitions.wake_awaiting, limits.admit_waiting],
     "reminded": [reminders.remind_queued],
     "unreported": [reminders.remind_unreported],
 }

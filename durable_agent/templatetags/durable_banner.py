@@ -1,6 +1,5 @@
 """The banner that says what keeps calls from leaving, and how many wait."""
 
-import shlex
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from durable_agent.models import Approval, Operation, Run
 from durable_agent.models.indexes import MOVING
 from durable_agent.reports import counting
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules import gate
+from durable_agent.rules import causes, gate
 from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.states import (
     PARKED,
@@ -35,7 +34,7 @@ MAX_CALLS = 100  # Every page pays for these.
 class Stoppage:
     why: str
     waiting: str
-    unpause: str = ""  # For an outage's pause: the command that lifts it.
+    is_outage: bool = False
 
 
 class Call(NamedTuple):
@@ -59,11 +58,9 @@ def banner(context: Context) -> dict[str, Any]:
     theirs = {gate.EVERY_CHANNEL, *(one.channel for one in calls)}
     names = sorted(name for name in paused if name in theirs or not viewer.is_limited)
     for name in names[:MAX_CHANNELS]:
-        hold = gate.pause_hold(name, {name: paused[name]})
-        assert hold is not None
+        hold = gate.pause_hold(name, {name: paused[name]}) or causes.PROVIDER_AWAY(channel=name)
         held = [one for one in calls if name in (one.channel, gate.EVERY_CHANNEL)]
-        unpause = f"manage.py durable unpause {shlex.quote(name)}" if paused[name] else ""
-        stoppages.append(Stoppage(hold.detail, say(held), unpause))
+        stoppages.append(Stoppage(hold.detail, say(held), paused[name]))
     return {"stoppages": stoppages, "more": len(names[MAX_CHANNELS:])}
 
 

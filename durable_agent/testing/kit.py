@@ -16,6 +16,7 @@ from django.core import mail
 from durable_agent import api, conf, hooks, registry
 from durable_agent.models import Approval, Run
 from durable_agent.rules.policies import Duration, seconds
+from durable_agent.sends import outages
 from durable_agent.testing import clock, commits, draining, side_effects
 from durable_agent.testing.broker import Broker
 from durable_agent.testing.calls import Arguments, Calls
@@ -62,7 +63,9 @@ class Durable:
         while passed < total:
             # Polls are met ever more rarely, or a month would take 170,000 looks at a held send.
             poll = max(clock.until_next_poll(), passed)
-            stop = min(clock.until_next_timer(), self._broker.until_next(), poll)
+            # So are an outage's probes, though not in its first 40 minutes.
+            probe = max(outages.seconds_until_release(), passed / 100)
+            stop = min(clock.until_next_timer(), self._broker.until_next(), poll, probe)
             leap = min(stop, total - passed)
             clock.shift(leap + clock.TICK)
             self._broker.now += leap + clock.TICK

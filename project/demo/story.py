@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.db import connection
+from django.db.models import Q
 from django.urls import reverse
 
 from durable_agent.models import Operation
@@ -128,7 +129,9 @@ class Story:
         self.stop_if_held(doing)  # A run that is held is at rest too.
 
     def stop_if_held(self, doing: str) -> None:
-        if held := self.shift.runs.filter(reason__in=["paused", "held"]).first():
+        """A site would wait out an outage for a day, which nobody wants of a demo."""
+        is_held = Q(reason__in=["paused", "held"]) | Q(reason="retry", restarts__gte=5)
+        if held := self.shift.runs.filter(is_held).first():
             raise Trouble(f"{doing} cannot go on. {held.detail}")
 
 

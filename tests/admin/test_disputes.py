@@ -203,8 +203,8 @@ def test_the_banner_explains_an_outage_but_not_a_persons_pause(root, send):
         started(send(channel="cards").s())
 
     text = root.open(app_index()).text
-    assert "cards is paused after 5 unknown outcomes in a row" in text
-    assert "seen to succeed, or with manage.py durable unpause cards" in text
+    assert "cards holds its calls until its provider answers again" in text
+    assert "Nobody needs to act" in text
 
     durable_agent.pause("cards")
-    assert "lifts by itself" not in root.open(app_index()).text
+    assert "Nobody needs to act" not in root.open(app_index()).text

@@ -55,7 +55,7 @@ def test_max_retries_gives_the_number_of_tries(tries, base, max_retries, expecte
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, 5),
+        ({"retries": Backoff()}, 5),
         ({"function": busy_async, "max_retries": 1}, 2),
         ({"max_retries": 3}, 4),  # Celery's default, but given.
         ({"max_retries": 0, "autoretry_for": [KeyError]}, 1),

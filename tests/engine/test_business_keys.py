@@ -100,7 +100,7 @@ def test_a_key_with_no_effect_and_no_doubt_is_released(define, reviewer, ending,
     else:
         approved(first, reviewer)
     for _ in range(5):
-        advance(20)
+        advance(86_400)
     assert approved(second, reviewer).state == "completed"
     assert provider.received["refund"] == [(1, amount)]
     assert Operation.objects.count() == 2  # The second has an idempotency key of its own.

@@ -1,4 +1,4 @@
-"""The table for an unknown outcome: lookups, provider keys, outside evidence and outages."""
+"""The table for an unknown outcome: lookups, provider keys and outside evidence."""
 
 import time
 from uuid import uuid4
@@ -15,7 +15,6 @@ from durable_agent import (
     KeyConflict,
     NotSent,
     ProviderKey,
-    Refused,
     SendTask,
     StepTask,
     current,
@@ -24,7 +23,6 @@ from durable_agent import (
 from durable_agent.models import Operation
 from durable_agent.reports import verification
 from durable_agent.store import clock as workers_clock
-from durable_agent.store import pauses
 from durable_agent.testing import clock
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -311,39 +309,3 @@ class TestOutsideEvidence:
         run = started(send(lookup=lambda: Found("charge-1")).s() | task(StepTask, file).s())
         assert run.reason == "unusable_result"
         assert resolve(run, happened="charge-1", result="charge-1").result == "CHARGE-1"
-
-
-class TestOutages:
-    @pytest.mark.parametrize("mishap", [TimeoutError, Crash])
-    def test_five_unknowns_in_a_row_pause_the_channel(self, send, mishap):
-        paying = send(channel="cards")
-        provider.after("pay", *[mishap() for _ in range(6)])
-        runs = [settled(started(paying.s()), 31) for _ in range(7)]
-        assert [run.reason for run in runs] == ["unknown_outcome"] * 5 + ["paused"] * 2
-        assert "5 unknown outcomes" in runs[-1].detail
-        durable_agent.unpause("cards")
-        assert (settled(runs[-1], 31).state, pauses.paused()) == ("completed", {})
-
-    @pytest.mark.parametrize("between", [None, Refused()])
-    def test_any_other_outcome_breaks_the_row(self, send, between):
-        provider.after("pay", *[TimeoutError()] * 4, between, *[TimeoutError()] * 4)
-        paying = send()
-        for _ in range(9):
-            started(paying.s())
-        assert (provider.count("pay"), pauses.paused()) == (9, {})
-
-    def test_a_safe_repeat_that_succeeds_lifts_that_pause_but_not_a_persons(self, send):
-        paying = send(pay_once, provider_key=KEY, channel="cards")
-        provider.after("request", *[TimeoutError()] * 5)
-        runs = [started(paying.s()) for _ in range(6)]
-        assert (runs[-1].reason, pauses.paused()) == ("paused", {"cards": True})
-        durable_agent.pause("cards")
-        assert (settled(runs[0], 2).reason, provider.count("request")) == ("paused", 5)
-        durable_agent.unpause("cards")
-        drain()
-
-        provider.after("request", *[TimeoutError()] * 5)
-        runs += [started(paying.s()) for _ in range(6)]
-        assert runs[-1].reason == "paused"
-        advance(2)
-        assert {fresh(run).state for run in runs} == {"completed"}

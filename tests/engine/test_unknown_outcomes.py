@@ -190,6 +190,15 @@ def test_a_paid_call_may_allow_itself_repeats(task, mishap):
     assert (fresh(run).reason, provider.count("pay")) == ("unknown_outcome", 3)
 
 
+def test_a_lost_answer_that_arrives_after_it_was_bought_again_needs_nobody(task):
+    provider.after("pay", lambda: advance(31))
+    run = started(task(PaidTask, pay, repeat_unknown=1, ref=str).s())
+
+    operation = run.operations.get()
+    assert (run.state, len(operation.effects), operation.dispute) == ("completed", 2, "")
+    assert verification.problems(run) == []
+
+
 @pytest.mark.parametrize("refusal", [NotSent, Refused])
 def test_a_later_refusal_does_not_clear_an_earlier_unknown(task, refusal):
     provider.before("pay", None, *[refusal() for _ in range(9)])
@@ -203,7 +212,7 @@ def test_proven_failures_fail_the_run_and_resume_uses_the_same_approval(reviewer
     provider.before("deliver", *[refusal("no") for _ in range(tries)])
     run = approved(started(main_job()), reviewer)
     for _ in range(6):
-        advance(20)
+        advance(86_400)
     operation = run.operations.get(kind="send")
     assert (fresh(run).state, fresh(run).error.name) == ("failed", refusal.__name__)
     assert (operation.attempt_count, operation.verdict) == (tries, "no_effect")

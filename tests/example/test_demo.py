@@ -37,13 +37,13 @@ answer = {
 }
 """
 
-# The soak, with a mail server that stores its first twelve messages and hangs up on each.
+# The soak, with a mail server that stores its first five messages and hangs up on each.
 SOAK_WITH_AN_OUTAGE = """
 import runpy
 from project.demo.mailserver import MailServer
 store = MailServer.handle_DATA
 async def hang_up_at_first(self, server, *rest):
-    if len(self.arrivals) < 12:
+    if len(self.arrivals) < 5:
         server.transport.abort()
     return await store(self, server, *rest)
 MailServer.handle_DATA = hang_up_at_first
@@ -141,7 +141,7 @@ def test_an_outage_at_the_model_ends_the_demo_with_the_reason(site, model):
 
     output = site.run(*DEMO, site.file("text\n" + "Hi\n" * 24), status=1)
 
-    assert "desk.draft is paused after 5 unknown outcomes" in output
+    assert "desk.draft holds its calls until its provider answers" in output
 
 
 def test_a_wrong_count_is_a_failure(site):
@@ -206,5 +206,4 @@ def test_the_soak_kills_workers_outlasts_an_outage_and_finds_nothing_sent_twice(
     assert (found["Tickets"], found["Arrived more than once"]) == (100, 0)
     assert found["Whole workers killed"] + found["Single pool processes killed"] > 0
     assert found["Messages at the mail server"] >= found["Completed"] > 0
-    assert found["Blocked on an unknown send that did arrive"] >= 12
-    assert found["Pauses after an outage, lifted"] > 0
+    assert found["Blocked on an unknown send that did arrive"] >= 5

@@ -28,9 +28,11 @@ from twilio.http.http_client import TwilioHttpClient
 
 from durable_agent import KeyConflict, NotSent, Refused, Unavailable, http_errors
 from durable_agent.rules.http import retry_after
+from durable_agent.rules.outages import says_away
 from tests.senders.web import DROP, Web, answer, raw
 
 AWS = botocore.session.Session()
+GARBLED = raw(b"Not HTTP\r\n\r\n")
 AT_ONCE = FixedValueRetryIntervalCalculator(0)
 
 
@@ -170,18 +172,21 @@ def test_each_status_means_what_the_table_says(web, client):
     }
     web.will(*map(failure, table))
 
-    assert {status: http_errors(error_of(client, web.url)) for status in table} == table
+    errors = {status: error_of(client, web.url) for status in table}
+
+    assert {status: http_errors(error) for status, error in errors.items()} == table
+    not_away = {status for status, error in errors.items() if not says_away(error)}
+    assert not_away == {400, 401, 404, 409, 422, 499}
     assert len(web.seen) == len(table)
 
 
 @each_client
-@pytest.mark.parametrize(
-    "reply", [DROP, raw(b"Not HTTP\r\n\r\n"), lambda handler: handler.rfile.read(1)]
-)
+@pytest.mark.parametrize("reply", [DROP, GARBLED, lambda handler: handler.rfile.read(1)])
 def test_a_drop_a_garbled_answer_and_silence_are_unknown(web, client, reply):
     web.will(reply)
 
-    assert http_errors(error_of(client, web.url, timeout=0.2)) is None
+    assert http_errors(error := error_of(client, web.url, timeout=0.2)) is None
+    assert says_away(error) or reply is GARBLED
 
 
 @each_client

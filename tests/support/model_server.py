@@ -29,6 +29,7 @@ class Reply:
     headers: dict[str, str | None] = field(default_factory=dict)
     # "hang": no answer until `release`. "drop": the connection closes with no answer. "cut": it
     # closes half way. "short": a stream ends half way, in good order. "error": with an error event.
+    # "page": the status comes with a proxy's page.
     fault: str | None = None
 
 
@@ -135,6 +136,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _content(request, reply):
     error = {"type": "error", "error": {"type": "api_error", "message": reply.text or "Failed."}}
+    if reply.fault == "page":
+        return "text/html", b"<h1>Gateway time-out</h1>"
     if reply.status != 200:
         return "application/json", json.dumps(error).encode()
     whole = request.format.whole(request, reply) | reply.fields

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import durable_agent
 from durable_agent import SendTask
 from durable_agent.models import Operation
-from durable_agent.sends import channels
+from durable_agent.sends import outages
 from tests.support.provider import provider
 from tests.support.world import advance, drain
 
@@ -29,10 +29,10 @@ class Outage:
 
     def hit(self, numbers, **options):
         """As if all were in flight at once, so the channel pauses only after the last."""
-        with patch.object(channels, "note_unknown", return_value=False):
+        with patch.object(outages, "note"):
             runs = [durable_agent.start(self.mail.s(number), **options) for number in numbers]
             drain()
-        channels.note_unknown("mail")
+        outages.note("mail", "unknown", is_probe=False)
         advance(200)
         return list(Operation.objects.filter(run__in=runs).order_by("pk"))
 

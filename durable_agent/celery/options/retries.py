@@ -41,22 +41,23 @@ def backoff_of(task: type[Task], kind: Kind) -> Backoff:
     """The task's `retries`, changed by the Celery options that override it.
 
     As with any attribute, a subclass or a keyword overrides what a base class says. Where one class
-    sets both, `retries` gives the waits and the lower of the two limits holds.
+    sets both, `retries` gives the waits and the lower of the two limits holds. A task that
+    sets Celery's limit or waits gets exactly those, in an outage too.
     """
     backoff: Backoff = task.retries
-    attempts = backoff.attempts
     allowed = _tries(task.max_retries, f"max_retries= of {task.name}")
     if _overrides(task, "max_retries"):
-        attempts = allowed
+        backoff = replace(backoff, attempts=allowed, patience=0)
     elif _depth(task, "max_retries") == _depth(task, "retries") < math.inf:
-        attempts = min(attempts, allowed)
+        backoff = replace(backoff, attempts=min(backoff.attempts, allowed), patience=0)
     if kind in IN_LEDGER and _overrides(task, "retry_kwargs") and _has_autoretry(task):
         # The ledger counts every try against `attempts`, even one that `autoretry_for` asks for.
         asked = task.retry_kwargs.get("max_retries") or 0
-        attempts = max(attempts, _tries(asked, f"max_retries in retry_kwargs= of {task.name}"))
+        tries = _tries(asked, f"max_retries in retry_kwargs= of {task.name}")
+        backoff = replace(backoff, attempts=max(backoff.attempts, tries))
     if countdown := _countdown(task):
-        return _CelerysBackoff(attempts, deadline=backoff.deadline, countdown=countdown)
-    return backoff if attempts == backoff.attempts else replace(backoff, attempts=attempts)
+        return _CelerysBackoff(backoff.attempts, deadline=backoff.deadline, countdown=countdown)
+    return backoff
 
 
 def refuse_unused(task: type[Task], kind: Kind, own: Collection[str]) -> None:

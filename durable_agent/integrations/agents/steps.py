@@ -19,6 +19,7 @@ from celery import shared_task
 from durable_agent.errors import InvalidValue, Refused
 from durable_agent.integrations.agents.conversation import Answer, Message
 from durable_agent.rules.http import http_errors
+from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
 from durable_agent.rules.policies import Backoff, Duration, Limit, count, seconds
 from durable_agent.runs import workflow_calls
 from durable_agent.steps import context
@@ -46,6 +47,8 @@ async def _run_body() -> Any:
     base=PaidTask,
     name="durable_agent.model_request",
     ref=itemgetter("id"),
+    errors=model_errors,
+    repeat_unknown=LOST_ANSWERS_BOUGHT_AGAIN,
     # So a deploy may add a tool under a waiting run, and a function may tell the model the date.
     volatile=["model", "settings", "tools", "instructions"],
 )
@@ -96,7 +99,7 @@ def model_options(
     timeout: Duration = PaidTask.timeout,
     retries: Backoff = PaidTask.retries,
     limit: Limit | None = None,
-    repeat_unknown: int = 0,
+    repeat_unknown: int = LOST_ANSWERS_BOUGHT_AGAIN,
 ) -> dict[str, Any]:
     """The options of a `PaidTask` that an agent may set for its model, checked."""
     if not isinstance(retries, Backoff):

@@ -15,6 +15,7 @@ from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.agents.tools import check_kinds, function_of
 from durable_agent.integrations.pydantic_ai import marks
+from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN
 from durable_agent.rules.policies import Backoff, Duration, Limit
 from durable_agent.tasks import PaidTask
 
@@ -30,7 +31,7 @@ def durable(
     timeout: Duration = PaidTask.timeout,
     retries: Backoff = PaidTask.retries,
     limit: Limit | None = None,
-    repeat_unknown: int = 0,
+    repeat_unknown: int = LOST_ANSWERS_BOUGHT_AGAIN,
 ) -> AbstractAgent[Deps, Output]:
     """The same agent, to be run in a `WorkflowTask`.
 

@@ -49,10 +49,13 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
         self,
         agent: str,
         kinds: Mapping[str, ToolKind],
-        options: Mapping[str, Any],
+        options: Callable[[str], Mapping[str, Any]],
         reviews_approve: Callable[[], bool],
     ) -> None:
-        """`reviews_approve` says whether a send's review is the approval that its tool asks for."""
+        """`options` gives those of a model's requests, by its name.
+
+        `reviews_approve` says whether a send's review is the approval that its tool asks for.
+        """
         config: Any = theirs.RoleBasedOperationConfig(model={}, event={}, capability={}, tool={})
         super().__init__(agent_name=agent, config=config)
         self.agent, self.kinds, self.options = agent, kinds, options
@@ -110,7 +113,7 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
             tools=messages.tools([*offered.function_tools, *offered.output_tools]),
             settings=messages.settings(params.model_settings),
             errors=models.errors,
-            **self.options,
+            **self.options(model),
         )
         return answer["native"]
 

@@ -15,6 +15,7 @@ from pydantic_ai.capabilities import (
     AbstractCapability,
     BatchModelRequests,
     Hooks,
+    ModelFallback,
     WrapperCapability,
 )
 from pydantic_ai.durable_exec import (
@@ -32,9 +33,13 @@ from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.pydantic_ai import marks, messages
 from durable_agent.integrations.pydantic_ai.backend import Backend, making
 from durable_agent.integrations.pydantic_ai.models import OneRequest
+from durable_agent.rules.policies import DEFAULT_RETRIES, Backoff
 from durable_agent.runs import workflow_calls
 from durable_agent.steps import context
 from durable_agent.steps.call import Suspend
+
+# Its five tries take about 15 s. With a deadline, its channel does not hold it in an outage either.
+_BEFORE_FALLING_BACK = Backoff(deadline=3600)
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -63,6 +68,7 @@ class Durability(BaseDurabilityCapability[Any]):
         self._kinds, self._options = kinds, options
         self._unseen = set(kinds)
         self._returns_deferred = returns_deferred
+        self._last_resorts: list[str] = []  # The name of the last model of each `ModelFallback`.
         self._approvers: list[Any] = []  # The agent's own handlers of deferred calls.
         self._to_review: dict[str, Any] = {}  # By the id of each call, why it needs approval.
 
@@ -71,7 +77,14 @@ class Durability(BaseDurabilityCapability[Any]):
         return steps.in_workflow()
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._kinds, self._options, self._reviews_approve)
+        return Backend(self.name, self._kinds, self._options_for, self._reviews_approve)
+
+    def _options_for(self, model: str) -> Mapping[str, Any]:
+        """A model that has another to fall back on does not wait for its outage to end."""
+        has_fallback = self._last_resorts and model not in self._last_resorts
+        if has_fallback and self._options.get("retries") is DEFAULT_RETRIES:
+            return {**self._options, "retries": _BEFORE_FALLING_BACK}
+        return self._options
 
     def _reviews_approve(self) -> bool:
         """A program that decides on approvals itself is still asked, as it may say no."""
@@ -97,6 +110,10 @@ class Durability(BaseDurabilityCapability[Any]):
                 "Leave it out of a durable agent."
             )
         self._approvers[:] = filter(_handles_deferred_calls, present)
+        fallbacks = [one.models[-1] for one in present if isinstance(one, ModelFallback)]
+        self._last_resorts[:] = [
+            one.split(":", 1)[-1] if isinstance(one, str) else one.model_name for one in fallbacks
+        ]
         await super().before_run(ctx)
 
     def get_wrapper_model(self, model: Model) -> Model | None:

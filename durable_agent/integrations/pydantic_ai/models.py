@@ -18,7 +18,7 @@ from durable_agent.errors import NotSent, Refused, Unavailable
 from durable_agent.integrations import prices
 from durable_agent.integrations.clients import hiding_keys, packages_of, sending_once, status_proves
 from durable_agent.integrations.pydantic_ai import retries
-from durable_agent.rules.http import http_errors
+from durable_agent.rules.model_apis import model_errors
 
 
 @dataclass
@@ -45,7 +45,7 @@ def attempting() -> Iterator[None]:
 
 
 def errors(error: BaseException) -> type[NotSent] | type[Refused] | None:
-    """As `http_errors`. A fallback chain is unknown if any of its requests is."""
+    """As `model_errors`. A fallback chain is unknown if any of its requests is."""
     if isinstance(error, FallbackExceptionGroup):
         findings = set(map(errors, error.exceptions))
         return next((kind for kind in (None, Unavailable, NotSent) if kind in findings), Refused)
@@ -54,8 +54,8 @@ def errors(error: BaseException) -> type[NotSent] | type[Refused] | None:
         return Refused
     if isinstance(error, ModelHTTPError) and not error.in_stream:
         # Not every provider's SDK shows its response.
-        return http_errors(error) or status_proves(error.status_code)
-    return http_errors(error)
+        return model_errors(error) or status_proves(error.status_code)
+    return model_errors(error)
 
 
 class OneRequest(WrapperModel):

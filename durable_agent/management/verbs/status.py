@@ -1,6 +1,5 @@
 """`status`."""
 
-import shlex
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +16,7 @@ from durable_agent.reports import documents, family
 from durable_agent.reports.documents import Document
 from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.gate import EVERY_CHANNEL, OUTAGE_STREAK, why_sending_is_closed
+from durable_agent.rules.gate import EVERY_CHANNEL, why_sending_is_closed
 from durable_agent.rules.states import RunState
 from durable_agent.store import pauses
 from durable_agent.text import count
@@ -104,8 +103,6 @@ def _view(status: Document) -> Iterator[RenderableType]:
             *([("paused", _pause(name, status)) for name in status["paused"]] or [_NO_PAUSE]),
         ]
     )
-    for name in status["outages"]:
-        yield drawing.command(f"unpause {shlex.quote(name)}")
     if (workers := status["workers"]) is not None:
         yield heading(f"Workers: {len(workers):,}")
     for one in (workers or [])[:MAX_LISTED]:
@@ -166,10 +163,7 @@ def _code_in_use(status: Document) -> Iterator[RenderableType]:
 def _pause(name: str, status: Document) -> RenderableType:
     cause = "by a person."
     if name in status["outages"]:
-        cause = (
-            f"by an outage: {OUTAGE_STREAK} unknown outcomes in a row. That lifts by itself once "
-            "a call in doubt is seen to succeed. Or check the provider, and unpause it."
-        )
+        cause = "by an outage. It probes its provider, and reopens by itself."
     return line(f"{'every channel' if name == EVERY_CHANNEL else name}, {cause}", "bold yellow")
 
 

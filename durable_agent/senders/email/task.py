@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from durable_agent.rules.policies import UNSCORED, Backoff, Review
+from durable_agent.rules.policies import UNSCORED, Review
 from durable_agent.senders.email.checks import verify_email
 from durable_agent.senders.email.delivery import deliver_email
 from durable_agent.senders.email.message import Email, Sent
@@ -26,8 +26,6 @@ class EmailTask(SendTask):
     """For a task that takes an `Email` and returns `deliver_email(email)`."""
 
     channel = "email"
-    # 10 to 20 minutes in all, which outlasts greylisting and a server's restart.
-    retries = Backoff(attempts=8, first=10, max=600)
     review = staticmethod(_review)
     score = staticmethod(_score)
     verify = staticmethod(verify_email)

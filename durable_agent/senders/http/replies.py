@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx
 
 from durable_agent.api import current
-from durable_agent.errors import DurableError, KeyConflict, NotSent, Refused
+from durable_agent.errors import DurableError, KeyConflict, NotSent, ProviderFailed, Refused
 from durable_agent.rules.http import http_errors, retry_after
 from durable_agent.senders.http import credentials, headers, urls
 from durable_agent.senders.http.checks import Route
@@ -61,7 +61,7 @@ def _ref(reply: HttpReply, host: Host) -> str | None:
 def _no_answer(exchange: Exchange, host: str) -> DurableError:
     error = exchange.error
     if exchange.may_have_left:
-        return DurableError(
+        return ProviderFailed(
             f"{host} gave no answer ({type(error).__name__}), and may have applied the request. "
             "Check its records."
         )
@@ -90,8 +90,10 @@ def _no_success(reply: HttpReply, request: httpx.Request, route: Route, host: st
     if kind is Refused:
         return Refused(f"{finding} Mend the request or its secret.")
     # `Unavailable` is not raised as it is, or a body's `except NotSent` would take it as proof.
-    redirect = " Redirects are not followed." if 300 <= reply.status < 400 else ""
-    return DurableError(f"{finding}{redirect} It may have applied the request: check its records.")
+    advice = "It may have applied the request: check its records."
+    if 300 <= reply.status < 400:
+        return DurableError(f"{finding} Redirects are not followed. {advice}")
+    return ProviderFailed(f"{finding} {advice}")
 
 
 def _is_mismatch(reply: HttpReply) -> bool:

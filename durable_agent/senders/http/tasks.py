@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from durable_agent.rules.policies import UNSCORED, Backoff, Review
+from durable_agent.rules.policies import UNSCORED, Review
 from durable_agent.senders.http import checks, urls
 from durable_agent.senders.http.delivery import deliver_http, deliver_webhook
 from durable_agent.senders.http.messages import HttpReply, HttpRequest, Message, Webhook
@@ -26,8 +26,6 @@ def _ref(reply: HttpReply) -> str | None:
 
 
 class _MessageTask(SendTask):
-    # 10 to 20 minutes in all, which outlasts a deploy of the other side.
-    retries = Backoff(attempts=8, first=10, max=600)
     channel = staticmethod(_channel)
     review = staticmethod(_review)
     score = staticmethod(_score)

@@ -77,11 +77,22 @@ def test_a_busy_provider_is_asked_once_for_each_attempt(play, server, model, dur
     assert (run.result, len(server.requests)) == ("Hello there.", 2)
 
 
-@pytest.mark.parametrize("fault", [{"status": 500}, {"status": 307}, {"fault": "drop"}])
-def test_a_doubtful_request_is_not_made_again(play, server, model, fault):
-    server.fail_next(**fault)
+def test_a_500_is_retried_and_a_lost_answer_is_bought_once_more(play, server, model, durable):
+    for fault in [*[{"status": 500}] * 6, {"fault": "drop"}]:
+        server.fail_next(**fault)
 
     run = play(clerk(model=model))
+    durable.advance(120)
+
+    run.refresh_from_db()
+    assert (run.result, len(server.requests)) == ("Hello there.", 8)
+
+
+@pytest.mark.parametrize("fault", [{"status": 307}, {"fault": "drop"}])
+def test_with_no_repeats_a_doubtful_request_is_not_made_again(play, server, model, fault):
+    server.fail_next(**fault)
+
+    run = play(wrap(clerk(model=model), repeat_unknown=0))
 
     assert (run.state, Operation.objects.get().state) == ("blocked", "unknown")
     assert len(server.requests) == 1
@@ -94,7 +105,7 @@ def test_a_timeout_is_unknown(play, server, whose):
 
     run = play(wrap(clerk(), timeout=0.5) if whose == "ours" else timed)
 
-    assert (run.state, Operation.objects.get().state) == ("blocked", "unknown")
+    assert (run.reason, Operation.objects.get().state) == ("retry", "unknown")
     assert len(server.requests) == 1
 
 

@@ -134,7 +134,7 @@ def test_gathered_runs_go_one_after_the_other(workflow, durable, server):
 
 
 def test_a_crash_anywhere_repeats_nothing(workflow, durable, server, admin_user, provider):
-    agent = wrap(clerk(refund), tools={"refund": SendTask})
+    agent = wrap(clerk(refund), tools={"refund": SendTask}, repeat_unknown=0)
     server.script = calling(REFUND)
     durable.enable_sending()
 

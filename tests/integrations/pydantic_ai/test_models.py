@@ -84,15 +84,23 @@ def test_a_429_is_retried_by_the_run_and_not_by_the_client(server, converse, dur
     assert (fresh(run).result, len(server.requests)) == ("Hello there.", 2)
 
 
-@pytest.mark.parametrize(
-    "fault", [{"status": 500}, {"status": 307}, {"fault": "drop"}, {"fault": "hang"}]
-)
-def test_a_request_in_doubt_is_made_once_and_blocks(server, converse, fault):
+@pytest.mark.parametrize("model", MODELS[::2])
+def test_a_500_is_retried_and_a_lost_answer_is_bought_once_more(server, converse, durable, model):
+    for fault in [*[{"status": 500}] * 6, {"fault": "drop"}]:
+        server.fail_next(**fault)
+    run = converse(wrap(Agent(model)))
+    durable.advance(120)
+
+    assert (fresh(run).result, len(server.requests)) == ("Hello there.", 8)
+
+
+@pytest.mark.parametrize("fault", [{"status": 307}, {"fault": "drop"}, {"fault": "hang"}])
+def test_with_no_repeats_a_request_in_doubt_is_made_once_and_blocks(server, converse, fault):
     client = AsyncOpenAI()  # Which retries, and follows redirects.
     agent = Agent(OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client)))
     server.fail_next(**fault)
 
-    run = converse(wrap(agent, timeout=1.5 if "hang" in fault.values() else 60))
+    run = converse(wrap(agent, repeat_unknown=0, timeout=1.5 if "hang" in fault.values() else 60))
 
     assert (run.state, Operation.objects.get().state) == ("blocked", "unknown")
     assert len(server.requests) == 1
@@ -101,7 +109,7 @@ def test_a_request_in_doubt_is_made_once_and_blocks(server, converse, fault):
 
 def test_a_person_can_order_the_request_again(server, agent, converse, durable, reviewer):
     server.fail_next(fault="drop")
-    run = converse(wrap(agent))
+    run = converse(wrap(agent, repeat_unknown=0))
     durable.advance(700)
     resolve(Operation.objects.get(), attempt=1, user=reviewer, note="Pay again.", resend=True)
     durable.drain()
@@ -128,7 +136,7 @@ def test_a_fallback_follows_a_refusal_but_never_a_doubt(server, converse, how):
     assert [one.body["model"] for one in server.requests] == ["gpt-4o", "claude-sonnet-5-5"]
 
     server.fail_next(fault="drop")
-    assert converse(wrap(with_fallback(how))).reason == "unknown_outcome"
+    assert converse(wrap(with_fallback(how), repeat_unknown=0)).reason == "unknown_outcome"
     assert len(server.requests) == 3
 
 
@@ -140,6 +148,27 @@ def test_a_fallback_chain_that_is_all_unavailable_is_tried_again(server, convers
 
     run.refresh_from_db()
     assert (run.result, len(server.requests)) == ("Hello there.", 3)
+
+
+@pytest.mark.parametrize("how", ["model", "capability"])
+def test_a_fallback_takes_over_in_an_outage_and_the_last_waits_for_its_end(
+    server, converse, durable, how
+):
+    away = {"gpt-4o"}
+    server.script = lambda request: Reply(
+        "Hi.", status=500 if request.body["model"] in away else 200
+    )
+    support = wrap(with_fallback(how))
+    runs = [converse(support) for _ in range(6)]
+    durable.advance(16)
+    assert [fresh(run).result for run in runs] == ["Hi."] * 6
+
+    away.add("claude-sonnet-5-5")
+    run = converse(support)
+    durable.advance(60)
+    away.clear()
+    durable.advance(20)
+    assert fresh(run).result == "Hi."
 
 
 def test_a_replay_ignores_times_and_ids(server, agent, replayed):
@@ -222,7 +251,7 @@ async def streamed(agent):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_stream_is_stored_once_it_is_whole(server, replayed, model):
-    support = wrap(Agent(model))
+    support = wrap(Agent(model), repeat_unknown=0)
     assert replayed(lambda: streamed(support)).result == "Hello there."
     assert [one.body["stream"] for one in server.requests] == [True]
     assert Charge.objects.get().tokens == 120

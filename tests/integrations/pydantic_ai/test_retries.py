@@ -64,10 +64,12 @@ def through_a_retrying_transport(url):
 @pytest.mark.parametrize(
     "model", [at_cohere, at_cohere_with_its_client, at_bedrock, through_a_retrying_transport]
 )
-def test_a_request_in_doubt_is_made_once(server, converse, model, fault):
+def test_an_attempt_that_fails_is_one_request(server, converse, model, fault):
     server.script = lambda request: Reply(**fault)
     run = converse(wrap(Agent(model(server.anthropic_url))))
-    assert (run.reason, len(server.requests)) == ("unknown_outcome", 1)
+    assert (run.reason, len(server.requests)) == ("retry", 1)
+    is_the_apis = fault.get("status") == 500 and "transport" not in model.__name__
+    assert run.operations.get().state == ("pending" if is_the_apis else "unknown")
 
 
 def test_coheres_429_is_left_to_the_run(server, converse):
@@ -80,7 +82,7 @@ def test_coheres_429_is_left_to_the_run(server, converse):
 def test_a_setting_does_not_turn_retries_on_again(server, converse, model):
     server.fail_next(status=500, headers={"retry-after-ms": "1"})
     run = converse(wrap(Agent(model, model_settings={"max_retries": 2})))
-    assert (run.reason, len(server.requests)) == ("unknown_outcome", 1)
+    assert (run.reason, len(server.requests)) == ("retry", 1)
 
 
 def test_a_transport_may_repeat_what_was_turned_away_and_anything_outside_a_run(server, converse):

@@ -323,7 +323,8 @@ def test_a_plain_workflow(database, server, sender, task, durable, reviewer, way
 def test_a_crash_at_any_point_repeats_nothing_stored(database, server, task, durable):
     send = task(SendTask, refund, review=None)
     model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=AsyncOpenAI()))
-    support = wrap(Agent(model, tools=[look, as_tool(send)]), tools={"look": StepTask})
+    agent = Agent(model, tools=[look, as_tool(send)])
+    support = wrap(agent, tools={"look": StepTask}, repeat_unknown=0)
     server.script = calling(("look", {"order": 1}), ("refund", {"order": 1}))
 
     async def conversation():

@@ -10,15 +10,17 @@ import openai
 import pytest
 from django.apps import apps
 
-from durable_agent import StepTask, WorkflowTask, start
+from durable_agent import Budget, PaidTask, StepTask, WorkflowTask, resolve, start
 from durable_agent.integrations import model_calls
 from durable_agent.integrations.anthropic import request_message
 from durable_agent.integrations.model_calls import Answer, ModelTask, text_streamed
 from durable_agent.integrations.openai import request_chat, request_response
-from durable_agent.models import Attempt, Charge, Observation
+from durable_agent.models import Attempt, BudgetUsage, Charge, Observation
+from durable_agent.reports import spending
 from tests.conftest import on_postgresql
 from tests.integrations.sdks.apis import APIS, HELLO, asking, each_api
 from tests.support.model_server import Reply
+from tests.support.world import fresh
 
 pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
@@ -100,7 +102,9 @@ def test_the_next_request_quotes_a_streamed_answer_as_a_plain_one(run, server, a
     [
         ({"status": 400}, "refused"),
         ({"status": 429}, "not_sent"),
-        ({"status": 500}, "unknown"),
+        ({"status": 500}, "not_sent"),
+        ({"status": 504}, "not_sent"),
+        ({"status": 504, "fault": "page"}, "unknown"),
         ({"status": 307}, "unknown"),
         ({"fault": "drop"}, "unknown"),
         ({"fault": "cut"}, "unknown"),
@@ -113,21 +117,81 @@ def test_an_attempt_is_one_request(run, durable, server, api, failure, outcome):
     run(asking(api))
     durable.advance(3_600)
 
-    assert outcomes() == [outcome] + ["success"] * (outcome == "not_sent")
+    assert outcomes() == [outcome] + ["success"] * (outcome != "refused")
     assert len(server.requests) == len(outcomes())
 
 
 @each_api
-@pytest.mark.parametrize("fault", ["cut", "short", "error"])
+@each_way
+def test_the_apis_own_errors_never_need_a_person(run, durable, server, api, stream):
+    for _ in range(7):
+        server.fail_next(**{"fault": "error"} if stream else {"status": 500})
+
+    asked = run(asking(api, stream=stream))
+    durable.advance(120)
+
+    assert (fresh(asked).state, len(server.requests)) == ("completed", 8)
+    assert BudgetUsage.objects.get().calls == 1
+
+
+def test_a_lost_answer_is_counted_and_shown(run, durable, server):
+    server.fail_next(fault="drop")
+
+    asked = run(asking("chat"))
+    durable.advance(2)
+
+    assert (fresh(asked).state, BudgetUsage.objects.get().calls) == ("completed", 2)
+    assert "1 call of unknown cost" in str(spending.bill(asked).total)
+
+
+def test_it_is_not_bought_again_beyond_the_budget(durable, server):
+    server.fail_next(fault="drop")
+
+    asked = start(asking("chat"), budget=Budget(calls=1))
+    durable.advance(60)
+
+    assert (fresh(asked).reason, len(server.requests)) == ("budget", 1)
+
+
+def test_after_a_second_a_person_may_pay_again_at_once(run, durable, server, reviewer):
+    for _ in range(2):
+        server.fail_next(fault="drop")
+    asked = run(asking("chat"))
+    durable.advance(60)
+    assert ("was lost 2 times" in fresh(asked).detail, len(server.requests)) == (True, 2)
+
+    resolve(asked.operations.get(), attempt=2, user=reviewer, note="Pay.", resend=True)
+    durable.drain()
+
+    assert (fresh(asked).state, len(server.requests)) == ("completed", 3)
+
+
+@pytest.mark.parametrize(
+    ("base", "options", "failure"),
+    [(ModelTask, {"repeat_unknown": 0}, {"fault": "drop"}), (PaidTask, {}, {"status": 500})],
+)
+def test_a_task_of_ones_own_may_ask_a_person(run, durable, server, task, base, options, failure):
+    def ask() -> Answer:
+        return request_chat(openai.OpenAI(), HELLO, model="m")
+
+    server.fail_next(**failure)
+    asked = run(task(base, ask, **options).s())
+    durable.advance(3_600)
+
+    assert (fresh(asked).reason, len(server.requests)) == ("unknown_outcome", 1)
+
+
+@each_api
+@pytest.mark.parametrize("fault", ["cut", "short"])
 def test_a_stream_that_breaks_off_is_never_a_result(run, server, pieces, api, fault):
     server.script = lambda _: "word " * 20
     server.fail_next(fault=fault)
 
-    blocked = run(asking(api, stream=True))
+    waiting = run(asking(api, stream=True))
 
     assert pieces
-    assert (blocked.state, outcomes(), len(server.requests)) == ("blocked", ["unknown"], 1)
-    assert blocked.steps.get().result_json is None
+    assert (waiting.reason, outcomes(), len(server.requests)) == ("retry", ["unknown"], 1)
+    assert waiting.steps.get().result_json is None
 
 
 @each_api
@@ -148,10 +212,10 @@ def test_a_stream_ends_at_the_deadline(run):
         model_calls.context.active().deadline = 0
 
     text_streamed.connect(let_time_run_out)
-    blocked = run(asking("chat", stream=True))
+    waiting = run(asking("chat", stream=True))
     text_streamed.disconnect(let_time_run_out)
 
-    assert (blocked.state, outcomes()) == ("blocked", ["unknown"])
+    assert (waiting.reason, outcomes()) == ("retry", ["unknown"])
 
 
 @each_api

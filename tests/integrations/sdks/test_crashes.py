@@ -8,6 +8,9 @@ from tests.workers.conftest import broker, provider_server, site  # noqa: F401
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import reaches
 
+# The turns that are asked for. The answer that a crash loses is bought once more.
+LOST_OR_NOT = [[0, 1], [0, 0, 1], [0, 1, 1]]
+
 
 @each_api
 def test_at_every_crash_point(durable, server, task, api):
@@ -28,12 +31,13 @@ def test_at_every_crash_point(durable, server, task, api):
         durable.drain()
         run.refresh_from_db()
         assert run.result == '{"refunded":5}'
-        assert [len(request.results) for request in server.requests] == [0, 1]
+        assert [len(request.results) for request in server.requests] in LOST_OR_NOT
         assert refunds == [5]
 
     report = durable.check_crashes(scenario, reset=reset)
 
     assert len(report.points) > 15
+    assert len(report.needed_a_person) <= 4  # Around the refund, and never around the model.
 
 
 @pytest.fixture

@@ -1,0 +1,104 @@
+"""A channel's circuit breaker: when its provider counts as away, and which calls may still go.
+
+    open ──five calls fail in a row──► away ──the provider answers──► recovering ──10 s──► open
+
+While the provider is away, calls are held and one at a time goes as a probe. While it recovers,
+ever more go, and five more failures in a row make it away again.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from durable_agent.rules.recovery import Stake
+from durable_agent.rules.states import IN_DOUBT, Outcome
+
+STREAK = 5
+RECOVERY_SECONDS = 10
+# Between probes. With a sweep and a free worker, the longest safe gap is still under 30 seconds.
+_SHORTEST_GAP, _LONGEST_SAFE_GAP = 2.0, 25.0
+_FIRST_RISKY_GAP, _LONGEST_RISKY_GAP = 15.0, 3600.0
+
+#: The provider is there, whatever it thought of the call.
+ANSWERS = (Outcome.SUCCESS, Outcome.REFUSED, Outcome.KEY_CONFLICT)
+
+
+class Made(Protocol):
+    """What the breaker needs to know of an attempt."""
+
+    number: int
+    reported: str
+    is_outage: bool
+    key_scope: str
+
+    @property
+    def result(self) -> str: ...
+
+
+def counts_against_provider(attempt: Made) -> bool:
+    """Only what a worker has reported counts, so a deploy's kill or a slow answer does not.
+
+    Nor does the repeat of a call that has failed before, since that one call may be at fault: a
+    provider may replay its 500 for as long as it keeps the key. But each new doubt counts, whatever
+    was raised, because that is the harm which the breaker prevents.
+    """
+    if attempt.reported == Outcome.UNKNOWN:
+        return attempt.number == 1 or not attempt.key_scope
+    return attempt.is_outage and attempt.reported == Outcome.NOT_SENT and attempt.number == 1
+
+
+def is_away(newest_first: Iterable[Made]) -> bool:
+    failures = 0
+    for attempt in newest_first:
+        if attempt.reported in ANSWERS:
+            return False
+        failures += counts_against_provider(attempt)
+        if failures == STREAK:
+            return True
+    return False
+
+
+def may_be_in_doubt(attempt: Made) -> bool:
+    """Whether this probe has left, or may yet leave, a doubt that no provider key covers."""
+    return attempt.result in (*IN_DOUBT, Outcome.IN_FLIGHT) and not attempt.key_scope
+
+
+@dataclass(frozen=True)
+class Away:
+    seconds: float  # Since the breaker tripped.
+    idle_seconds: float  # Since then or, if that is later, since the last probe began.
+    probes: int
+    doubts: int  # Of those probes, how many `may_be_in_doubt`.
+    is_turning_calls_away: bool  # The latest attempt provably did not arrive.
+
+    is_over = False
+
+    def room(self, stake: Stake) -> int:
+        """How many calls may start now."""
+        return int(self.seconds_to_wait(stake) == 0)
+
+    def seconds_to_wait(self, stake: Stake) -> float:
+        age_at_last_probe = self.seconds - self.idle_seconds
+        gap = min(max(age_at_last_probe / 4, _SHORTEST_GAP), _LONGEST_SAFE_GAP)
+        if stake != Stake.NOTHING and not self.is_turning_calls_away:
+            gap = max(gap, min(_FIRST_RISKY_GAP * 2 ** min(self.doubts, 16), _LONGEST_RISKY_GAP))
+        return max(gap - self.idle_seconds, 0)
+
+
+@dataclass(frozen=True)
+class Recovering:
+    """The number of calls that may have started doubles each second."""
+
+    seconds: float  # Since the provider answered.
+    calls: int  # Started since then.
+
+    @property
+    def is_over(self) -> bool:
+        return self.seconds >= RECOVERY_SECONDS
+
+    def room(self, stake: Stake) -> int:
+        allowed = int(2 ** (min(self.seconds, RECOVERY_SECONDS) + 1))
+        return allowed if self.is_over else max(allowed - self.calls, 0)
+
+    def seconds_to_wait(self, stake: Stake) -> float:
+        return 0 if self.room(stake) else 1

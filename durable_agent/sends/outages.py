@@ -1,0 +1,198 @@
+"""Holding a channel's calls while its provider is away, and letting them go on afterwards.
+
+`rules.breaker` has the rules. The channel's row says only since when the provider is away or back.
+All else is read from the channel's attempts, so a worker that dies leaves nothing to clean up.
+"""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from durable_agent import db
+from durable_agent.evidence.hashes import sha256
+from durable_agent.models import Attempt, Channel, Operation, Run
+from durable_agent.rules import breaker, causes
+from durable_agent.rules.breaker import Away, Recovering
+from durable_agent.rules.causes import Stop
+from durable_agent.rules.recovery import Stake
+from durable_agent.rules.states import OPEN_OPERATIONS, Outcome, Reason, RunState
+from durable_agent.sends import channels
+from durable_agent.sends.ledger import channel_index_key
+from durable_agent.store import activity, pauses, transitions
+
+log = logging.getLogger(__name__)
+
+# Enough to find a streak among the repeats of calls that have failed before.
+_LOOK_BACK = 200
+_FIELDS = ("number", "reported", "is_outage", "key_scope", "lost_at", "started_at")
+# A run that a person's pause holds awaits no row.
+_IS_HELD = Q(state=RunState.WAITING, reason=Reason.PAUSED, awaited_id__isnull=False)
+
+
+# What workers see
+
+
+def note(name: str, outcome: Outcome, is_probe: bool) -> None:
+    """After an attempt's outcome is committed. Outside an outage, an answer costs no query."""
+    if outcome not in breaker.ANSWERS:
+        _note_failure(name)
+    elif is_probe:
+        note_answer(name)
+
+
+def _note_failure(name: str) -> None:
+    def must_trip() -> bool:
+        channel = _find(name)
+        is_open = channel is None or channel.paused_at is None or channel.is_recovering
+        return is_open and _is_failing(name, channel)
+
+    if not must_trip():
+        return
+    with db.transaction():
+        pauses.lock()
+        if must_trip():  # Again, since a person's pause must not turn into one that lifts itself.
+            channels.row_of(name).update(paused_at=db.Now(), by_outage=True)
+            activity.record("pause", None, None, name)
+            log.warning("The provider of the channel %r is away, so its calls are held.", name)
+
+
+def note_answer(name: str) -> None:
+    """The provider has answered a probe, or has shown what became of a call that was in doubt."""
+    if (channel := _find(name)) and channel.is_away:
+        _in_outage().filter(pk=channel.pk, paused_at=channel.paused_at).update(resumed_at=db.Now())
+    if (channel := _find(name)) and channel.is_recovering:
+        _reopen_if_recovered(channel)
+
+
+def hold(name: str, stake: Stake, *, lock: bool) -> Stop | None:
+    """None if a call may start now. With `lock`, no other starts before this one commits."""
+    if lock:  # By itself, so that the clock is read after the wait for it.
+        Channel.objects.select_for_update().filter(pk=sha256(name)).first()
+    channel = _find(name)
+    if channel is None or not channel.by_outage or _phase(channel).room(stake):
+        return None
+    return causes.HELD_IN_AN_OUTAGE[stake](channel=name).until_released(channel.id)
+
+
+# What the sweeper does
+
+
+def release_held() -> list[Run]:
+    """Queue the held runs that may now make their call. The gate has the last word on each.
+
+    Once a channel is open again, `transitions.wake_awaiting` queues the rest.
+    """
+    released = []
+    for channel in _with_clock(_in_outage()):
+        if not (channel.is_recovering and _reopen_if_recovered(channel)):
+            released += transitions.queue_batch(Q(pk__in=_next_in_line(channel)) & _IS_HELD)
+    return released
+
+
+def seconds_until_release() -> float:
+    """For the test kit's clock. Infinity if no run is held."""
+    waits = [
+        _phase(channel).seconds_to_wait(stake)
+        for channel in _with_clock(_in_outage())
+        for stake, calls in _held_calls(channel)
+        if calls.exists()
+    ]
+    return min(waits, default=float("inf"))
+
+
+def _next_in_line(channel: Channel) -> list[UUID]:
+    """Probes take turns between a call that is new and one that has failed before.
+
+    Either kind alone could keep the channel shut for good: a provider may fail certain calls every
+    time, or every call the first time, as a mail server's greylisting does.
+    """
+    phase = _phase(channel)
+    if isinstance(phase, Recovering):
+        oldest = Run.objects.filter(_IS_HELD, awaited_id=channel.id).order_by("rank", "created_at")
+        room = min(phase.room(Stake.NOTHING), transitions.BATCH)
+        return list(oldest.values_list("pk", flat=True)[:room])
+    for stake, calls in _held_calls(channel):
+        if phase.room(stake):
+            new = calls.order_by("attempt_count", "-run_id")
+            failed = calls.filter(attempt_count__gt=0).order_by("run__parked_at")
+            for line in [failed, new] if phase.probes % 2 else [new]:
+                if run_id := line.values_list("run_id", flat=True).first():
+                    return [run_id]
+    return []
+
+
+def _held_calls(channel: Channel) -> Iterator[tuple[Stake, QuerySet[Operation]]]:
+    """First those with the least at stake."""
+    for stake, cause in causes.HELD_IN_AN_OUTAGE.items():
+        runs = Run.objects.filter(_IS_HELD, awaited_id=channel.id, cause=cause.code)
+        calls = Operation.objects.filter(run__in=runs, state__in=OPEN_OPERATIONS)
+        yield stake, calls.filter(channel=channel.name)
+
+
+def _reopen_if_recovered(channel: Channel) -> bool:
+    """With no call held, there is nothing to let go gradually."""
+    held = Run.objects.filter(_IS_HELD, awaited_id=channel.id)
+    if not _phase(channel).is_over and held.exists():
+        return False
+    with db.transaction():
+        pauses.lock()
+        unchanged = _in_outage().filter(pk=channel.pk, paused_at=channel.paused_at)
+        if is_open := bool(unchanged.update(paused_at=None, by_outage=False)):
+            activity.record("unpause", None, None, channel.name)
+            log.info("The provider of the channel %r is back.", channel.name)
+    return is_open
+
+
+# Reading
+
+
+def _in_outage() -> QuerySet[Channel]:
+    return Channel.objects.filter(by_outage=True)
+
+
+def _with_clock(rows: Any) -> QuerySet[Channel]:
+    timed: QuerySet[Channel] = rows.annotate(now=db.Now())
+    return timed
+
+
+def _find(name: str) -> Channel | None:
+    return _with_clock(Channel.objects.filter(pk=sha256(name))).first()
+
+
+def is_away(name: str) -> bool:
+    return (channel := _find(name)) is not None and channel.is_away
+
+
+def _attempts(name: str) -> QuerySet[Attempt]:
+    made = Attempt.objects.filter(channel_hash=channel_index_key(name), presumed="")
+    return made.only(*_FIELDS).order_by("-id")
+
+
+def _is_failing(name: str, channel: Channel | None) -> bool:
+    since = channel and channel.resumed_at
+    latest = _attempts(name).exclude(reported="")[:_LOOK_BACK]
+    return breaker.is_away(one for one in latest if not since or one.started_at >= since)
+
+
+def _phase(channel: Channel) -> Away | Recovering:
+    """Of a channel in an outage, with the database's clock as `now`."""
+    since = channel.resumed_at if channel.is_recovering else channel.paused_at
+    assert since is not None
+    attempts, seconds = _attempts(channel.name), (channel.now - since).total_seconds()
+    # By id, which is indexed. Comparing times would read every attempt that the channel has had.
+    before = attempts.filter(started_at__lt=since).first()
+    later = attempts.filter(id__gt=before.pk if before else 0)
+    if channel.is_recovering:
+        return Recovering(seconds, later.count())
+    probes = list(later[:_LOOK_BACK])
+    latest = probes[0] if probes else before
+    return Away(
+        seconds,
+        idle_seconds=(channel.now - probes[0].started_at).total_seconds() if probes else seconds,
+        probes=later.count(),
+        doubts=sum(map(breaker.may_be_in_doubt, probes)),
+        is_turning_calls_away=latest is not None and latest.result == Outcome.NOT_SENT,
+    )
