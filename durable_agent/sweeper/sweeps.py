@@ -15,7 +15,7 @@ from durable_agent.models import Operation, Run, Step
 from durable_agent.rules import causes
 from durable_agent.rules.gate import flag_hold
 from durable_agent.rules.states import OperationState, Reason, RunState, StepState
-from durable_agent.runs import endings
+from durable_agent.runs import endings, logs
 from durable_agent.sends import ledger, limits, outages
 from durable_agent.store import holders, transitions
 from durable_agent.store.loaded import LoadedRun
@@ -113,6 +113,10 @@ def _take_back(
                 transitions.park(run, causes.CRASH_LOOP(crashes=MAX_CRASHES), **counts)
             else:
                 transitions.queue(run, **counts)
+    for run in runs:
+        if run.row.state == RunState.BLOCKED and (stop := run.row.stop):
+            step = run.row.steps.filter(name=stop.params.get("step")).last()
+            logs.parked(run.row, stop, step and logs.Reached(step.name, step.task, step))
     return [run.row for run in runs]
 
 

@@ -1,7 +1,7 @@
 """Time passes by moving every stored time back, so the engine goes on reading its real clock."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.apps import apps
@@ -38,7 +38,7 @@ def shift(seconds: float) -> None:
 def age(rows: QuerySet[Any], seconds: float) -> None:
     times = [field.name for field in rows.model._meta.fields if isinstance(field, DateTimeField)]
     if times:
-        rows.update(**{name: F(name) - timedelta(seconds=seconds) for name in times})
+        rows.update(**{name: db.Later(F(name), -seconds) for name in times})
 
 
 def until_next_timer() -> float:

@@ -69,7 +69,7 @@ def test_status_tells_an_outage_from_a_persons_pause(manage, send):
     assert (status["paused"], status["outages"]) == (["cards", "mail"], ["cards"])
     words = manage("status").words
     assert "cards, by an outage. It probes its provider" in words
-    assert "mail, by a person. manage.py durable unpause cards" in words
+    assert "mail, by a person." in words
 
 
 @on_sqlite

@@ -156,7 +156,8 @@ def _code_in_use(status: Document) -> Iterator[RenderableType]:
     if status["unknown_tasks"]:
         yield heading("Tasks that a worker lacks")
         for one in status["unknown_tasks"]:
-            yield line(f"  {one['runs']:>9,}  {one['task']}")
+            version = f", version {one['version']}" if "version" in one else ""
+            yield line(f"  {one['runs']:>9,}  {one['task']}{version}")
         yield line("  These runs go on once a worker that has the task takes them.", "dim")
 
 
