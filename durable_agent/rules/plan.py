@@ -128,11 +128,6 @@ class Route(NamedTuple):
     def lane(self) -> str:
         return _lane(self)
 
-    @property
-    def one_step_only(self) -> bool:
-        """Celery counts these limits by the message, so each such step needs its own."""
-        return bool(self.time_limit or self.soft_time_limit or self.rate_limited_task)
-
 
 @lru_cache(maxsize=1024)
 def _route_json(route: Route) -> str:

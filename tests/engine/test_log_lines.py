@@ -4,7 +4,8 @@ import pytest
 
 from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, notify, wait_for
 from tests.conftest import on_postgresql
-from tests.support.world import drain, started
+from tests.support.provider import Crash
+from tests.support.world import advance, drain, started
 
 pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
@@ -74,3 +75,15 @@ def test_a_workflow_that_raises(line_about):
 
 def test_the_name_of_an_event_may_be_a_users_value(line_about):
     assert line_about(wait_for) == ("INFO", "is waiting (event).")
+
+
+def test_a_run_that_the_sweeper_blocks(task, provider, caplog):
+    def post() -> None:
+        provider.call("post")
+
+    provider.after("post", Crash())
+    run = started(task(SendTask, post, review=None).s())
+    advance(3600)
+
+    line = f"Run {run.id} of test.post is blocked (unknown_outcome) at step test.post."
+    assert line in caplog.messages

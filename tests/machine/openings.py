@@ -20,6 +20,10 @@ def frozen_at_the_gate(machine):
     machine.approve(then=(0, Mishap(point="at the gate", freezes=True)))
 
 
+def died_between_transactions(machine):
+    machine.approve(then=(0, Mishap(point=1)))
+
+
 def refused(machine):
     machine.approve(then=(0, Mishap("refused")))
 

@@ -39,6 +39,7 @@ DEEP_STATES = {
 # To save time, each contract takes a share of the openings.
 OPENINGS = {
     "nothing": [
+        openings.died_between_transactions,
         openings.edited,
         openings.frozen_at_the_gate,
         openings.lands_late,

@@ -246,10 +246,10 @@ class Outage(Case):
         old.leave(send.s(old.ref), "paused")
 
     def after(self, new):
-        new.reaches("paused")
+        new.advance(16)  # The pause that was to last until a person came now lifts by itself.
+        new.completes("send:Outage", "send")
         for name in "12345":
             durable_agent.observe(new.operation(name).pk, Found(name, name))
-        new.completes("send:Outage", "send")
 
 
 class RepeatOfAPaidCall(Case):
