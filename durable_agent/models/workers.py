@@ -12,6 +12,12 @@ class Worker(Table):
     hostname = models.TextField()
     queues = models.JSONField(help_text="What it consumes. Empty while it is off its broker.")
     is_sweeping = models.BooleanField(help_text="Its last sweep succeeded.")
+    is_catching_up = models.BooleanField(
+        default=False, db_default=False, help_text="Its last sweep left work for a later one."
+    )
+    is_idle = models.BooleanField(
+        default=False, db_default=False, help_text="Of late it has had neither a run nor a task."
+    )
     alive_until = models.DateTimeField(help_text="With no further report, it is dead from then.")
 
     class Meta:

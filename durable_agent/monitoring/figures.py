@@ -88,6 +88,8 @@ def _workers() -> Iterator[Gauge]:
     alive = liveness()
     yield Gauge("workers", "Live workers that consume a queue.", (), {(): len(alive.consumers)})
     yield Gauge("sweepers", "Live sweepers.", (), {(): len(alive.sweepers)})
+    is_stalled = alive.has_stalled_runs
+    yield Gauge("stalled", "1 if runs that could move do not.", (), {(): is_stalled})
     consumers = Counter((name,) for worker in alive.workers for name in worker.queues)
     waited = {(queue.name,): queue.waited for queue in alive.queues}
     unread = {(queue.name,): 1 for queue in alive.queues if queue.is_unread}

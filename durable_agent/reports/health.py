@@ -7,10 +7,11 @@ from django.db import Error
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from durable_agent import conf, db
+from durable_agent import conf, db, failover
 from durable_agent.reports.liveness import liveness
+from durable_agent.store import connections
 
-CHECKS = ("database", "migrations", "workers", "sweeper", "backlog")
+CHECKS = ("database", "migrations", "writes", "workers", "sweeper", "backlog")
 
 _APP = "durable_agent"
 
@@ -23,6 +24,8 @@ def examine(checks: Collection[str] = CHECKS) -> dict[str, str | None]:
             cursor.execute("SELECT 1")
         found["database"] = None
         found["migrations"] = obstacle = _migrations()
+        if not obstacle and "writes" in checks:
+            found["writes"] = _writes()
         if not obstacle and not found.keys() >= set(checks):
             alive = liveness()
             found["workers"], found["sweeper"] = alive.worker_problem, alive.sweeper_problem
@@ -42,6 +45,21 @@ def mistake_in(checks: Collection[str]) -> str | None:
 def document(found: dict[str, str | None]) -> dict[str, object]:
     checks = {name: problem or "ok" for name, problem in found.items()}
     return {"ok": not any(found.values()), "checks": checks}
+
+
+def _writes() -> str | None:
+    """It is tried twice, since this process's own connection may be to yesterday's primary."""
+    for _ in range(2):
+        try:
+            connections.try_a_write()
+        except Error as error:
+            finding = connections.describe(error)
+            failover.let_go(db.connection(), error)
+            if not failover.says_read_only(error) or db.connection().in_atomic_block:
+                break
+        else:
+            return None
+    return f"The database {conf.DATABASE()!r} {finding}, so no run moves. Workers wait for it."
 
 
 def _migrations() -> str | None:

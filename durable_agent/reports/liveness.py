@@ -4,15 +4,24 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from celery import current_app
+from django.db.models import QuerySet
 
 from durable_agent import conf, db
 from durable_agent.models import Run, Worker
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.plan import Route
-from durable_agent.rules.states import RunState
+from durable_agent.rules.states import PARKED, Reason, RunState
 from durable_agent.sweeper import workers
 
 MAX_LANES = 100  # Each costs a query.
+# A run that could move has stalled after this long. A lost wake-up is repeated well before that.
+STALL_SECONDS = 60
+
+_WAITS_WITH_A_TIMER = (Reason.TIMER, Reason.RETRY, Reason.EVENT, Reason.APPROVAL)
+_OVERDUE = (
+    "A timer, a deadline or a lease ran out over a minute ago, and no sweep has moved its run: "
+    "look for a transaction that keeps that run locked, and for `Sweeper:` in the workers' logs."
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class Queue:
     name: str
     waited: float  # Seconds, of the run that is next.
     is_unread: bool
+    is_stalled: bool  # Its workers have nothing else to do, and still do not take its runs.
 
     @property
     def problem(self) -> str | None:
@@ -30,12 +40,15 @@ class Queue:
                 f"Runs are queued for {self.name!r}, which no live worker consumes: start one "
                 "with that queue in --queues, or mend the route."
             )
-        if self.waited > conf.BACKLOG_SECONDS():
+        waited = timedelta(seconds=int(self.waited))
+        finding = f"The next run in the queue {self.name!r} has waited {waited}"
+        if self.is_stalled:
             return (
-                f"The next run in the queue {self.name!r} has waited "
-                f"{timedelta(seconds=int(self.waited))}: its workers are too few, stuck, or "
-                "hear nothing from the broker."
+                f"{finding}, though its workers are idle: they are stuck, or hear nothing from "
+                "the broker. See their logs, and restart them."
             )
+        if self.waited > conf.BACKLOG_SECONDS():
+            return f"{finding}: its workers are too few, or their tasks hang."
         return None
 
 
@@ -43,6 +56,7 @@ class Queue:
 class Liveness:
     workers: list[Worker]
     queues: list[Queue]
+    has_overdue_runs: bool  # A sweep should have moved them long ago.
     is_eager: bool  # Runs then execute in the process that starts them, and need no worker.
 
     @property
@@ -63,10 +77,17 @@ class Liveness:
 
     @property
     def sweeper_problem(self) -> str | None:
-        if self.sweepers or self.is_eager:
+        if self.is_eager:
             return None
+        if self.sweepers:
+            is_busy = any(sweeper.is_catching_up for sweeper in self.sweepers)
+            return _OVERDUE if self.has_overdue_runs and not is_busy else None
         fix = "see `Sweeper:` in the workers' logs" if self.workers else "each worker starts one"
         return f"No sweeper is alive, so no timer fires and no crashed run is recovered: {fix}."
+
+    @property
+    def has_stalled_runs(self) -> bool:
+        return self.sweeper_problem == _OVERDUE or any(queue.is_stalled for queue in self.queues)
 
     @property
     def backlog_problems(self) -> list[str]:
@@ -85,17 +106,30 @@ class Liveness:
 
 
 def liveness() -> Liveness:
-    """Two queries, and one for each lane with queued runs, however many runs there are."""
+    """Three queries, and one for each lane with queued runs, however many runs there are."""
     alive = list(workers.alive().order_by("hostname"))
     consumed = {name for worker in alive for name in worker.queues}
+    idle = consumed - {name for worker in alive if not worker.is_idle for name in worker.queues}
     queues: dict[str, Queue] = {}
+    stalled: set[str] = set()
     for waited, route in sorted(_heads(), key=lambda head: head[0]):
         name = route.queue or ""
         # With an exchange or a key of its own, only the broker knows where a message lands.
         is_unread = name not in consumed and not (route.exchange or route.routing_key)
-        queues[name] = Queue(name, waited, is_unread)
+        # Celery's rate limit keeps a wake-up waiting in a worker that is idle.
+        if name in idle and waited > STALL_SECONDS and not route.rate_limited_task:
+            stalled.add(name)
+        queues[name] = Queue(name, waited, is_unread, name in stalled)
     in_order = [queues[name] for name in sorted(queues)]
-    return Liveness(alive, in_order, bool(current_app.conf.task_always_eager))
+    return Liveness(alive, in_order, _overdue().exists(), bool(current_app.conf.task_always_eager))
+
+
+def _overdue() -> QuerySet[Run]:
+    """A union, so that each part uses its own index."""
+    long_ago, runs = db.after(-STALL_SECONDS), Run.objects.only("pk").order_by()
+    timers = runs.filter(state__in=PARKED, reason__in=_WAITS_WITH_A_TIMER, due_at__lt=long_ago)
+    leases = runs.filter(state=RunState.RUNNING, lease_until__lt=long_ago)
+    return timers.union(leases, runs.filter(deadline_at__lt=long_ago, finished_at=None), all=True)
 
 
 def _heads() -> list[tuple[float, Route]]:

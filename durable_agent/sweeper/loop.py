@@ -67,6 +67,8 @@ class Sweeper:
                 self.hostname,
                 self.queues,
                 is_sweeping=self.is_sweeping,
+                is_catching_up=self.has_more or not self.could_workers_write(),
+                is_idle=time.monotonic() - self.worked_at > workers.silence(),
             )
         self.report_at = time.monotonic() + workers.silence() / 6
 

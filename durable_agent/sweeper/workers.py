@@ -21,13 +21,13 @@ def alive() -> QuerySet[Worker]:
     return Worker.objects.filter(alive_until__gt=db.Now())
 
 
-def report(worker_id: UUID, hostname: str, queues: Sequence[str], *, is_sweeping: bool) -> None:
-    """Vouch for this worker, and forget those that are dead."""
+def report(worker_id: UUID, hostname: str, queues: Sequence[str], **signs: bool) -> None:
+    """Vouch for this worker, and forget those that are dead. `signs` are fields of `Worker`."""
     fields = {
         "hostname": storable(hostname),
         "queues": list(queues),
-        "is_sweeping": is_sweeping,
         "alive_until": db.after(silence()),
+        **signs,
     }
     if not Worker.objects.filter(pk=worker_id).update(**fields):
         Worker.objects.create(pk=worker_id, **fields)

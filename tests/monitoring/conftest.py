@@ -17,5 +17,5 @@ def _site(settings, configure):
     configure(METRICS_SECRET=SECRET)
 
 
-def a_worker(*queues, is_sweeping=True):
-    workers.report(uuid4(), "celery@host", queues, is_sweeping=is_sweeping)
+def a_worker(*queues, is_sweeping=True, **signs):
+    workers.report(uuid4(), "celery@host", queues, is_sweeping=is_sweeping, **signs)

@@ -9,14 +9,18 @@ from django.test.utils import CaptureQueriesContext
 
 import durable_agent
 from durable_agent import start
+from durable_agent.models import Worker
 from durable_agent.reports.health import CHECKS
 from durable_agent.reports.liveness import liveness
+from durable_agent.store import claims
 from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
-from tests.conftest import on_sqlite
+from tests.conftest import on_sqlite, only_on_postgresql
 from tests.monitoring.conftest import BEARER, a_worker
 from tests.site import app
 from tests.site.tasks import gather
+from tests.support import failover
+from tests.workers.tasks import rationed
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -45,6 +49,47 @@ def test_health_follows_the_workers_and_the_queues(client):
     assert list(unwell(client)) == ["sweeper", "backlog"]
     assert "'celery' has waited 0:05:0" in unwell(client)["backlog"]
     assert unwell(client, check=["database", "workers"]) == {}
+
+
+@only_on_postgresql
+def test_a_read_only_database_is_unwell_until_the_failover_is_over(client, database):
+    a_worker("celery")
+    with failover.read_only(database):
+        assert "is read-only, so no run moves" in unwell(client)["writes"]
+        assert unwell(client, check=["database", "migrations"]) == {}  # Pages can still be read.
+    assert unwell(client) == {}
+
+
+@on_sqlite
+def test_runs_that_idle_workers_leave_queued_are_unwell(client):
+    start(gather.s("a"))
+    start(rationed.s(1).set(queue="slow"))
+    a_worker("celery", "slow", is_idle=True)
+    assert unwell(client) == {}
+
+    clock.shift(61)
+    a_worker("celery", "slow", is_idle=True)
+    assert unwell(client)["backlog"].count("though its workers are idle") == 1
+    assert "durable_stalled 1.0" in client.get("/durable/metrics", headers=BEARER).text
+
+    a_worker("celery")  # It is busy, and may have prefetched the wake-up.
+    assert unwell(client) == {}
+
+
+@pytest.mark.parametrize("overdue", ["timer", "deadline", "lease"])
+def test_runs_that_no_sweep_moves_are_unwell(client, overdue):
+    countdown = {"timer": 30, "deadline": 3600, "lease": None}[overdue]
+    start(gather.s("a").set(countdown=countdown), deadline=30 if overdue == "deadline" else None)
+    claims.claim()
+    clock.shift(80)
+    a_worker("celery")
+    assert unwell(client) == {}
+
+    clock.shift(11)
+    assert "no sweep has moved its run" in unwell(client)["sweeper"]
+
+    Worker.objects.update(is_catching_up=True)
+    assert unwell(client) == {}
 
 
 @on_sqlite
@@ -108,19 +153,19 @@ def test_a_missing_migration_is_named(client, database):
     assert f"manage.py migrate --database {database}" in found["migrations"]
 
 
-def test_a_probe_is_five_reads_however_long_the_queue(client, database):
+def test_a_probe_is_six_reads_however_long_the_queue(client, database):
     for _ in range(20):
         start(gather.s("a"))
     with CaptureQueriesContext(connections[database]) as queries:
         client.get("/durable/health")
-    assert [query["sql"].split()[0] for query in queries] == ["SELECT"] * 5
+    assert [query["sql"].lstrip("(").split()[0] for query in queries] == ["SELECT"] * 6
 
 
 @on_sqlite
 def test_the_command_exits_1_while_anything_is_unwell(manage):
     ran = manage("health")
     assert (ran.code, ran.err) == (1, "Unwell: workers, sweeper.")
-    assert "database ok migrations ok workers No worker is alive" in ran.words
+    assert "database ok migrations ok writes ok workers No worker is alive" in ran.words
     assert manage("health", "database", "--json").json == {"ok": True, "checks": {"database": "ok"}}
     ran = manage("health", "broker")
     assert (ran.code, "Choose from database" in ran.err) == (2, True)

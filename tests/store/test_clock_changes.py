@@ -29,10 +29,11 @@ from durable_agent.reports import verification
 from durable_agent.store import claims
 from durable_agent.store import connections as engines
 from durable_agent.sweeper import sweeps
+from durable_agent.testing import clock
 from tests.conftest import only_on_postgresql
 from tests.support.provider import provider
 from tests.support.races import work
-from tests.support.world import drain, fresh, started
+from tests.support.world import advance, drain, fresh, started
 
 BERLIN = "Europe/Berlin"
 FORWARD, BACK = datetime(2031, 3, 30, 1, tzinfo=UTC), datetime(2031, 10, 26, 1, tzinfo=UTC)
@@ -200,6 +201,11 @@ def test_a_sleep_of_months_on_each_database(task, naive_site, days):
     run = started(task(WorkflowTask, hibernate).s())
 
     assert db.aware(run.due_at).timestamp() == about(time.time() + days * DAY)
+    clock.shift(days * DAY - 60)
+    advance(0)
+    assert fresh(run).state == "waiting"
+    advance(61)
+    assert fresh(run).state == "completed"
 
 
 @only_on_postgresql

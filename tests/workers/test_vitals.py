@@ -2,14 +2,18 @@
 
 import os
 import signal
+from datetime import timedelta
 
 from durable_agent import start
 from durable_agent.models import Run, Worker
 from durable_agent.reports.liveness import liveness
+from durable_agent.sweeper import workers
 from durable_agent.testing import clock
+from tests.support import services
+from tests.workers.harness.relay import Relay
 from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
-from tests.workers.tasks import elsewhere, gather
+from tests.workers.tasks import elsewhere, gather, plain
 from tests.workers.test_broker_outages import server  # noqa: F401
 
 
@@ -79,3 +83,28 @@ def test_a_stuck_pool_shows_as_a_backlog_and_a_shutdown_as_no_consumer(site, pro
     worker.shut_down()
     complains("No worker is connected")
     gathering.release()
+
+
+@runs_on(USUAL)
+def test_workers_that_are_busy_are_told_from_one_that_hears_nothing(site, provider):
+    holds = [provider.hold("gather"), provider.hold("plain")]
+    with Relay(services.url("redis")) as relay:
+        site.settings["CELERY_BROKER_URL"] = relay.url
+        site.worker("--pool=gevent", name="in-a-run")
+        site.worker("--pool=solo", name="in-a-task", queue=site.broker.other)
+        start(gather.s("first"))
+        plain.apply_async([1], queue=site.broker.other)
+        for hold in holds:
+            hold.reached()
+        relay.is_frozen = True
+        start(gather.s("second"))
+        start(elsewhere.s(1))
+        clock.age(Run.objects.filter(state="queued"), 61)
+
+        later = workers.alive().earliest("alive_until").alive_until + timedelta(seconds=4)
+        eventually(lambda: workers.alive().filter(alive_until__gt=later).count() == 2, "reports")
+        assert liveness().problems == []
+
+        holds[1].release()
+        complains(f"{site.broker.other!r} has waited 0:01:")
+        assert len(liveness().problems) == 1

@@ -11,7 +11,7 @@ from durable_agent.reports import health
 
 
 class Health(Verb):
-    """Check the database, migrations, workers, sweeper and backlog. Exits 1 if any is unwell."""
+    """Check the database, migrations, writes, workers, sweeper and backlog. Exits 1 if unwell."""
 
     takes_user = False
 
