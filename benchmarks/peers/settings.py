@@ -79,6 +79,8 @@ class Chooser:
     overrides: dict[str, Settings]
 
     def __call__(self, system: str, work: str, condition: str) -> Settings:
+        if (system, work) == ("dbos", "large"):
+            work = "short"  # Untuned, its queue can fall to one such run a second.
         if work in _ALONE:
             suited = _ALONE[work].get(system, {})
         elif condition != "loopback":

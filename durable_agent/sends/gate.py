@@ -24,7 +24,7 @@ from durable_agent import codec
 from durable_agent.codec import Tree
 from durable_agent.evidence import keys
 from durable_agent.evidence.hashes import approval_digest
-from durable_agent.models import Run
+from durable_agent.models import BudgetUsage, Run
 from durable_agent.rules import budgets, causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
@@ -255,11 +255,11 @@ def identity_is_verified(send: AtGate) -> Objection | None:
 
 
 def within_budget(send: AtGate) -> Objection | None:
-    if send.spec.kind != Kind.PAID:
-        return None
-    usage = send.run.budget()
-    stop = budgets.why_over_budget(send.step_name, usage.limits, usage.totals)
-    return stop and stop.until_changed(usage)
+    def why_not(usage: BudgetUsage) -> Stop | None:
+        stop = budgets.why_over_budget(send.step_name, usage.limits, usage.totals)
+        return stop and stop.until_changed(usage)
+
+    return send.run.use_budget(why_not) if send.spec.kind == Kind.PAID else None
 
 
 _CONTENT_CHANGED = "The content changed after it was reviewed."

@@ -1,10 +1,11 @@
 """What a decision wants written, and what must still be true for that."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from durable_agent.models import BudgetUsage, Channel, Operation, Run
 from durable_agent.models.base import Table
@@ -41,6 +42,14 @@ class Fence(NamedTuple):
     is_shared: bool  # The commit only read it, so other commits may lock it at the same time.
 
 
+class BudgetUse(NamedTuple):
+    """What a decision did with a budget that runs share, in place of a fence. See `budgets`."""
+
+    budget_id: UUID
+    use: Callable[[BudgetUsage], object]
+    result: object
+
+
 class Changes:
     """The writes and fences of one commit. However often a row is changed, it is written once."""
 
@@ -50,6 +59,7 @@ class Changes:
         #: The database's clock must read between these two when the commit is made.
         self.not_before: datetime | None = None
         self.not_after: datetime | None = None
+        self.budget_uses: list[BudgetUse] = []
 
     def size(self) -> int:
         return len(self.writes) + len(self._fences)

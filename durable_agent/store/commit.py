@@ -9,7 +9,7 @@ from typing import Any
 from durable_agent import db
 from durable_agent.models import Run
 from durable_agent.models.base import Table
-from durable_agent.store import postgres
+from durable_agent.store import budgets, postgres
 from durable_agent.store.changes import Changes, Fence, FenceFailed, Verb, Write
 from durable_agent.store.clock import Clock
 from durable_agent.store.connections import Database
@@ -20,15 +20,23 @@ def commit(changes: Changes, database: Database) -> Clock:
 
     After an error of the connection, nobody knows which of the two happened. `Lease` finds out.
     """
-    if database.takes_statements and postgres.fits(changes):
+    is_one_statement = database.takes_statements and postgres.fits(changes)
+    if is_one_statement and not changes.budget_uses:
         return postgres.commit(changes, database)
     with database.connected(), db.transaction():
-        check(changes.fences)
-        clock = Clock.read(_now)
-        earliest, latest = changes.not_before, changes.not_after
-        if (earliest and clock.reading < earliest) or (latest and clock.reading > latest):
-            raise FenceFailed
-        apply(changes.writes.values())
+        clock = postgres.commit(changes, None) if is_one_statement else _check_and_apply(changes)
+        if changes.budget_uses:
+            budgets.repeat(changes.budget_uses)
+    return clock
+
+
+def _check_and_apply(changes: Changes) -> Clock:
+    check(changes.fences)
+    clock = Clock.read(_now)
+    earliest, latest = changes.not_before, changes.not_after
+    if (earliest and clock.reading < earliest) or (latest and clock.reading > latest):
+        raise FenceFailed
+    apply(changes.writes.values())
     return clock
 
 

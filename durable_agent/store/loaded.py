@@ -30,8 +30,8 @@ from durable_agent.models import (
 from durable_agent.models.base import Table
 from durable_agent.models.indexes import MOVING
 from durable_agent.rules.states import RunState, StepState
-from durable_agent.store import ancestry, commit, pauses
-from durable_agent.store.changes import Changes, FenceFailed, Verb, Write
+from durable_agent.store import ancestry, budgets, commit, pauses
+from durable_agent.store.changes import BudgetUse, Changes, FenceFailed, Verb, Write
 from durable_agent.store.loaded_operation import LoadedOperation
 
 T = TypeVar("T")
@@ -117,15 +117,6 @@ class LoadedRun:
             self._fence([self.known_pauses.switch], ["revision"], is_shared=True)
         return self.known_pauses
 
-    def budget(self) -> BudgetUsage:
-        """The row that counts its paid calls. There is none until the first is made."""
-        if self._budget is None:
-            self.assume_budget(self.read(self._load_budget))
-        assert self._budget is not None
-        if self._has_budget_row and not self.is_locked:
-            self._fence([self._budget], BudgetUsage.COLUMNS)
-        return self._budget
-
     def commits_before(self, moment: datetime) -> bool:
         """False if that moment has come. Otherwise the commit is refused once it has."""
         if self.now < moment and self.changes:
@@ -156,11 +147,26 @@ class LoadedRun:
         operation = self.operations[row.id] = LoadedOperation.new(row, self)
         return operation
 
-    def change_budget(self, **totals: int) -> None:
-        budget = self.budget()
-        if not self._has_budget_row:
-            self.add(budget)  # If another run inserts it first, this commit is stale.
-        self.change(budget, **totals)
+    def use_budget(self, use: Callable[[BudgetUsage], T]) -> T:
+        """`use` reads the row that counts this run's paid calls, and may set its totals.
+
+        Like a decision, it may be called again. There is no row until the first call is made.
+        """
+        if self._budget is None:
+            self.assume_budget(self.read(self._load_budget))
+        usage = self._budget
+        assert usage is not None
+        if self.changes and self.row.shared_budget_id and not self.is_locked:
+            self.changes.budget_uses.append(BudgetUse(usage.id, use, result := use(usage)))
+            return result
+        if self._has_budget_row and not self.is_locked:
+            self._fence([usage], BudgetUsage.COLUMNS)
+        before, result = budgets.columns_of(usage), use(usage)
+        if changed := budgets.changed_since(before, usage):
+            if not self._has_budget_row:
+                self.add(usage)  # If another run inserts it first, this commit is stale.
+            self.change(usage, **changed)
+        return result
 
     def save_step(self, step: Step, **fields: Any) -> None:
         """The checkpoint: the step as it is now, but for `fields`. `step` itself is not changed."""
@@ -214,7 +220,7 @@ class LoadedRun:
 
     def _load_budget(self) -> BudgetUsage | None:
         if self.is_locked:
-            return lock_budget(self.row.budget_id)
+            return budgets.lock(self.row.budget_id)
         return BudgetUsage.objects.filter(pk=self.row.budget_id).first()
 
 
@@ -272,11 +278,3 @@ def load_for_ending(runs: Sequence[LoadedRun]) -> None:
         last[run_id] = sequence, own_hash
     for run in runs:
         run.has_loaded_open_operations, run.last_receipt = True, last[run.id]
-
-
-def lock_budget(budget_id: UUID) -> BudgetUsage:
-    row = BudgetUsage.objects.select_for_update().filter(pk=budget_id)
-    if budget := row.first():
-        return budget
-    BudgetUsage.objects.bulk_create([BudgetUsage(id=budget_id)], ignore_conflicts=True)
-    return row.get()

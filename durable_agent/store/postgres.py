@@ -16,7 +16,7 @@ lock is refused like one that is stale, and `Lease` makes it again by itself.
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 from django.conf import settings
@@ -43,28 +43,25 @@ FenceShape: TypeAlias = tuple[type[Table], tuple[str, ...], bool]
 WriteShape: TypeAlias = tuple[type[Table], Verb, tuple[str, ...]]
 
 
-class _Commit(NamedTuple):
-    values: bytes
-    rows: set[object]  # Those that it has fenced in order to write them.
-
-
 def fits(changes: Changes) -> bool:
     return changes.size() <= _MAX_PARTS
 
 
-def commit(changes: Changes, pool: Database) -> Clock:
+def commit(changes: Changes, pool: Database | None) -> Clock:
+    """With no pool, it is made in the open transaction, and shares its statement with no other."""
     values: list[Any] = [changes.not_before, changes.not_after]
-    fences, writes, rows = [], [], set[object]()
+    fences, writes = [], []
     for model, pk, expected, is_shared in changes.fences:
         fences.append((model, tuple(expected), is_shared))
         values += pk, *expected.values()
-        if not is_shared:
-            rows.add((model, pk))
     for write in changes.writes.values():
         writes.append(shape := (type(write.row), write.verb, write.fields))
         values += _reader(shape)(write.row)
-    sql, own = _commit_sql(tuple(fences), tuple(writes)), _Commit(to_json(_exact(values)), rows)
-    answer = batches.share(cast(Pool, pool), sql, own, partial(_send, sql), len(own.values))
+    sql, own = _commit_sql(tuple(fences), tuple(writes)), to_json(_exact(values))
+    if pool is None:
+        [answer] = _send(sql, db.connection(), [own])
+    else:
+        answer = batches.share(cast(Pool, pool), sql, own, partial(_send, sql), len(own))
     if answer is None:
         raise FenceFailed
     return answer
@@ -124,25 +121,20 @@ def numbered_sql(sql: str) -> str:
     return sql % tuple(f"${place + 1}" for place in range(sql.count("%s")))
 
 
-def _send(sql: str, connection: Any, commits: list[_Commit]) -> list[Clock | None]:
-    """For each commit, the database's clock if it passed its fences, and otherwise None."""
-    # Within one statement, two commits would both pass a fence on the same row, and one of their
-    # updates would be lost. The first makes the other stale anyway, so that is not sent.
-    taken: set[object] = set()
-    sent = []
-    for place, one in enumerate(commits):
-        if taken.isdisjoint(one.rows):
-            taken |= one.rows
-            sent.append(place)
-    values = b"[%b]" % b",".join(commits[place].values for place in sent)
+def _send(sql: str, connection: Any, commits: list[bytes]) -> list[Clock | None]:
+    """For each commit, the database's clock if it passed its fences, and otherwise None.
+
+    No two of them write the same row: each writes only what belongs to the run whose lease it has.
+    """
+    values = b"[%b]" % b",".join(commits)
     asked_at = clock.monotonic()
     try:
         [(numbers, now, _)] = execute(connection, sql, [values.decode()])
     except (DataError, IntegrityError):  # As when two runs take one key. Each then tries alone.
         return [None] * len(commits)
-    passed = {sent[number - 1] for number in numbers}
+    passed = set(numbers)
     answer = Clock(now, asked_at, clock.monotonic())
-    return [answer if place in passed else None for place in range(len(commits))]
+    return [answer if place + 1 in passed else None for place in range(len(commits))]
 
 
 @lru_cache(maxsize=256)

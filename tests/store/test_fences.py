@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 
@@ -133,6 +134,25 @@ def test_a_child_that_decided_before_another_took_the_last_call_does_not_call(ta
 
     assert (provider.received["pay"], BudgetUsage.objects.get().calls) == ([winner], 1)
     assert parent.children.get(place=1 - winner).reason == "budget"
+
+
+def test_children_that_overtake_each_other_are_each_counted_and_decide_only_once(task, pay):
+    def fan_out():
+        return parallel([pay.s(0), pay.s(1)])
+
+    started(pay.s(0))
+    parent = start(task(WorkflowTask, fan_out).s())
+    work(claims.claim())
+    slow, quick = (claims.claim(run_id=child.pk) for child in parent.children.all())
+
+    with (
+        before_commit_of(Attempt, partial(work_elsewhere, quick)),
+        patch.object(slow, "_commit_under_lock", side_effect=AssertionError),
+    ):
+        work(slow)
+
+    budget = BudgetUsage.objects.get(pk=parent.pk)
+    assert (budget.calls, budget.open_calls, budget.tokens) == (2, 0, 14)
 
 
 # Ancestors

@@ -16,14 +16,12 @@ from durable_agent import (
     PaidTask,
     ProviderKey,
     SendTask,
-    WorkflowTask,
     db,
-    parallel,
     start,
 )
 from durable_agent.evidence import keys
 from durable_agent.evidence.receipts import unseal
-from durable_agent.models import Attempt, BudgetUsage, Operation, Receipt, Run, Step
+from durable_agent.models import Operation, Receipt, Run, Step
 from durable_agent.reports import verification
 from durable_agent.store import claims
 from durable_agent.store.connections import Pool, for_worker
@@ -207,23 +205,6 @@ def test_a_deadline_that_passes_while_the_call_waits_for_a_pause_stops_it(pay):
 
 
 # Shared statements
-
-
-@pytest.mark.parametrize("limit", [1, 3, None])
-def test_commits_on_one_budget_in_one_statement_are_each_counted(task, pay, limit):
-    def fan_out():
-        return parallel([pay.s(number) for number in range(3)])
-
-    started(pay.s(0))
-    provider.reset()
-    parent = start(task(WorkflowTask, fan_out).s(), budget=limit and Budget(calls=limit))
-    work(claims.claim())
-
-    for one in work_together(claim_all(parent.children.all()), sharing=Attempt):
-        one.result()
-
-    calls, budget = limit or 3, BudgetUsage.objects.get(pk=parent.pk)
-    assert (provider.count("pay"), budget.calls, budget.tokens) == (calls, calls, 7 * calls)
 
 
 def test_a_stale_commit_fails_alone_in_its_statement(add):

@@ -252,7 +252,7 @@ def test_of_two_children_that_want_the_last_call_one_gets_it(database, task, thi
     held = [claims.claim(run_id=child.pk) for child in parent.children.order_by("place")]
     first, second = partial(work, held[winner]), partial(work_elsewhere, held[1 - winner])
 
-    for side in race(first, second, after="INSERT durable_agent_attempt"):
+    for side in race(first, second, after="UPDATE durable_agent_purse open_calls"):
         side.result()
 
     assert (calls, Run.objects.filter(reason="budget").count()) == ([winner], 1)
