@@ -121,7 +121,7 @@ def test_a_wrong_policy_is_refused(policy, values):
 def test_backoff_doubles_with_jitter_up_to_its_ceiling():
     backoff = Backoff(attempts=10_000, first=timedelta(seconds=2), max=10)
     for failures, ceiling in [(1, 2), (2, 4), (3, 8), (4, 10), (9_999, 10)]:
-        delays = {backoff.delay(failures) for _ in range(50)}
+        delays = {backoff.wait(failures, elapsed=0, at_least=0) for _ in range(50)}
         assert len(delays) > 1
         assert ceiling / 2 <= min(delays) <= max(delays) <= ceiling
 
