@@ -161,11 +161,18 @@ class TestProbes:
         assert paused() == {}
 
     def test_a_provider_that_fails_each_call_once_is_found_to_be_there(self, service):
+        service.start("never connected", range(20))
+        service.wait(3)
         service.fails = lambda name: [seen for _, seen in service.requests].count(name) == 1
-        service.start("never connected", range(30))
         service.wait(7)
 
         assert service.effects
+
+    def test_a_failed_probe_is_ready_to_be_the_next_however_long_it_has_failed(self, service):
+        service.start("keyed", range(5))
+        advance(7200)
+
+        assert (len(service.requests), states()) == (6, {"waiting paused": 5})
 
     def test_the_providers_own_wait_is_kept(self, task):
         def call(number):

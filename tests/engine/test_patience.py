@@ -103,6 +103,16 @@ def test_other_errors_keep_their_five_tries_even_after_an_outage(failing, kind, 
     assert (run.state == "completed", provider.count("try")) == (is_done, 11)
 
 
+def test_calls_that_hang_under_a_key_and_never_report_are_an_outage(failing):
+    def hang():
+        advance(6)
+        raise Crash
+
+    run = failing("keyed", [hang] * 7, timeout=5)
+
+    assert (run.state, provider.count("try")) == ("completed", 8)
+
+
 def test_a_body_that_kills_its_worker_under_a_key_is_no_outage(failing):
     run = after_tries(failing("keyed", [Crash()] * 9), 9, 61)
 
