@@ -76,7 +76,7 @@ def request_message(
 
 
 def _events(stream: Any) -> Json:
-    for event in stream:
+    for event in model_calls.events_of(stream):
         if event.type == "message_stop":
             return dict(event.message.to_dict(mode="json", warnings=False))
         model_calls.streamed(event.text if event.type == "text" else None)

@@ -102,7 +102,7 @@ def request_response(
 def _chunks(stream: Any) -> Json:
     state, has_begun = ChatCompletionStreamState(), False
     with stream:
-        for chunk in stream:
+        for chunk in model_calls.events_of(stream):
             if has_begun := has_begun or bool(chunk.choices):
                 state.handle_chunk(chunk)
             first = [one.delta for one in chunk.choices if one.index == 0 and one.delta]
@@ -115,11 +115,9 @@ def _chunks(stream: Any) -> Json:
 
 def _events(stream: Any) -> Json:
     with stream:
-        for event in stream:
+        for event in model_calls.events_of(stream):
             if event.type in ("response.completed", "response.incomplete", "response.failed"):
                 return dict(event.response.to_dict(mode="json", warnings=False))
-            if event.type == "error":
-                raise BrokenAnswer(f"The stream reported: {event.message}", {"code": event.code})
             model_calls.streamed(event.delta if event.type == "response.output_text.delta" else "")
     raise model_calls.cut_off()
 

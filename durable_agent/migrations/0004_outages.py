@@ -15,7 +15,16 @@ class Migration(migrations.Migration):
             field=models.BooleanField(
                 db_default=False,
                 default=False,
-                help_text="It found the provider away, or timed out.",
+                help_text="Its error says that the provider is away.",
+            ),
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="is_risky_probe",
+            field=models.BooleanField(
+                db_default=False,
+                default=False,
+                help_text="Made in an outage, with a doubt at stake.",
             ),
         ),
         migrations.AddField(

@@ -130,7 +130,10 @@ class Attempt(Table):
     reported_at = models.DateTimeField(null=True)
     error_type = models.TextField(blank=True)
     is_outage = models.BooleanField(
-        default=False, db_default=False, help_text="It found the provider away, or timed out."
+        default=False, db_default=False, help_text="Its error says that the provider is away."
+    )
+    is_risky_probe = models.BooleanField(
+        default=False, db_default=False, help_text="Made in an outage, with a doubt at stake."
     )
 
     class Meta:

@@ -2,7 +2,7 @@
 
     open ──five calls fail in a row──► away ──the provider answers──► recovering ──10 s──► open
 
-While the provider is away, calls are held and one at a time goes as a probe. While it recovers,
+While the provider is away, calls are held and now and then one goes as a probe. While it recovers,
 ever more go, and five more failures in a row make it away again.
 """
 
@@ -29,6 +29,7 @@ class Made(Protocol):
     number: int
     reported: str
     is_outage: bool
+    is_risky_probe: bool
     key_scope: str
 
     @property
@@ -58,18 +59,24 @@ def is_away(newest_first: Iterable[Made]) -> bool:
     return False
 
 
-def may_be_in_doubt(attempt: Made) -> bool:
-    """Whether this probe has left, or may yet leave, a doubt that no provider key covers."""
-    return attempt.result in (*IN_DOUBT, Outcome.IN_FLIGHT) and not attempt.key_scope
+def may_need_a_person(probe: Made) -> bool:
+    return probe.is_risky_probe and probe.result in (*IN_DOUBT, Outcome.IN_FLIGHT)
+
+
+def is_news(probe: Made) -> bool:
+    """Whether its failure says more than that one call keeps failing."""
+    return probe.number == 1 or probe.is_risky_probe
 
 
 @dataclass(frozen=True)
 class Away:
     seconds: float  # Since the breaker tripped.
     idle_seconds: float  # Since then or, if that is later, since the last probe began.
+    seconds_without_news: float  # The same, for the last probe that `is_news`.
     probes: int
-    doubts: int  # Of those probes, how many `may_be_in_doubt`.
-    is_turning_calls_away: bool  # The latest attempt provably did not arrive.
+    doubts: int  # Of those probes, how many `may_need_a_person`.
+    is_turning_calls_away: bool  # The last attempt that has ended provably did not arrive.
+    is_probing: bool  # A later one is in flight.
 
     is_over = False
 
@@ -78,11 +85,13 @@ class Away:
         return int(self.seconds_to_wait(stake) == 0)
 
     def seconds_to_wait(self, stake: Stake) -> float:
+        """The repeats of calls that always fail do not keep a risky probe waiting for ever."""
         age_at_last_probe = self.seconds - self.idle_seconds
         gap = min(max(age_at_last_probe / 4, _SHORTEST_GAP), _LONGEST_SAFE_GAP)
-        if stake != Stake.NOTHING and not self.is_turning_calls_away:
-            gap = max(gap, min(_FIRST_RISKY_GAP * 2 ** min(self.doubts, 16), _LONGEST_RISKY_GAP))
-        return max(gap - self.idle_seconds, 0)
+        if stake == Stake.NOTHING or (self.is_turning_calls_away and not self.is_probing):
+            return max(gap - self.idle_seconds, 0)
+        gap = min(_FIRST_RISKY_GAP * 2 ** min(self.doubts, 16), _LONGEST_RISKY_GAP)
+        return max(gap - self.seconds_without_news, 0)
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,8 @@ class Recovering:
 
     seconds: float  # Since the provider answered.
     calls: int  # Started since then.
+
+    is_turning_calls_away = False
 
     @property
     def is_over(self) -> bool:

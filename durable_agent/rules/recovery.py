@@ -63,6 +63,7 @@ class Facts:
     outages: int  # Those of the tries that found the provider away.
     unknown_outages: int  # Those of them that are among the unknown `outcomes`.
     elapsed: float  # Since the first of the tries.
+    tried_for: float  # From then to the last. So however long a wait was, one more try follows it.
     key_covers: bool
 
     @property
@@ -72,10 +73,12 @@ class Facts:
     def tries_left(self, retries: Backoff) -> int:
         """An unknown attempt is not counted, since its repeats have limits of their own."""
         outages = self.outages - self.unknown_outages
-        return retries.tries_left(self.tries - self.unknowns, outages=outages, elapsed=self.elapsed)
+        return retries.tries_left(
+            self.tries - self.unknowns, outages=outages, elapsed=self.tried_for
+        )
 
     def tries_left_under_key(self, retries: Backoff) -> int:
-        left = retries.tries_left(self.tries, outages=self.outages, elapsed=self.elapsed)
+        left = retries.tries_left(self.tries, outages=self.outages, elapsed=self.tried_for)
         return left if self.key_covers else 0
 
 

@@ -42,6 +42,8 @@ def ended(run: Run, name: str, reached: Reached | None, failure: Failure) -> Non
 def _say(
     level: int, run: Run, what: str, step: str | None, task: str | None, error: Failure | None
 ) -> None:
+    if step and not task:  # Such as `wait_for:` and an event's name, which may hold anything.
+        step = step.partition(":")[0]
     where = f" at step {step}" if step else ""
     where += f" in task {task}" if task and task != step else ""
     why = f", after {error.name}" if error else ""

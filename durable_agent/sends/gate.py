@@ -28,7 +28,7 @@ from durable_agent.models import BudgetUsage, Run
 from durable_agent.rules import budgets, causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
-from durable_agent.rules.policies import ProviderKey, Review
+from durable_agent.rules.policies import ProviderKey, Review, seconds
 from durable_agent.rules.states import ApprovalState, Kind, OperationState
 from durable_agent.sends import ledger, lookups, outages, review
 from durable_agent.sends.review import ReviewRequest, Score
@@ -76,6 +76,12 @@ class AtGate:
     @property
     def is_in_an_outage(self) -> bool:
         return self.run.pauses().channels.get(self.operation.row.channel, False)
+
+    @property
+    def stake(self) -> recovery.Stake:
+        spec = self.spec
+        facts = self.operation.facts(self.key, spec.timeout + spec.settle)
+        return recovery.stake_of(facts, spec.retries, spec.repeat_unknown)
 
     @cached_property
     def payload(self) -> dict[str, Tree]:
@@ -198,13 +204,12 @@ def provider_is_there(send: AtGate) -> Objection | None:
     """In an outage a call waits for its turn, and so uses up none of its tries."""
     if not send.is_in_an_outage:
         return None
-    spec, operation = send.spec, send.operation
-    if spec.repeat_unknown and spec.retries.deadline is not None:
-        return None  # It only costs money, and would rather fail in time than wait.
-    facts = operation.facts(send.key, spec.timeout + spec.settle)
-    stake = recovery.stake_of(facts, spec.retries, spec.repeat_unknown)
-    hold = partial(outages.hold, operation.row.channel, stake, lock=send.run.is_locked)
-    return send.run.read(hold)
+    operation, deadline = send.operation, send.spec.retries.deadline
+    terms = {"is_in_a_hurry": deadline is not None, "lock": send.run.is_locked}
+    stop = send.run.read(partial(outages.hold, operation.row.channel, send.stake, **terms))
+    if stop and deadline is not None and operation.tries:
+        return stop.for_seconds(max(seconds(deadline) - operation.elapsed, 0))
+    return stop
 
 
 def run_is_in_time(send: AtGate) -> Objection | None:

@@ -51,6 +51,7 @@ class Terms:
     key: ProviderKey | None = None
     relies_on_key: bool = False  # It repeats an unknown attempt, which only that key makes safe.
     is_probe: bool = False  # Its channel is in an outage, which an answer would end.
+    is_risky_probe: bool = False  # And its own failure may need a person.
 
     @property
     def needs(self) -> float:
@@ -96,6 +97,7 @@ def begin_attempt(
         channel_hash=channel_index_key(row.channel),
         lease_token=uuid4() if presumed else run.row.lease_token,
         presumed=presumed,
+        is_risky_probe=terms.is_risky_probe,
         key_number=recovery.next_key_number(earlier),
         key_scope=key.scope if key else "",
         key_expires_at=recovery.key_expiry(key, earlier, run.now) if key else None,
@@ -109,7 +111,7 @@ def begin_attempt(
     run.add(attempt)
     in_flight: dict[str, Any] = {"deadline": deadline, "recoverable": terms.recoverable}
     if row.state == OperationState.UNKNOWN and not (terms.relies_on_key or presumed):
-        in_flight["paid_again"] = row.paid_again + 1
+        in_flight["paid_again"] = max(row.paid_again, operation.unknowns)
     change(
         run, operation, state=OperationState.IN_FLIGHT, attempt_count=attempt.number, **in_flight
     )
@@ -132,8 +134,8 @@ def record_outcome(run: LoadedRun, operation: LoadedOperation, number: int, repo
         return False
     error = report.failure and report.failure.name
     run.change(attempt, reported=report.outcome, reported_at=run.now, error_type=error or "")
-    if attempt.is_outage != report.is_outage:
-        run.change(attempt, is_outage=report.is_outage)
+    if report.is_outage:
+        run.change(attempt, is_outage=True)
     if report.effect:
         add_effect(run, operation, report.effect, Observation.WORKER, number)
     if report.failure and row.state != OperationState.ABANDONED:
@@ -148,9 +150,7 @@ def record_outcome(run: LoadedRun, operation: LoadedOperation, number: int, repo
 def lose_attempt(run: LoadedRun, operation: LoadedOperation, why: str) -> None:
     """The attempt in flight becomes unknown. Its worker may still report on it later."""
     attempt = operation.attempts[-1]
-    is_held = run.row.lease_until is not None and run.row.lease_until > run.now
-    has_timed_out = is_held and attempt.deadline <= run.now and not attempt.presumed
-    run.change(attempt, lost_at=run.now, is_outage=has_timed_out)
+    run.change(attempt, lost_at=run.now)
     settle(run, operation)
     _sign(run, operation, ReceiptKind.OUTCOME, attempt, result=Outcome.UNKNOWN, because=why)
 

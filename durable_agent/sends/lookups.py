@@ -16,7 +16,7 @@ from durable_agent.models import Observation, Operation, Run
 from durable_agent.rules import causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.policies import Absent, Found
-from durable_agent.rules.states import AFTER_A_RESTORE, OperationState, Outcome, Presumed
+from durable_agent.rules.states import AFTER_A_RESTORE, OperationState, Presumed
 from durable_agent.sends import forerunners, ledger, outages
 from durable_agent.sends.ledger import Effect
 from durable_agent.steps import context, option_errors
@@ -125,8 +125,7 @@ def ask_if_unknown(call: Call) -> None:
 def unknown_stop(call: Call, operation: LoadedOperation) -> Stop:
     """How an operation that stays unknown waits."""
     if not call.spec.lookup:
-        lost = sum(one.result == Outcome.UNKNOWN for one in operation.open_attempts)
-        if lost > call.spec.repeat_unknown > 0:
+        if (lost := operation.unknowns) > call.spec.repeat_unknown > 0:
             return causes.ANSWERS_LOST(step=call.step.name, times=lost)
         return causes.UNKNOWN_OUTCOME(step=call.step.name)
     again = recovery.ask_again_in(operation.open_attempts, operation.run.now)

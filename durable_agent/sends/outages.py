@@ -5,7 +5,7 @@ All else is read from the channel's attempts, so a worker that dies leaves nothi
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
@@ -25,9 +25,17 @@ from durable_agent.store import activity, pauses, transitions
 
 log = logging.getLogger(__name__)
 
-# Enough to find a streak among the repeats of calls that have failed before.
+# Enough to find a streak among the repeats of calls that have failed before, and an hour of probes.
 _LOOK_BACK = 200
-_FIELDS = ("number", "reported", "is_outage", "key_scope", "lost_at", "started_at")
+_FIELDS = (
+    "number",
+    "reported",
+    "is_outage",
+    "is_risky_probe",
+    "key_scope",
+    "lost_at",
+    "started_at",
+)
 # A run that a person's pause holds awaits no row.
 _IS_HELD = Q(state=RunState.WAITING, reason=Reason.PAUSED, awaited_id__isnull=False)
 
@@ -56,7 +64,8 @@ def _note_failure(name: str) -> None:
         if must_trip():  # Again, since a person's pause must not turn into one that lifts itself.
             channels.row_of(name).update(paused_at=db.Now(), by_outage=True)
             activity.record("pause", None, None, name)
-            log.warning("The provider of the channel %r is away, so its calls are held.", name)
+            # Its name may come from a call's arguments, so `durable status` gives that.
+            log.warning("A channel holds its calls, because its provider is away.")
 
 
 def note_answer(name: str) -> None:
@@ -67,12 +76,18 @@ def note_answer(name: str) -> None:
         _reopen_if_recovered(channel)
 
 
-def hold(name: str, stake: Stake, *, lock: bool) -> Stop | None:
-    """None if a call may start now. With `lock`, no other starts before this one commits."""
+def hold(name: str, stake: Stake, *, is_in_a_hurry: bool, lock: bool) -> Stop | None:
+    """None if a call may start now. With `lock`, no other starts before this one commits.
+
+    One that `is_in_a_hurry` would rather use up its tries, and may while that causes no doubt.
+    """
     if lock:  # By itself, so that the clock is read after the wait for it.
         Channel.objects.select_for_update().filter(pk=sha256(name)).first()
     channel = _find(name)
-    if channel is None or not channel.by_outage or _phase(channel).room(stake):
+    if channel is None or not channel.by_outage:
+        return None
+    phase = _phase(channel)
+    if phase.room(stake) or (is_in_a_hurry and phase.is_turning_calls_away):
         return None
     return causes.HELD_IN_AN_OUTAGE[stake](channel=name).until_released(channel.id)
 
@@ -97,52 +112,50 @@ def seconds_until_release() -> float:
     waits = [
         _phase(channel).seconds_to_wait(stake)
         for channel in _with_clock(_in_outage())
-        for stake, calls in _held_calls(channel)
-        if calls.exists()
+        for stake in Stake
+        if _held(channel, [stake]).exists()
     ]
     return min(waits, default=float("inf"))
 
 
 def _next_in_line(channel: Channel) -> list[UUID]:
-    """Probes take turns between a call that is new and one that has failed before.
+    """Probes take turns: the newest untried call, one that has failed before, the oldest untried.
 
-    Either kind alone could keep the channel shut for good: a provider may fail certain calls every
-    time, or every call the first time, as a mail server's greylisting does.
+    Any one of these alone could keep the channel shut for good. A provider may fail certain calls
+    every time, or every call the first time, as a mail server's greylisting does.
     """
     phase = _phase(channel)
     if isinstance(phase, Recovering):
-        oldest = Run.objects.filter(_IS_HELD, awaited_id=channel.id).order_by("rank", "created_at")
+        oldest = _held(channel, Stake).order_by("rank", "created_at")
         room = min(phase.room(Stake.NOTHING), transitions.BATCH)
         return list(oldest.values_list("pk", flat=True)[:room])
-    for stake, calls in _held_calls(channel):
-        if phase.room(stake):
-            new = calls.order_by("attempt_count", "-run_id")
-            failed = calls.filter(attempt_count__gt=0).order_by("run__parked_at")
-            for line in [failed, new] if phase.probes % 2 else [new]:
-                if run_id := line.values_list("run_id", flat=True).first():
-                    return [run_id]
+    calls = Operation.objects.filter(channel=channel.name, state__in=OPEN_OPERATIONS)
+    newest = calls.order_by("attempt_count", "-run_id")
+    failed = calls.filter(attempt_count__gt=0).order_by("run__parked_at")
+    line = [newest, failed, calls.order_by("attempt_count", "run_id")][phase.probes % 3]
+    for stakes in ([Stake.NOTHING, Stake.DOUBT], [Stake.LAST_TRY]):
+        held = _held(channel, filter(phase.room, stakes))
+        for chosen in (line, newest):
+            if run_id := chosen.filter(run__in=held).values_list("run_id", flat=True).first():
+                return [run_id]
     return []
 
 
-def _held_calls(channel: Channel) -> Iterator[tuple[Stake, QuerySet[Operation]]]:
-    """First those with the least at stake."""
-    for stake, cause in causes.HELD_IN_AN_OUTAGE.items():
-        runs = Run.objects.filter(_IS_HELD, awaited_id=channel.id, cause=cause.code)
-        calls = Operation.objects.filter(run__in=runs, state__in=OPEN_OPERATIONS)
-        yield stake, calls.filter(channel=channel.name)
+def _held(channel: Channel, stakes: Iterable[Stake]) -> QuerySet[Run]:
+    codes = [causes.HELD_IN_AN_OUTAGE[stake].code for stake in stakes]
+    return Run.objects.filter(_IS_HELD, awaited_id=channel.id, cause__in=codes)
 
 
 def _reopen_if_recovered(channel: Channel) -> bool:
     """With no call held, there is nothing to let go gradually."""
-    held = Run.objects.filter(_IS_HELD, awaited_id=channel.id)
-    if not _phase(channel).is_over and held.exists():
+    if not _phase(channel).is_over and _held(channel, Stake).exists():
         return False
     with db.transaction():
         pauses.lock()
         unchanged = _in_outage().filter(pk=channel.pk, paused_at=channel.paused_at)
         if is_open := bool(unchanged.update(paused_at=None, by_outage=False)):
             activity.record("unpause", None, None, channel.name)
-            log.info("The provider of the channel %r is back.", channel.name)
+            log.info("A channel is open again, because its provider is back.")
     return is_open
 
 
@@ -188,11 +201,18 @@ def _phase(channel: Channel) -> Away | Recovering:
     if channel.is_recovering:
         return Recovering(seconds, later.count())
     probes = list(later[:_LOOK_BACK])
-    latest = probes[0] if probes else before
+    risky = later.filter(is_risky_probe=True).exclude(reported=Outcome.NOT_SENT)
+    ended = next((one for one in probes if one.result != Outcome.IN_FLIGHT), before)
+
+    def seconds_since(attempt: Attempt | None) -> float:
+        return (channel.now - attempt.started_at).total_seconds() if attempt else seconds
+
     return Away(
         seconds,
-        idle_seconds=(channel.now - probes[0].started_at).total_seconds() if probes else seconds,
+        idle_seconds=seconds_since(next(iter(probes), None)),
+        seconds_without_news=seconds_since(next(filter(breaker.is_news, probes), None)),
         probes=later.count(),
-        doubts=sum(map(breaker.may_be_in_doubt, probes)),
-        is_turning_calls_away=latest is not None and latest.result == Outcome.NOT_SENT,
+        doubts=sum(map(breaker.may_need_a_person, risky)),
+        is_turning_calls_away=ended is not None and ended.result == Outcome.NOT_SENT,
+        is_probing=bool(probes) and probes[0] is not ended,
     )

@@ -220,7 +220,8 @@ def _after_error(
         retries = call.spec.retries
         is_away = partial(outages.is_away, operation.row.channel)
         # It goes straight back to the gate, where the breaker sets the pace for all such calls.
-        exactly = 0.0 if is_outage and retries.patience and call.lease.read(is_away) else None
+        will_be_held = is_outage and retries.patience and retries.deadline is None
+        exactly = 0.0 if will_be_held and call.lease.read(is_away) else None
         delay = retries.wait(
             len(operation.tries),
             elapsed=operation.elapsed,
@@ -282,4 +283,6 @@ def _provider_key(call: Call) -> ProviderKey | None:
 def _terms(send: gate.AtGate, *, relies_on_key: bool) -> Terms:
     spec, key = send.spec, send.key
     recoverable = bool(key or spec.lookup or spec.repeat_unknown)
-    return Terms(spec.timeout, spec.settle, recoverable, key, relies_on_key, send.is_in_an_outage)
+    is_probe = send.is_in_an_outage
+    is_risky = is_probe and send.stake != recovery.Stake.NOTHING
+    return Terms(spec.timeout, spec.settle, recoverable, key, relies_on_key, is_probe, is_risky)

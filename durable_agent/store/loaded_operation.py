@@ -101,6 +101,10 @@ class LoadedOperation:
         return self.attempts[self.row.cleared_count :]
 
     @property
+    def unknowns(self) -> int:
+        return sum(attempt.result == Outcome.UNKNOWN for attempt in self.open_attempts)
+
+    @property
     def tries(self) -> list[Attempt]:
         """The attempts that count against `retries`."""
         return [one for one in self.attempts[self.row.restarted_count :] if not one.presumed]
@@ -126,15 +130,17 @@ class LoadedOperation:
     def facts(self, key: ProviderKey | None, needs: float) -> recovery.Facts:
         """For the recovery table. Another attempt would `need` so many seconds to settle."""
         row = self.row
-        outages = [attempt for attempt in self.tries if attempt.is_outage]
+        tries = self.tries
+        outages = [attempt for attempt in tries if attempt.is_outage]
         return recovery.Facts(
             row.state,
             [attempt.result for attempt in self.open_attempts],
-            len(self.tries),
+            len(tries),
             len(outages),
             sum(
                 one.result == Outcome.UNKNOWN and one.number > row.cleared_count for one in outages
             ),
             self.elapsed,
+            (tries[-1].started_at - tries[0].started_at).total_seconds() if tries else 0,
             recovery.key_covers(key, self.attempts, row.cleared_count, self.run.now, needs),
         )

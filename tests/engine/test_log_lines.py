@@ -87,3 +87,13 @@ def test_a_run_that_the_sweeper_blocks(task, provider, caplog):
 
     line = f"Run {run.id} of test.post is blocked (unknown_outcome) at step test.post."
     assert line in caplog.messages
+
+
+def test_the_name_of_an_event_that_times_out_stays_out(task, caplog):
+    def job(address: str):
+        wait_for(f"reply:{address}", timeout=5)
+
+    started(task(WorkflowTask, job).s(PERSONAL))
+    advance(6)
+
+    assert ("at step wait_for," in caplog.text, PERSONAL in caplog.text) == (True, False)

@@ -136,11 +136,49 @@ class TestProbes:
         assert states() == {"completed": 15}
 
     def test_a_call_with_a_key_goes_before_one_that_would_end_in_doubt(self, service):
-        service.start("keyed", "abcdef")
+        service.start("keyed", "abcdefghijklmn")
         service.start("no contract", range(5))
-        service.wait(40)
+        service.wait(25)
 
-        assert {name for _, name in service.requests} <= set("abcdef")
+        assert all(isinstance(name, str) for _, name in service.requests)
+
+    def test_but_not_for_ever_if_only_those_with_a_key_fail(self, service):
+        service.fails = lambda name: isinstance(name, str)
+        service.start("keyed", "abcde")
+        service.start("no contract", [1])
+        service.wait(17)
+
+        assert service.effects == {1: 1}
+
+    def test_an_old_call_is_not_kept_behind_newer_ones_that_fail(self, service):
+        service.fails = lambda name: name != 5
+        service.start("never connected", range(15))
+        service.wait(9)
+
+        assert service.effects == {5: 1}
+
+    def test_lost_answers_that_may_be_bought_again_do_not_lengthen_the_gap(self, service):
+        service.start("paid again", range(9))
+        service.wait(12)
+        service.come_back()
+        service.wait(25)
+
+        assert states() == {"completed": 9}
+
+    @pytest.mark.parametrize("patience", [0, 600])
+    def test_a_call_with_a_deadline_uses_its_tries_at_their_pace(self, service, patience):
+        service.start("never connected", range(7), retries=Backoff(deadline=3, patience=patience))
+        assert len(service.requests) == 7
+        service.wait(5)
+
+        assert states() == {"failed": 7}
+
+    def test_unless_that_causes_doubt_and_then_its_hold_ends_at_the_deadline(self, service):
+        service.start("paid again", range(7), retries=Backoff(deadline=8))
+        assert len(service.requests) == 5
+        service.wait(9)
+
+        assert (len(service.requests) < 12, states()["blocked unknown_outcome"]) == (True, 5)
 
     def test_a_provider_that_stops_refusing_and_hangs_is_probed_warily_again(self, service):
         service.start("never connected", "abcde", retries=Backoff(attempts=1))
@@ -164,7 +202,7 @@ class TestProbes:
         service.start("never connected", range(20))
         service.wait(3)
         service.fails = lambda name: [seen for _, seen in service.requests].count(name) == 1
-        service.wait(7)
+        service.wait(4)
 
         assert service.effects
 
@@ -322,6 +360,13 @@ class TestWhatCounts:
         runs = [started(send.s()) for _ in range(6)]
 
         assert (runs[-1].reason, provider.count("pay")) == ("paused", 5)
+
+
+@on_postgresql
+def test_the_log_leaves_out_a_channels_name_which_may_be_personal(service, caplog):
+    service.start("no contract", range(5), channel="sms:+15550100")
+
+    assert ("holds its calls" in caplog.text, "5550100" in caplog.text) == (True, False)
 
 
 @pytest.mark.parametrize("winner", [0, 1])

@@ -103,14 +103,14 @@ def test_other_errors_keep_their_five_tries_even_after_an_outage(failing, kind, 
     assert (run.state == "completed", provider.count("try")) == (is_done, 11)
 
 
-def test_calls_that_hang_under_a_key_and_never_report_are_an_outage(failing):
+def test_a_body_that_hangs_under_a_key_takes_no_more_than_five_workers(failing):
     def hang():
         advance(6)
         raise Crash
 
     run = failing("keyed", [hang] * 7, timeout=5)
 
-    assert (run.state, provider.count("try")) == ("completed", 8)
+    assert (run.reason, provider.count("try")) == ("unknown_outcome", 5)
 
 
 def test_a_body_that_kills_its_worker_under_a_key_is_no_outage(failing):
@@ -140,7 +140,7 @@ def test_a_task_that_says_how_often_gets_just_that(failing, kind, options, tries
 def test_any_backoff_may_have_patience(failing):
     run = failing("send", [None] * 9, retries=Backoff(attempts=2, patience=1000))
 
-    assert (after_tries(run, 6).state, provider.count("try")) == ("failed", 4)
+    assert (after_tries(run, 6).state, provider.count("try")) == ("failed", 5)
 
 
 def test_the_waits_stay_short_enough_to_go_on_soon_after_an_outage(failing):
@@ -155,8 +155,8 @@ def test_the_waits_stay_short_enough_to_go_on_soon_after_an_outage(failing):
     assert 150 <= wait <= 300
 
 
-def test_a_pause_that_outlasts_the_day_leaves_the_usual_tries(failing):
-    run = failing("send", [None])
+def test_a_pause_that_outlasts_the_day_is_followed_by_a_try(failing):
+    run = after_tries(failing("send", [None] * 7), 6)
     durable_agent.pause()
     advance(48 * HOUR)
     durable_agent.unpause()

@@ -199,6 +199,13 @@ def test_a_lost_answer_that_arrives_after_it_was_bought_again_needs_nobody(task)
     assert verification.problems(run) == []
 
 
+def test_only_a_lost_answer_counts_as_paid_again(task):
+    provider.before("pay", TimeoutError(), NotSent(), NotSent())
+    run = started(task(PaidTask, pay, repeat_unknown=1, retries=Backoff(first=0)).s())
+
+    assert (run.state, run.operations.get().paid_again) == ("completed", 1)
+
+
 @pytest.mark.parametrize("refusal", [NotSent, Refused])
 def test_a_later_refusal_does_not_clear_an_earlier_unknown(task, refusal):
     provider.before("pay", None, *[refusal() for _ in range(9)])

@@ -29,7 +29,7 @@ class Reply:
     headers: dict[str, str | None] = field(default_factory=dict)
     # "hang": no answer until `release`. "drop": the connection closes with no answer. "cut": it
     # closes half way. "short": a stream ends half way, in good order. "error": with an error event.
-    # "page": the status comes with a proxy's page.
+    # "page": the status comes with a proxy's page. "early error": a stream has only the error.
     fault: str | None = None
 
 
@@ -146,6 +146,8 @@ def _content(request, reply):
     events = list(request.format.events(request, whole))
     if reply.fault in ("short", "error"):
         events = events[: len(events) // 2] + [error] * (reply.fault == "error")
+    if reply.fault == "early error":
+        events = [error]
     return "text/event-stream", "".join(map(_frame, events)).encode()
 
 

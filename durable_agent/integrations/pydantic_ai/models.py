@@ -86,7 +86,13 @@ class OneRequest(WrapperModel):
                 messages, settings, model_request_parameters, run_context
             ) as stream:
                 reported = _kept_usage(stream) if self._is_innermost else []
-                yield stream
+                try:
+                    yield stream
+                except ModelAPIError as error:
+                    if not stream.get().parts:
+                        raise
+                    # What was made by then is lost, and may have been paid for.
+                    raise ConnectionError(f"The stream broke off: {error}") from None
             if self._is_innermost and _has_stopped_short(stream.get(), model):
                 raise ConnectionError(f"The stream from {self.model_name} ended before its answer.")
         self._record(stream.get(), model_request_parameters, reported)

@@ -256,7 +256,8 @@ def test_a_stream_is_stored_once_it_is_whole(server, replayed, model):
     assert [one.body["stream"] for one in server.requests] == [True]
     assert Charge.objects.get().tokens == 120
 
-    for fault in ("cut", "short"):
+    server.script = lambda _: "word " * 20
+    for fault in ("cut", "short", "error"):
         server.fail_next(fault=fault)
         assert replayed(lambda: streamed(support)).reason == "unknown_outcome", fault
 

@@ -125,7 +125,7 @@ def test_an_attempt_is_one_request(run, durable, server, api, failure, outcome):
 @each_way
 def test_the_apis_own_errors_never_need_a_person(run, durable, server, api, stream):
     for _ in range(7):
-        server.fail_next(**{"fault": "error"} if stream else {"status": 500})
+        server.fail_next(**{"fault": "early error"} if stream else {"status": 500})
 
     asked = run(asking(api, stream=stream))
     durable.advance(120)
@@ -182,7 +182,7 @@ def test_a_task_of_ones_own_may_ask_a_person(run, durable, server, task, base, o
 
 
 @each_api
-@pytest.mark.parametrize("fault", ["cut", "short"])
+@pytest.mark.parametrize("fault", ["cut", "short", "error"])
 def test_a_stream_that_breaks_off_is_never_a_result(run, server, pieces, api, fault):
     server.script = lambda _: "word " * 20
     server.fail_next(fault=fault)
