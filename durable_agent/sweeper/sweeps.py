@@ -116,7 +116,7 @@ def _take_back(
     for run in runs:
         if run.row.state == RunState.BLOCKED and (stop := run.row.stop):
             step = run.row.steps.filter(name=stop.params.get("step")).last()
-            logs.parked(run.row, stop, step and logs.Reached(step.name, step.task, step))
+            logs.parked(run.row, stop, logs.Reached(step.name, step.task, step) if step else None)
     return [run.row for run in runs]
 
 
