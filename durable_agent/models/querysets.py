@@ -9,6 +9,7 @@ from django.db.models import F, Q
 
 from durable_agent import db
 from durable_agent.rules.states import (
+    ENDED,
     FINAL,
     IN_LEDGER,
     ApprovalState,
@@ -93,6 +94,10 @@ class OperationQuerySet(models.QuerySet["Operation"]):
     def unknown(self) -> Self:
         """Nobody knows whether it took effect."""
         return self.filter(IS_UNKNOWN)
+
+    def left_unknown(self) -> Self:
+        """Unknown, and no worker is going to repeat it, as one would under a key in an outage."""
+        return self.unknown().filter(run__state__in=[RunState.BLOCKED, *ENDED])
 
     def disputed(self) -> Self:
         """The evidence shows a duplicate, a wrong outcome or a key conflict."""

@@ -69,7 +69,7 @@ def _for_people() -> Iterator[Gauge]:
     yield Gauge("pending_approvals", "Approvals that wait for a decision.", ("careful",), counts)
     yield Gauge("oldest_approval_seconds", "The longest wait for a decision.", ("careful",), ages)
 
-    unknown = Operation.objects.unknown().count()
+    unknown = Operation.objects.left_unknown().count()
     yield Gauge("unknown_operations", "Operations whose outcome is unknown.", (), {(): unknown})
     disputed = Operation.objects.disputed().values_list("dispute")
     found = _count(disputed)

@@ -47,7 +47,7 @@ def needs(viewer: Viewer, models: set[str], now: datetime) -> list[Need]:
     failed = runs.filter(times.created_since(now - timedelta(days=1)), state=RunState.FAILED)
     # fmt: off
     kinds: list[tuple[QuerySet[Any], dict[str, object], str, str, str]] = [
-        (calls.unknown(), {"state__exact": "unknown"},
+        (calls.left_unknown(), {"state__exact": "unknown", "needs": "person"},
          "unknown outcome", "Check with the provider", "bad"),
         (calls.disputed(), {"dispute": "any"},
          "disputed operation", "Reconcile the effects", "bad"),

@@ -3,9 +3,11 @@
 from collections import Counter
 from datetime import timedelta
 from functools import partial
+from io import StringIO
 from itertools import pairwise
 
 import pytest
+from django.core.management import call_command
 
 import durable_agent
 from durable_agent import (
@@ -360,6 +362,21 @@ class TestWhatCounts:
         runs = [started(send.s()) for _ in range(6)]
 
         assert (runs[-1].reason, provider.count("pay")) == ("paused", 5)
+
+
+@on_postgresql
+def test_nobody_is_called_for_doubts_that_a_key_will_settle(service, admin_client):
+    def shown():
+        overview = admin_client.get("/admin/durable_agent/").text
+        listed = admin_client.get("/admin/durable_agent/operation/?needs=person")
+        return "Check with the provider" in overview, len(listed.context["cl"].result_list)
+
+    service.start("keyed", range(6))
+    assert (Operation.objects.unknown().count(), shown()) == (5, (False, 0))
+    call_command("durable", "status", stdout=StringIO())  # It raises if a person is needed.
+
+    service.start("no contract", [6], channel="mail")
+    assert shown() == (True, 1)
 
 
 @on_postgresql

@@ -33,7 +33,7 @@ class Status(Verb):
         viewer = Viewer(lookup.acting(options))
         approvals = Approval.objects.pending().order_by("-careful", "pk")
         blocked = Run.objects.filter(state=RunState.BLOCKED).order_by("pk")
-        unknown = Operation.objects.unknown().order_by("pk")
+        unknown = Operation.objects.left_unknown().order_by("pk")
         disputed = Operation.objects.disputed().order_by("pk")
         paused = _paused(viewer)
         status: Document = {
