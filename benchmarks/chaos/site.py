@@ -33,6 +33,7 @@ def create_tables() -> None:
 
 def weather(people: People, storm: Storm, sends: int) -> None:
     provider = people.provider
+    provider.heard_at = time.time()  # Setting up may have taken a while.
     while not (storm.has_passed() and provider.sends >= sends and all(provider.dropped.values())):
         with _round(people, storm):
             people.start_more()
