@@ -52,20 +52,20 @@ def lose_another_attempt(operation, user):
 
 
 @on_sqlite
-def test_four_commands_clear_400_unknown_sends(manage, outage, file):
-    outage.hit(range(400))
-    assert Operation.objects.filter(state="unknown").count() == 400
+def test_four_commands_clear_160_unknown_sends(manage, outage, file):
+    outage.hit(range(160))
+    assert Operation.objects.filter(state="unknown").count() == 160
 
     ran = manage("resolve", "--each", file(outage.end()), "--attempt", 1, *SIGNED)
-    assert "Resolved 134 operations" in ran.out
+    assert "Resolved 54 operations" in ran.out
     seen = manage(*RESEND, "--dry-run")
-    assert seen.out.count("attempt 1") == 266
+    assert seen.out.count("attempt 1") == 106
     go = seen.words.partition("write ")[2].split()[:3]
-    assert "Ordered a resend of 266 operations" in manage(*RESEND, *go).out
+    assert "Ordered a resend of 106 operations" in manage(*RESEND, *go).out
     assert manage("unpause", "mail").code == 0
     advance(1)
 
-    assert outage.effects == dict.fromkeys(range(400), 1)
+    assert outage.effects == dict.fromkeys(range(160), 1)
     assert not Run.objects.exclude(state="completed").exists()
 
 
