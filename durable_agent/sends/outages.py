@@ -70,10 +70,12 @@ def _note_failure(name: str) -> None:
 
 def note_answer(name: str) -> None:
     """The provider has answered a probe, or has shown what became of a call that was in doubt."""
-    if (channel := _find(name)) and channel.is_away:
-        _in_outage().filter(pk=channel.pk, paused_at=channel.paused_at).update(resumed_at=db.Now())
-    if (channel := _find(name)) and channel.is_recovering:
-        _reopen_if_recovered(channel)
+    if is_away(name):
+        with db.transaction():
+            pauses.lock()
+            if is_away(name):
+                channels.row_of(name).update(resumed_at=db.Now())
+    _reopen_if_recovered(name)
 
 
 def hold(name: str, stake: Stake, *, is_in_a_hurry: bool, lock: bool) -> Stop | None:
@@ -102,7 +104,7 @@ def release_held() -> list[Run]:
     """
     released = []
     for channel in _with_clock(_in_outage()):
-        if not (channel.is_recovering and _reopen_if_recovered(channel)):
+        if not _reopen_if_recovered(channel.name):
             released += transitions.queue_batch(Q(pk__in=_next_in_line(channel)) & _IS_HELD)
     return released
 
@@ -146,15 +148,21 @@ def _held(channel: Channel, stakes: Iterable[Stake]) -> QuerySet[Run]:
     return Run.objects.filter(_IS_HELD, awaited_id=channel.id, cause__in=codes)
 
 
-def _reopen_if_recovered(channel: Channel) -> bool:
+def _reopen_if_recovered(name: str) -> bool:
     """With no call held, there is nothing to let go gradually."""
-    if not _phase(channel).is_over and _held(channel, Stake).exists():
+
+    def has_recovered() -> bool:
+        if (channel := _find(name)) is None or not channel.is_recovering:
+            return False
+        return _phase(channel).is_over or not _held(channel, Stake).exists()
+
+    if not has_recovered():
         return False
     with db.transaction():
         pauses.lock()
-        unchanged = _in_outage().filter(pk=channel.pk, paused_at=channel.paused_at)
-        if is_open := bool(unchanged.update(paused_at=None, by_outage=False)):
-            activity.record("unpause", None, None, channel.name)
+        if is_open := has_recovered():
+            channels.row_of(name).update(paused_at=None, by_outage=False)
+            activity.record("unpause", None, None, name)
             log.info("A channel is open again, because its provider is back.")
     return is_open
 

@@ -127,6 +127,14 @@ def test_with_no_contract_the_gap_doubles_and_the_rest_go_out_by_themselves(serv
     assert set(Counter(name for _, name in service.requests).values()) == {1}
 
 
+def test_it_reopens_on_the_times_that_the_database_wrote(service):
+    """Letting time pass in a test writes them anew, which on SQLite changes their digits."""
+    first, *_ = service.start("no contract", range(5))
+    durable_agent.observe(first.operations.get().id, Found("charge-1"))
+
+    assert paused() == {}
+
+
 @on_postgresql
 class TestProbes:
     def test_held_calls_keep_their_tries(self, service):
