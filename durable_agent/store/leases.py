@@ -127,6 +127,15 @@ class Lease:
     def reload(self) -> None:
         self.commit(LoadedRun.require_lock)
 
+    def confirm(self) -> None:
+        """Flush, and raise `LeaseLost` if the run was taken over while this process was frozen.
+
+        Otherwise it would go on to a step that another worker may have run and stored meanwhile.
+        """
+        self.flush()
+        if time.monotonic() - self.renewed_at > conf.LEASE_SECONDS():
+            self.reload()
+
     def close(self) -> None:
         """After a pass. It frees what was loaded, which would wait for the garbage collector."""
         self._run.reader, self._run.operations = None, {}

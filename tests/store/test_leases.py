@@ -15,7 +15,7 @@ from durable_agent.sweeper import sweeps
 from tests.site.models import Note
 from tests.site.tasks import gather, main_job
 from tests.support.provider import provider
-from tests.support.races import before_commit_of, work
+from tests.support.races import at_commit_of, before_commit_of, work
 from tests.support.world import advance, drain, fresh, pending, started
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -26,6 +26,24 @@ def replace_worker():
     Run.objects.update(lease_until=Run.objects.get().created_at.replace(year=2000))
     sweeps.sweep()
     return claims.claim()
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_a_worker_that_thaws_between_steps_does_not_run_one_that_is_stored(is_replaced):
+    run = durable_agent.start(gather.s("first") | gather.si("second"))
+    frozen = claims.claim()
+
+    def freeze_after(commit):
+        answer = commit()
+        frozen.renewed_at -= 31
+        if is_replaced:
+            work(replace_worker())
+        return answer
+
+    with at_commit_of(Step, freeze_after):
+        work(frozen)
+
+    assert (fresh(run).state, provider.received["gather"]) == ("completed", ["first", "second"])
 
 
 @pytest.mark.parametrize("write", ["checkpoint", "failure", "intent", "review", "wait"])
