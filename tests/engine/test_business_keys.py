@@ -8,11 +8,12 @@ from durable_agent import Absent, Backoff, NotSent, Refused, Review, SendTask
 from durable_agent.models import Attempt, Operation
 from durable_agent.store import claims
 from durable_agent.store.loaded import locked
+from tests.conftest import on_postgresql
 from tests.support.provider import Crash, provider
 from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def refund(order: int, amount: int, trace: str = "") -> str:

@@ -24,10 +24,11 @@ from durable_agent.models import Operation
 from durable_agent.reports import verification
 from durable_agent.store import clock as workers_clock
 from durable_agent.testing import clock
+from tests.conftest import on_postgresql
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 KEY = ProviderKey("account-1", retention=1000)
 

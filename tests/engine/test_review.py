@@ -10,11 +10,12 @@ import durable_agent
 from durable_agent import Conflict, InvalidValue, NotSent, Rejected, Review, SendTask
 from durable_agent.models import Approval, Payload
 from durable_agent.reports import verification
+from tests.conftest import on_postgresql
 from tests.site.tasks import Reply, deliver, main_job
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def refund(order: int, amount: int = 10) -> None:

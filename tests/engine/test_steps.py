@@ -7,11 +7,12 @@ from django.db import transaction
 import durable_agent
 from durable_agent import Backoff, Conflict, NotSent, PaidTask, Refused, StepTask, current
 from durable_agent.models import Step
+from tests.conftest import on_postgresql
 from tests.site.models import Note
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def add(x: int, y: int = 1) -> int:

@@ -7,11 +7,12 @@ import durable_agent
 from durable_agent import Backoff, Conflict, InvalidValue, NotSent, PaidTask, Refused, SendTask
 from durable_agent.models import Operation, Step
 from durable_agent.reports import verification
+from tests.conftest import on_postgresql
 from tests.site.tasks import Reply, main_job
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def pay() -> str:

@@ -14,6 +14,7 @@ from durable_agent import (
     Conflict,
     Found,
     PaidTask,
+    ProviderKey,
     Refused,
     SendTask,
     StepTask,
@@ -310,7 +311,8 @@ def test_a_duplicate_that_a_replaced_worker_reports_stops_its_successors_send(ta
     is_hanging, may_answer = threading.Event(), threading.Event()
     provider.after("charge", hang)
     task(SendTask, send.run, review=None, verify=lambda number: True)
-    run = start(task(PaidTask, charge, ref=str, repeat_unknown=1).s(0) | send.s())
+    broken_key = ProviderKey("a provider that ignores it", retention=86_400)
+    run = start(task(PaidTask, charge, ref=str, provider_key=broken_key).s(0) | send.s())
     with ThreadPoolExecutor(1) as thread:
         old = thread.submit(closing_connections, drain)
         is_hanging.wait(60)

@@ -95,7 +95,9 @@ def test_celery_can_still_end_a_step_and_a_signal_to_one_child_ends_it_later(sit
 
     run, hold = in_flight(provider, "send", lambda: start(send.s("revoked")))
     [active] = site.app.control.inspect(limit=1, timeout=30).active().values()
-    site.app.control.revoke(active[0]["id"], terminate=True)
+    # The message of the child that has just ended may still be listed.
+    [message] = [one["id"] for one in active if one["worker_pid"] == hold.call.pid]
+    site.app.control.revoke(message, terminate=True)
     has_ended(worker, hold.call.pid)
 
     run, hold = in_flight(provider, "send", lambda: start(send.s("late").set(time_limit=1)))

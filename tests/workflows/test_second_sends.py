@@ -22,10 +22,11 @@ from durable_agent import (
 from durable_agent.models import Decision, Run
 from durable_agent.runs import runner
 from durable_agent.store import claims
+from tests.conftest import on_postgresql
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 
 def after_draining(run):

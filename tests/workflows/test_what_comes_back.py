@@ -28,10 +28,11 @@ from durable_agent import (
     parallel,
     sleep,
 )
+from tests.conftest import on_postgresql
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
 BRUSSELS = ZoneInfo("Europe/Brussels")
 
