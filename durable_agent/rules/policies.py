@@ -57,12 +57,10 @@ class Backoff:
                 "Give first= and max= above 0."
             )
 
-    def is_patient(self, elapsed: float) -> bool:
-        return elapsed < seconds(self.patience)
-
     def tries_left(self, failures: int, *, outages: int, elapsed: float) -> int:
         """`outages` are those of the `failures` that found the service away."""
-        return self.attempts - failures + (outages if self.is_patient(elapsed) else 0)
+        is_patient = elapsed < seconds(self.patience)
+        return self.attempts - failures + (outages if is_patient else 0)
 
     def wait(
         self, failures: int, *, elapsed: float, at_least: float, exactly: float | None = None

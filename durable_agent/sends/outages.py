@@ -104,7 +104,7 @@ def release_held() -> list[Run]:
     """
     released = []
     for channel in _with_clock(_in_outage()):
-        if not _reopen_if_recovered(channel.name):
+        if not (channel.is_recovering and _reopen_if_recovered(channel.name)):
             released += transitions.queue_batch(Q(pk__in=_next_in_line(channel)) & _IS_HELD)
     return released
 

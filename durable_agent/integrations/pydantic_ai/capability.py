@@ -38,7 +38,7 @@ from durable_agent.runs import workflow_calls
 from durable_agent.steps import context
 from durable_agent.steps.call import Suspend
 
-# Its five tries take about 15 s. With a deadline, its channel does not hold it in an outage either.
+# Its five tries take about 15 s. With a deadline, it is not held while the API turns calls away.
 _BEFORE_FALLING_BACK = Backoff(deadline=3600)
 
 
