@@ -5,6 +5,7 @@ It reaches its task in a context variable, and runs on the agent's own event loo
 """
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -112,7 +113,7 @@ def model_options(
     return {"timeout": time_allowed, "retries": retries, "limit": limit, "repeat_unknown": repeats}
 
 
-async def call_model(
+def call_model(
     name: str,
     body: Callable[[], Awaitable[Answer]],
     *,
@@ -122,7 +123,7 @@ async def call_model(
     tools: list[Any],
     settings: Mapping[str, Any],
     **options: Any,
-) -> Answer:
+) -> Any:
     """`body` makes one request, and records its cost. Headers are left out of what is stored.
 
     `computed` is the instructions that functions wrote. Literal ones belong in `messages`.
@@ -135,20 +136,19 @@ async def call_model(
         "tools": tools,
     }
     payload["instructions"] = computed
-    answer: Answer = await _step(model_request, name, body, payload, channel=model, **options)
-    return answer
+    return _step(model_request, name, body, payload, channel=model, **options)
 
 
-async def call_tool(
-    name: str, body: Body, *, tool: str, arguments: Any, kind: ToolKind | None
+def call_tool(
+    name: str, body: Body, *, tool: str, arguments: Any, kind: ToolKind | None, **options: Any
 ) -> Any:
     """The result must be plain data. A changed `tool` or `arguments` blocks a replay."""
     payload = {"tool": tool, "arguments": arguments}
     title = storable(tool, workflow_calls.MAX_NAME)
-    options: dict[str, Any] = {"channel": title, "title": title}
+    options |= {"channel": title, "title": title}
     if kind is PaidTask:
         options["errors"] = _unless_paid
-    return await _step(TOOL_TASKS[kind], name, body, payload, **options)
+    return _step(TOOL_TASKS[kind], name, body, payload, **options)
 
 
 def _unless_paid(error: BaseException) -> Any:
@@ -166,14 +166,14 @@ async def to_the_end(step: Awaitable[Any]) -> Any:
             await asyncio.gather(taken, return_exceptions=True)
 
 
-def _step(
-    task: Any, name: str, body: Body, payload: dict[str, Any], **options: Any
-) -> Awaitable[Any]:
+def _step(task: Any, name: str, body: Body, payload: dict[str, Any], **options: Any) -> Any:
+    """The step's result or, in an event loop, an awaitable that gives it."""
     spec = find_spec(task.name)
     assert spec is not None
     token = _body.set(body)
     try:
         label = workflow_calls.check_name(name.replace("#", "_"), "A step of the agent")
-        return to_the_end(workflow_calls.step(replace(spec, **options), (), payload, label))
+        taken = workflow_calls.step(replace(spec, **options), (), payload, label)
+        return to_the_end(taken) if inspect.isawaitable(taken) else taken
     finally:
         _body.reset(token)
