@@ -172,6 +172,7 @@ def revise(
 
     A send that is done blocks the run if its input changes. Then name it in `keep`, to keep its
     result, or in `resend`, for a new operation. `resend` needs a user and a note.
+    `keep=["all-paid"]` keeps the result of every paid call, so that none is paid for again.
     """
     from durable_agent import access
     from durable_agent.runs import revising

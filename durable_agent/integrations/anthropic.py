@@ -3,18 +3,20 @@
 import json
 from typing import Any
 
-from anthropic import Anthropic
+from anthropic import Anthropic, DefaultHttpxClient
 from celery import shared_task
 
 from durable_agent.errors import Refused
 from durable_agent.integrations import model_calls, prices
-from durable_agent.integrations.clients import one_request
-from durable_agent.integrations.model_calls import Answer, Json, ModelTask, ToolCall
+from durable_agent.integrations.clients import one_request, tls_context
+from durable_agent.integrations.model_calls import Answer, ApiTask, Json, ModelTask, ToolCall
 
 __all__ = ["Answer", "ModelTask", "message", "request_message"]
 
 
-@shared_task(name="durable_agent.anthropic.message", base=ModelTask, channel="anthropic")
+@shared_task(
+    name="durable_agent.anthropic.message", base=ApiTask, api="messages", channel="anthropic"
+)
 def message(
     messages: list[Json], *, model: str, max_tokens: int, stream: bool = False, **options: Any
 ) -> Answer:
@@ -33,7 +35,8 @@ def default_client() -> Anthropic:
         raise Refused(
             "ANTHROPIC_API_KEY is not set. Put it in the worker's environment or settings."
         )
-    return Anthropic(api_key=key or "none", base_url=url or "https://api.anthropic.com")
+    url, http = url or "https://api.anthropic.com", DefaultHttpxClient(verify=tls_context())
+    return Anthropic(api_key=key or "none", base_url=url, http_client=http)
 
 
 def request_message(

@@ -1,11 +1,13 @@
 """Clients of model SDKs that make one request for each call."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from inspect import iscoroutinefunction
 from operator import attrgetter
+from ssl import SSLContext, get_default_verify_paths
 from sys import modules
 from typing import Any, TypeVar
 
@@ -52,6 +54,26 @@ def one_request(client: Client) -> Client:
         options["default_headers"] = {"Connection": "close"}
     copy: Client = original.with_options(**options)
     return copy
+
+
+def tls_context() -> SSLContext:
+    """The SDKs' usual one, kept: loading its certificates is nearly all that a new client costs.
+
+    It holds no connection, cookie or key, so threads and forked processes may share it. It is
+    loaded again when the environment names other certificates, or their file changes.
+    """
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    path, changed_at = file or folder or get_default_verify_paths().openssl_cafile, None
+    with suppress(OSError):
+        changed_at = os.stat(path).st_mtime_ns
+    return _tls_context(file, folder, changed_at)
+
+
+@lru_cache(maxsize=1)
+def _tls_context(*_cache_key: object) -> SSLContext:
+    from httpx2 import create_ssl_context  # It comes with either SDK.
+
+    return create_ssl_context()
 
 
 def packages_of(client: Any) -> set[str]:

@@ -4,21 +4,26 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from inspect import iscoroutinefunction
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from django.conf import settings
 from django.dispatch import Signal
-from pydantic import BaseModel
+from django.utils.functional import cached_property
+from pydantic import BaseModel, model_validator
 from pydantic_core import to_json
 
 from durable_agent.errors import InvalidValue, ProviderFailed, Refused, Unsupported
 from durable_agent.integrations.clients import hiding_keys, sending_once
+from durable_agent.rules.conversations import Conversation
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
 from durable_agent.steps import context
+from durable_agent.steps.spec import StepSpec
 from durable_agent.tasks import PaidTask
 
 Json: TypeAlias = dict[str, Any]
+Api: TypeAlias = Literal["chat", "responses", "messages"]
 
 #: A piece of a streamed answer's text has arrived. Sent in the worker, and never on a replay. The
 #: sender is `Answer`, and the arguments are `run_id`, `step`, `attempt` and `text`.
@@ -45,7 +50,7 @@ class ToolCall(BaseModel):
 class Answer(BaseModel):
     """Not an SDK's type, so it takes what compatible servers send, and outlasts an upgrade."""
 
-    api: Literal["chat", "responses", "messages"] = "chat"
+    api: Api = "chat"
     text: str = ""
     tool_calls: list[ToolCall] = []
     stop_reason: str | None = None
@@ -53,6 +58,13 @@ class Answer(BaseModel):
     request_id: str | None = None
     messages: list[Json] = []  # The answer as the next request quotes it.
     details: Json = {}  # The rest of the reply.
+
+    @model_validator(mode="after")
+    def _quote_if_written_by_hand(self) -> Self:
+        """An answer that is given no `messages`, as in a test, has those that a model would."""
+        if "messages" not in self.model_fields_set and (self.text or self.tool_calls):
+            self.messages = _QUOTES[self.api](self.text, self.tool_calls)
+        return self
 
     def with_results(self, results: Sequence[Any]) -> list[Json]:
         """What to add to the conversation: this answer, and the result of each of its calls."""
@@ -74,6 +86,39 @@ class Answer(BaseModel):
         return self.messages + added
 
 
+def _as_chat(text: str, calls: list[ToolCall]) -> list[Json]:
+    quoted = [
+        {"id": it.id, "type": "function", "function": {"name": it.name, "arguments": it.arguments}}
+        for it in calls
+    ]
+    said: Json = {"role": "assistant", "content": text or None}
+    return [{**said, "tool_calls": quoted} if calls else said]
+
+
+def _as_response(text: str, calls: list[ToolCall]) -> list[Json]:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    said: list[Json] = [{"type": "message", "role": "assistant", "content": content}]
+    quoted = [
+        {"type": "function_call", "call_id": it.id, "name": it.name, "arguments": it.arguments}
+        for it in calls
+    ]
+    return said + quoted if text else [*quoted]
+
+
+def _as_message(text: str, calls: list[ToolCall]) -> list[Json]:
+    blocks: list[Json] = [{"type": "text", "text": text}] if text else []
+    for it in calls:
+        try:
+            given = json.loads(it.arguments)
+        except ValueError:  # A test of what the workflow makes of bad arguments.
+            given = it.arguments
+        blocks.append({"type": "tool_use", "id": it.id, "name": it.name, "input": given})
+    return [{"role": "assistant", "content": blocks}]
+
+
+_QUOTES = {"chat": _as_chat, "responses": _as_response, "messages": _as_message}
+
+
 def _text(result: Any) -> str:
     return result if isinstance(result, str) else to_json(result).decode()
 
@@ -92,6 +137,27 @@ class ModelTask(PaidTask):
     errors = staticmethod(model_errors)
     repeat_unknown = LOST_ANSWERS_BOUGHT_AGAIN
     ref = staticmethod(_ref)
+    _conversation = Conversation()
+
+    @cached_property
+    def step_spec(self) -> StepSpec:
+        return replace(super().step_spec, conversation=self._conversation)
+
+
+class ApiTask(ModelTask):
+    """The base of the ready-made tasks, whose arguments are the fields of the request."""
+
+    api: Api
+    _conversation = Conversation(takes_fields=True)
+
+    def from_stub(self, result: Any) -> Any:
+        """The test kit calls this. An `Answer` that names no API is put in this task's format."""
+        if not isinstance(result, Answer) or "api" in result.model_fields_set:
+            return result
+        given = {name: getattr(result, name) for name in result.model_fields_set}
+        if result.messages == _as_chat(result.text, result.tool_calls):
+            del given["messages"]
+        return Answer(api=self.api, **given)
 
 
 def configured(name: str) -> str | None:

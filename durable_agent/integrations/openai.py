@@ -4,25 +4,32 @@ import json
 from typing import Any
 
 from celery import shared_task
-from openai import OpenAI
+from openai import DefaultHttpxClient, OpenAI
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from durable_agent.errors import Refused
 from durable_agent.integrations import model_calls, prices
-from durable_agent.integrations.clients import one_request
-from durable_agent.integrations.model_calls import Answer, BrokenAnswer, Json, ModelTask, ToolCall
+from durable_agent.integrations.clients import one_request, tls_context
+from durable_agent.integrations.model_calls import (
+    Answer,
+    ApiTask,
+    BrokenAnswer,
+    Json,
+    ModelTask,
+    ToolCall,
+)
 
 __all__ = ["Answer", "ModelTask", "chat", "request_chat", "request_response", "respond"]
 
 
-@shared_task(name="durable_agent.openai.chat", base=ModelTask, channel="openai")
+@shared_task(name="durable_agent.openai.chat", base=ApiTask, api="chat", channel="openai")
 def chat(messages: list[Json], *, model: str, stream: bool = False, **options: Any) -> Answer:
     """One chat completion. `options` are the request's other fields, such as `tools`."""
     with default_client() as client:
         return request_chat(client, messages, model=model, stream=stream, **options)
 
 
-@shared_task(name="durable_agent.openai.respond", base=ModelTask, channel="openai")
+@shared_task(name="durable_agent.openai.respond", base=ApiTask, api="responses", channel="openai")
 def respond(input: str | list[Json], *, model: str, stream: bool = False, **options: Any) -> Answer:
     """One response of the Responses API. `options` are the request's other fields."""
     with default_client() as client:
@@ -34,7 +41,8 @@ def default_client() -> OpenAI:
     key, url = model_calls.configured("OPENAI_API_KEY"), model_calls.configured("OPENAI_BASE_URL")
     if not key and not url:
         raise Refused("OPENAI_API_KEY is not set. Put it in the worker's environment or settings.")
-    return OpenAI(api_key=key or "none", base_url=url or "https://api.openai.com/v1")
+    url, http = url or "https://api.openai.com/v1", DefaultHttpxClient(verify=tls_context())
+    return OpenAI(api_key=key or "none", base_url=url, http_client=http)
 
 
 def request_chat(

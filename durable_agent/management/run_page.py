@@ -9,6 +9,7 @@ from durable_agent.management import drawing, pages
 from durable_agent.management.drawing import command, facts, heading, line, moment, state
 from durable_agent.reports.documents import Document
 from durable_agent.rules.states import TASK_KINDS, Reason
+from durable_agent.runs.revising import ALL_PAID
 from durable_agent.text import short_name, storable
 
 
@@ -76,6 +77,9 @@ def _next_commands(shown: Document) -> Iterator[RenderableType]:
         revise, name = f"revise {shown['id']}", shlex.quote(step)
         yield command(f"{revise} --keep {name}")
         yield command(f"{revise} --resend {name} --user USER --note TEXT")
+    elif shown["changed_step"]:
+        yield command(f"revise {shown['id']} --keep {ALL_PAID}")
+        yield command(f"resume {shown['id']}")
 
 
 def _input(given: Document | None) -> Iterator[RenderableType]:

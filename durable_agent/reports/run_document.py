@@ -20,7 +20,7 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
     An operation costs several queries, so `operations` can set a lower limit for those.
     """
     viewer, sent = viewer.of(run), stopped_at.sent_with_other_input(run)
-    bill = spending.bill(run)
+    changed, bill = stopped_at.changed(run), spending.bill(run)
 
     def step(row: Step, viewer: Viewer) -> Document:
         return {**documents.step(row, viewer), "spend": documents.step_spend(row, bill)}
@@ -31,6 +31,7 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
         **money(run, bill, viewer),
         "withheld": viewer.withheld,
         "awaited_event": stopped_at.awaited_event(run),
+        "changed_step": changed and changed.name,
         "sent_with_other_input": sent and sent.name,
         "children_by_state": family.count_by_state([run.pk], viewer)[run.pk],
         "receipts": None if "receipt" in viewer.barred else run.receipts.count(),

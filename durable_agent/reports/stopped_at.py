@@ -11,6 +11,11 @@ from durable_agent.rules.causes import Cause
 from durable_agent.rules.states import Kind, Reason, StepState
 
 
+def changed(run: Run) -> Step | None:
+    """The stored step to which a replay has given other input."""
+    return _step_named_by(run, causes.INPUT_CHANGED)
+
+
 def sent_with_other_input(run: Run) -> Step | None:
     """The step that a person must now keep or send again."""
     return _step_named_by(run, causes.SENT_WITH_OTHER_INPUT)

@@ -303,8 +303,9 @@ INTERRUPTED = Cause(
 INPUT_CHANGED = Cause(
     "input_changed",
     Reason.INPUT_CHANGED,
-    "{step} was stored with another value for {arguments}: undo the change and resume, or revise "
-    "the run to accept it.",
+    "{step} was stored with another value for {arguments}: revise the run with all-paid in keep, "
+    "which pays for no answer again, or undo the change and resume. Revising without that pays "
+    "again for each call whose input has changed.",
 )
 KIND_CHANGED = Cause(
     "kind_changed",

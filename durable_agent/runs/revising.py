@@ -34,6 +34,10 @@ from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.text import short_name
 
 _REVISED = "The run was revised."
+#: In `keep`, it stands for every paid call that has its result.
+ALL_PAID = "all-paid"
+# In the options of a plan's first task: the last revision that brought new data.
+_NEW_DATA = "new_data_in"
 
 
 @dataclass(frozen=True)
@@ -93,16 +97,17 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
     row = run.row
     _check_settled(run)
     live = list(row.steps.current().select_related("operation"))
-    redo, keep, resend = (
-        [_named(row, live, name) for name in names]
-        for names in (revision.redo, revision.keep, revision.resend)
+    redo, resend = (
+        [_named(row, live, name) for name in names] for names in (revision.redo, revision.resend)
     )
+    keep = _to_keep(row, live, revision.keep, but={*redo, *resend})
     _check_named(redo, keep)
     stopped = [step for step in live if _stopped_the_run(row, step)]
     fields: dict[str, Any] = {"result_json": None, "error_json": None, "failed_step": ""}
-    if revision.plan:
-        fields["plan_json"] = revision.plan.dumps(run.id)
-        row.steps.update(is_kept=False)
+    if revision.plan or redo or resend:
+        fields["plan_json"] = _with_new_data(revision.plan or row.plan, row).dumps(run.id)
+        # What was kept may depend on that data. A send stays kept, unless the input is new.
+        (row.steps if revision.plan else row.steps.filter(kind=Kind.PAID)).update(is_kept=False)
     if row.deadline_at and row.deadline_at <= run.now:
         fields["deadline_at"] = None
     counts = {"revision": row.revision + 1, "restarts": row.restarts + 1, "crashes": 0}
@@ -120,7 +125,8 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
             # One with no effect may have a late one, so the key's next holder must find it.
             key_hash = holder.key_hash if holder.verdict == Verdict.NO_EFFECT else ""
             ledger.change(run, run.operation(holder.id), held_key=None, key_hash=key_hash)
-    row.steps.filter(pk__in=[step.pk for step in keep]).update(is_kept=True)
+    for ids in db.chunks([step.pk for step in keep]):
+        row.steps.filter(pk__in=ids).update(is_kept=True)
     activity.record("revise", revision.person, run.id, str(revision))
 
 
@@ -136,6 +142,21 @@ def _with_input(plan: Plan, value: Any) -> Plan:
         first = replace(first, args=[tree, *first.args[1:]])
     starting.check(plan := Plan([first, *plan.nodes[1:]]))
     return plan
+
+
+def _with_new_data(plan: Plan, run: Run) -> Plan:
+    first = plan.nodes[0]
+    marked = replace(first, options={**first.options, _NEW_DATA: run.revision + 1})
+    return Plan([marked, *plan.nodes[1:]])
+
+
+def _to_keep(run: Run, steps: Sequence[Step], names: Sequence[str], but: set[Step]) -> list[Step]:
+    """`ALL_PAID` leaves out the steps in `but`, which are to be done again."""
+    named = [_named(run, steps, name) for name in names if name != ALL_PAID]
+    if ALL_PAID not in names:
+        return named
+    paid = [step for step in steps if step.kind == Kind.PAID and step.state == StepState.COMPLETED]
+    return [*named, *(step for step in paid if step not in but)]
 
 
 def _check_settled(run: LoadedRun) -> None:
@@ -197,6 +218,11 @@ def _named(run: Run, steps: Sequence[Step], name: str) -> Step:
 
 
 # The replay of a revised run
+
+
+def has_new_data_for(step: Step, plan: Plan) -> bool:
+    """Whether new input, `redo` or `resend` has been ordered since the step was last passed."""
+    return bool(plan.nodes[0].options.get(_NEW_DATA, 0) > step.revision)
 
 
 def supersede(step: Step, run: LoadedRun, successors: Sequence[Plan] | None = None) -> bool:

@@ -10,6 +10,7 @@ from celery import Task
 
 from durable_agent import registry
 from durable_agent.codec import Tree, Types
+from durable_agent.rules.conversations import Conversation
 from durable_agent.rules.failures import Classifier
 from durable_agent.rules.policies import Backoff, Limit, ProviderKey, Review
 from durable_agent.rules.states import Kind
@@ -45,6 +46,8 @@ class StepSpec:
     precondition: Option | None = None
     verify: Option | None = None
     compensate: Any = None  # A send task, or its name.
+
+    conversation: Conversation | None = None  # For a model call, whose settings may change.
 
     def ask(self, option: Option, payload: Mapping[str, Tree]) -> Any:
         """Call an option with fresh copies of the task's arguments, which it is free to change.

@@ -85,13 +85,15 @@ def _body(task: Task, answer: Callable[..., Any], *, is_async: bool) -> Callable
         except AssertionError as error:
             pytest.fail(f"An assertion failed in the stub of {task.name}: {error}")
 
+    adapted = getattr(task, "from_stub", lambda result: result)
+
     def body(*args: Any, **kwargs: Any) -> Any:
         with asserting():
-            return answer(*args, **kwargs)
+            return adapted(answer(*args, **kwargs))
 
     async def async_body(*args: Any, **kwargs: Any) -> Any:
         awaitable = answer if inspect.iscoroutinefunction(answer) else sync_to_async(answer)
         with asserting():
-            return await awaitable(*args, **kwargs)
+            return adapted(await awaitable(*args, **kwargs))
 
     return async_body if is_async or inspect.iscoroutinefunction(answer) else body

@@ -3,7 +3,7 @@
 import pytest
 
 import durable_agent
-from durable_agent import WorkflowTask
+from durable_agent import PaidTask, WorkflowTask, wait_for
 from durable_agent.models import Activity
 from tests.admin.pages import url
 from tests.commands import flows
@@ -53,6 +53,32 @@ def test_a_done_send_is_kept_or_sent_again(root, changed, provider, choice, post
     drain()
 
     assert (fresh(changed).state, provider.count("post")) == ("completed", posts)
+
+
+def test_changed_input_is_accepted_without_paying_again(root, task, provider):
+    def ask(question: str) -> str:
+        provider.call("ask", question)
+        return question
+
+    def deploy(question):
+        def talk():
+            paid(paid(question))
+            wait_for("go")
+
+        return task(WorkflowTask, talk)
+
+    paid = task(PaidTask, ask)
+    run = started(deploy("Why?").s())
+    deploy("How?")
+    durable_agent.notify(run, "go")
+    drain()
+    page = root.open(url(run))
+    assert 'name="keep_paid" checked' in page.html
+
+    root.press(page, run, "revise", keep_paid="on")
+    drain()
+
+    assert (fresh(run).state, provider.count("ask")) == ("completed", 2)
 
 
 def test_sending_again_needs_resolve_operation_and_a_note(visitor, root, changed):

@@ -46,7 +46,11 @@ def form(request: HttpRequest, entries: Sequence[Entry], culprit: Step | None) -
         for step, has_sent in sent.items()
     ]
     to_redo = [one for one in choices if one.has_sent is False and one.step != culprit]
-    return {"to_redo": to_redo, "to_keep": [one for one in choices if one not in to_redo]}
+    return {
+        "to_redo": to_redo,
+        "to_keep": [one for one in choices if one not in to_redo],
+        "keeps_paid": "keep_paid" in request.POST,
+    }
 
 
 def _has_sent(step: Step) -> bool:
@@ -70,6 +74,8 @@ def revise(request: HttpRequest, run: Run) -> Done:
                 )
             names[str(chosen)].append(fields[field])
     redo, keep, resend = names.values()
+    if "keep_paid" in request.POST:
+        keep.append(revising.ALL_PAID)
     api.revise(run, redo=redo, keep=keep, resend=resend, user=request.user, note=note_of(request))
     told = [f"{what} {', '.join(map(short_name, steps))}" for what, steps in names.items() if steps]
     return Done(f"Revised the run: {'; '.join(told)}." if told else "Revised the run.")

@@ -44,6 +44,7 @@ def of(run: Run, viewer: Viewer) -> PageContext:
         "to_review": in_review.last(),
         "to_resolve": _to_resolve(run, viewer, key_holder),
         "sent_step": sent,
+        "changed_step": stopped_at.changed(run),
         "skipped_step": stopped_at.skipped(run),
         "event": event,
         "needy_count": len(below),

@@ -24,7 +24,7 @@ class Revise(Verb):
         add("run", metavar="RUN", help=RUN_HELP)
         add("--input", metavar="JSON", help="A new first argument for the first task.")
         add("--redo", **names, help="Steps to run again, even with the same input.")
-        add("--keep", **names, help="Steps that have sent, whose result stands for other input.")
+        add("--keep", **names, help="Steps whose result stands for other input, or all-paid.")
         add("--resend", **names, help="Steps that have sent, to send again as new operations.")
         add("--note", default="", help="For --resend: why it is to be sent again.")
 

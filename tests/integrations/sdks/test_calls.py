@@ -13,7 +13,7 @@ from django.apps import apps
 from durable_agent import Budget, PaidTask, StepTask, WorkflowTask, resolve, start
 from durable_agent.integrations import model_calls
 from durable_agent.integrations.anthropic import request_message
-from durable_agent.integrations.model_calls import Answer, ModelTask, text_streamed
+from durable_agent.integrations.model_calls import Answer, ModelTask, ToolCall, text_streamed
 from durable_agent.integrations.openai import request_chat, request_response
 from durable_agent.models import Attempt, BudgetUsage, Charge, Observation
 from durable_agent.reports import spending
@@ -94,6 +94,24 @@ def test_the_next_request_quotes_a_streamed_answer_as_a_plain_one(run, server, a
 
     assert quoted[0] == quoted[1]
     assert server.requests[-1].results == ["Found", '{"a":1}']
+
+
+@each_api
+def test_a_stubbed_answer_is_quoted_as_a_real_one(run, durable, server, api):
+    def essentials(quoted):
+        """Without what only a provider adds."""
+        return [{k: v for k, v in one.items() if k not in ("id", "status")} for one in quoted]
+
+    server.script = lambda _: Reply("Let me look.", [("find", {"order": "A 1"})])
+    real = run(asking(api)).result
+    [call] = real.tool_calls
+    by_hand = ToolCall(id=call.id, name="find", arguments='{"order": "A 1"}')
+    durable.stub(APIS[api][0], [Answer(text="Let me look.", tool_calls=[by_hand])])
+
+    stubbed = run(asking(api)).result
+
+    assert essentials(stubbed.with_results(["Found"])) == essentials(real.with_results(["Found"]))
+    assert len(server.requests) == 1
 
 
 @each_api

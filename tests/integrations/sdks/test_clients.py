@@ -1,12 +1,17 @@
 import asyncio
 import gc
 import inspect
+import os
+import ssl
 
 import anthropic
 import openai
 import pytest
+import trustme
 
-from durable_agent.integrations.clients import one_request
+from durable_agent.integrations import anthropic as our_anthropic
+from durable_agent.integrations import openai as our_openai
+from durable_agent.integrations.clients import one_request, tls_context
 
 CLIENTS = [openai.OpenAI, openai.AsyncOpenAI, anthropic.Anthropic, anthropic.AsyncAnthropic]
 
@@ -44,3 +49,25 @@ def test_a_copy_keeps_the_http_clients_settings_and_outlives_the_original(server
         asyncio.run(ask(copy))
 
     assert (len(seen), len(server.requests)) == (1, 2)
+
+
+def test_certificates_are_loaded_once_and_again_when_they_change(server, monkeypatch, tmp_path):
+    def trusted():
+        [certificate] = tls_context().get_ca_certs(binary_form=True)
+        return ssl.DER_cert_to_PEM_cert(certificate).encode()
+
+    loads, load = [], ssl.SSLContext.load_verify_locations
+    monkeypatch.setattr(
+        ssl.SSLContext, "load_verify_locations", lambda *given: loads.append(load(*given))
+    )
+    monkeypatch.setenv("SSL_CERT_FILE", str(file := tmp_path / "authority.pem"))
+    for number in (1, 2):
+        file.write_bytes(pem := trustme.CA().cert_pem.bytes())
+        os.utime(file, (number, number))
+        for module in (our_openai, our_anthropic) * 2:
+            monkeypatch.setenv("OPENAI_API_KEY", key := f"key-{len(server.requests)}")
+            monkeypatch.setenv("ANTHROPIC_API_KEY", key)
+            with module.default_client() as client:
+                asyncio.run(ask(client))
+            assert key in str(server.requests[-1].headers)
+        assert (len(loads), trusted()) == (number, pem)
