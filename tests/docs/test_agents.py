@@ -96,7 +96,7 @@ def test_pydantic_ai(page, durable, drained, server, task):
 
 
 @follows("openai-agents.md")
-def test_openai_agents(page, durable, drained, server, task):
+def test_openai_agents(page, durable, drained, server, task, tmp_path, monkeypatch):
     server.script = finds_and_refunds
     tools = [agents.function_tool(find_order), agents.function_tool(refund)]
     page.given(triage_agent=agents.Agent(name="triage", tools=tools), Runner=agents.Runner)
@@ -110,3 +110,10 @@ def test_openai_agents(page, durable, drained, server, task):
     page.given(support=page.durable(page.billing))
     refunds_once_approved(page, durable, drained, server)
     assert durable.calls(page.refund) == [(7,)]
+
+    monkeypatch.chdir(tmp_path)
+    server.script = lambda request: f"{len(request.body['input'])} so far."
+    page.given(SQLiteSession=agents.SQLiteSession)
+    page.run("session=session")
+    assert drained(start(page.reply.s("ada", "Hello"))).result == "1 so far."
+    assert drained(start(page.reply.s("ada", "Again"))).result == "3 so far."

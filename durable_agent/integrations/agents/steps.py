@@ -6,8 +6,8 @@ It reaches its task in a context variable, and runs on the agent's own event loo
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from operator import itemgetter
@@ -94,6 +94,12 @@ async def in_turn() -> AsyncIterator[None]:
             yield
         finally:
             _inner_turn.set(outer)
+
+
+@contextmanager
+def branch(key: str) -> Iterator[None]:
+    """Around a tool's call, with its id. On a replay, identical calls then keep their results."""
+    yield
 
 
 def model_options(

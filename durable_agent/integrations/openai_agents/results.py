@@ -24,10 +24,12 @@ class Meter:
         # Not all of the entries, of which a long conversation has many.
         self.usage, self.entries = usage, len(usage.request_usage_entries)
         self.before = deepcopy(replace(usage, request_usage_entries=[]))
+        self.own = deepcopy(self.before)
+        self.own.request_usage_entries = list(usage.request_usage_entries)
 
     def added(self) -> Any:
-        added = _usage_delta(self.before, self.usage)
-        added.request_usage_entries = self.usage.request_usage_entries[self.entries :]
+        added = _usage_delta(self.before, self.own)
+        added.request_usage_entries = self.own.request_usage_entries[self.entries :]
         is_any = added.requests or added.input_tokens or added.output_tokens or added.total_tokens
         return USAGE.dump_python(added, mode="json") if is_any else None
 

@@ -18,9 +18,7 @@ from agents.run import AgentRunner
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import delegates
 from durable_agent.integrations.agents.steps import in_turn, in_workflow
-from durable_agent.integrations.agents.tools import review, was_put_to_review
-from durable_agent.integrations.openai_agents import copies, models
-from durable_agent.integrations.openai_agents.messages import parsed
+from durable_agent.integrations.openai_agents import approvals, copies, models, sessions
 from durable_agent.integrations.openai_agents.scope import Options, Scope, scope
 
 
@@ -37,17 +35,18 @@ class DurableRunner(AgentRunner):
             return await self.earlier.run(starting_agent, input, **options)
         delegates.install()
         config = options["run_config"] = _in_order(_with_our_models(options.get("run_config")))
-        _refuse_outside_state(input, options.get("session"), config)
+        _refuse_outside_state(input, config)
+        options["session"] = sessions.taking_steps(options.get("session"))
         inherited = outer.options if outer else Options()
         agent = copies.Copies().of(starting_agent, inherited)
         async with in_turn():
             await copies.check_names(starting_agent, options.get("context"))
-            token = scope.set(Scope(agent.name, inherited))
+            token = scope.set(Scope(agent.name, inherited, _checks_before_approval(config)))
             try:
                 result = await super().run(agent, input, **options)
                 while result.interruptions:
                     options.pop("context", None)  # The state has it.
-                    result = await super().run(agent, await _reviewed(result), **options)
+                    result = await super().run(agent, await approvals.decided(result), **options)
                 return result
             finally:
                 scope.reset(token)
@@ -84,23 +83,6 @@ def _if_in_a_tool(agent: Agent[Any], options: dict[str, Any]) -> Any:
     return copies.InATool().of(agent, inherited)
 
 
-async def _reviewed(result: RunResult) -> RunState[Any]:
-    """Put the calls of tools with `needs_approval` to a person in the admin."""
-    state, run = result.to_state(), scope.get()
-    run.left_to_sends.clear()
-    for call in result.interruptions:
-        shown = call.name or "", parsed(call.arguments or "")
-        # Version 0.1.0 asked here for a send task too, and a replay must follow that answer.
-        if call.call_id and call.qualified_name in run.send_tasks and not was_put_to_review(*shown):
-            run.left_to_sends.add(call.call_id)
-            state.approve(call)
-        elif rejection := await review(*shown):
-            state.reject(call, rejection_message=rejection)
-        else:
-            state.approve(call)
-    return state
-
-
 def _with_our_models(given: RunConfig | dict[str, Any] | None) -> RunConfig:
     config = given if isinstance(given, RunConfig) else RunConfig(**given or {})
     provider = config.model_provider
@@ -125,12 +107,11 @@ def _in_order(config: RunConfig) -> RunConfig:
     )
 
 
-def _refuse_outside_state(input: object, session: object, config: RunConfig) -> None:
-    if session is not None:
-        raise Unsupported(
-            "session= cannot be used in a workflow: each replay would read a longer history, and "
-            "add to it again. Pass result.to_input_list() on, or load and save it in steps."
-        )
+def _checks_before_approval(config: RunConfig) -> bool:
+    return bool(config.tool_execution and config.tool_execution.pre_approval_tool_input_guardrails)
+
+
+def _refuse_outside_state(input: object, config: RunConfig) -> None:
     if isinstance(input, RunState):
         raise Unsupported(
             "A RunState cannot be resumed in a workflow, which keeps the agent's state itself. "

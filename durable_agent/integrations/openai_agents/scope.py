@@ -22,9 +22,11 @@ class Scope:
 
     agent: str
     options: Options
+    checks_before_approval: bool  # Tools' guardrails run before a person is asked.
     computes_instructions: bool = False
     send_tasks: set[str] = field(default_factory=set)  # Names of tools of this turn.
     left_to_sends: set[str] = field(default_factory=set)  # Ids of calls that still need approval.
+    rejections: dict[str, str] = field(default_factory=dict)  # By call id, until the SDK is told.
 
 
 scope: ContextVar[Scope] = ContextVar("durable_agent.openai_agents.scope")

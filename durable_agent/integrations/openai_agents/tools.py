@@ -29,7 +29,7 @@ from durable_agent.integrations.agents.tools import (
     with_defaults,
     words_for,
 )
-from durable_agent.integrations.openai_agents import results
+from durable_agent.integrations.openai_agents import approvals, results
 from durable_agent.integrations.openai_agents.messages import parsed
 from durable_agent.integrations.openai_agents.scope import scope
 from durable_agent.rules.states import Kind
@@ -103,7 +103,10 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
         twin.on_invoke_tool = partial(_call_agent, tool)
     else:
         twin.on_invoke_tool = partial(_take_step, tool, f"{agent}:{tool.qualified_name}", kind)
-        twin.needs_approval = kind is not SendTask and tool.needs_approval  # One review is enough.
+    if kind is SendTask:
+        twin.needs_approval = False  # One review is enough.
+    elif tool.needs_approval is True or callable(tool.needs_approval):
+        twin.needs_approval = partial(approvals.must_interrupt, tool)
     return twin
 
 
@@ -127,8 +130,12 @@ async def _take_step(
     tool: FunctionTool, name: str, kind: ToolKind | None, call: ToolContext[Any], arguments: str
 ) -> Any:
     async def body() -> Any:
-        with delegates.calling_a_tool():
-            return results.stored(tool, call, await _invoke(tool, kind, call, arguments))
+        call.usage = meter.own
+        try:
+            with delegates.calling_a_tool():
+                return results.stored(tool, call, await _invoke(tool, kind, call, arguments))
+        finally:
+            call.usage = meter.usage
 
     try:
         checked = _checked(tool, arguments)
@@ -136,8 +143,8 @@ async def _take_step(
         return await _tell_the_model(tool, call, error)
     shown = checked if kind is SendTask else parsed(arguments)
     take_step = partial(steps.call_tool, name, tool=tool.qualified_name, arguments=shown, kind=kind)
+    meter = results.Meter(call.usage)
     try:
-        meter = results.Meter(call.usage)
         result = await state.with_changes_replayed(take_step, body, call.context, meter)
     except REFUSALS as refusal:
         return words_for(refusal)

@@ -1,12 +1,12 @@
 """What users call. Their agent is wrapped, and never changed."""
 
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic_ai import DeferredToolRequests, Tool
-from pydantic_ai._output import _flatten_output_spec
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.durable_exec import replay_scope
 
@@ -57,6 +57,15 @@ def as_tool(task: Any, *, name: str | None = None, description: str | None = Non
     )
 
 
+def _allows_deferred(output: Any) -> bool:
+    """An agent's output type may be a list of types, a union, or an alias of one."""
+    output = getattr(output, "__value__", output)
+    is_union = get_origin(output) in (Union, UnionType, Annotated)
+    if is_union or (isinstance(output, Sequence) and not isinstance(output, str)):
+        return any(map(_allows_deferred, get_args(output) if is_union else output))
+    return output is DeferredToolRequests
+
+
 class _Durable(WrapperAgent[Deps, Output]):
     """Every way of running an agent goes through `iter`."""
 
@@ -83,8 +92,7 @@ class _Durable(WrapperAgent[Deps, Output]):
                 "A tool that runs it needs durable=False."
             )
         delegates.install()
-        outputs = _flatten_output_spec(given.get("output_type") or self.output_type)
-        returns_deferred = any(one is DeferredToolRequests for one in outputs)
+        returns_deferred = _allows_deferred(given.get("output_type") or self.output_type)
         ours = Durability(self._steps_name, self._kinds, self._options, returns_deferred)
         given["capabilities"] = [*(given.get("capabilities") or ()), ours]
         async with steps.in_turn():

@@ -125,9 +125,11 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
         kind = self.kinds.get(tool) or self.kinds.get(params.name)
         # A reviewer sees what the tool will get. Elsewhere a default, such as a new id, may vary.
         arguments = call.args if call and kind is not SendTask else _as_given(params, is_local)
-        if kind is SendTask and self.reviews_approve():
-            # The body runs only after the review. These parameters are frozen, but this call's own.
-            vars(params)["ctx"] = replace(params.ctx, tool_call_approved=True)
+        meter, ctx = _Meter(params.ctx.usage), copy(params.ctx)
+        ctx.usage = meter.own
+        # The body of a send runs only after its review.
+        ctx.tool_call_approved |= kind is SendTask and self.reviews_approve()
+        vars(params)["ctx"] = ctx  # These parameters are frozen, but this call's own.
 
         def take_step(step_body: Body) -> Any:
             name = f"{self.agent}:{tool}"
@@ -135,8 +137,7 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
         run = partial(outcomes.of_call, body, params, tool, kind, is_local)
         try:
-            meter = _Meter(params.ctx.usage)
-            stored = await state.with_changes_replayed(take_step, run, params.ctx.deps, meter)
+            stored = await state.with_changes_replayed(take_step, run, ctx.deps, meter)
         except tools.REFUSALS as refusal:
             stored = outcomes.answer_to(refusal)
         return outcomes.restored(stored)
@@ -144,12 +145,12 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
 class _Meter:
     def __init__(self, usage: RunUsage) -> None:
-        self.usage, self.before = usage, copy(usage)
+        self.usage, self.before, self.own = usage, copy(usage), copy(usage)
 
     def added(self) -> Any:
-        if self.usage == self.before:
+        if self.own == self.before:
             return None
-        return theirs.JSON_CODEC.dump(RunUsage, self.usage - self.before)
+        return theirs.JSON_CODEC.dump(RunUsage, self.own - self.before)
 
     def add(self, added: Any) -> None:
         self.usage.incr(theirs.JSON_CODEC.load(RunUsage, added))

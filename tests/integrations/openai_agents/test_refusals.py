@@ -9,7 +9,6 @@ from agents import (
     HostedMCPTool,
     LocalShellTool,
     Runner,
-    SQLiteSession,
     function_tool,
 )
 from agents.run import AgentRunner
@@ -43,13 +42,6 @@ def test_an_agent_that_cannot_be_made_safe(play, server, agent, words):
 
     assert (run.state, server.requests) == ("failed", [])
     assert words in run.error.message
-
-
-def test_a_session(play, server):
-    run = play(clerk(), session=SQLiteSession("ada"))
-
-    assert "to_input_list" in run.error.message
-    assert server.requests == []
 
 
 def test_streaming(workflow, durable, server):

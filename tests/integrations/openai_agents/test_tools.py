@@ -39,6 +39,8 @@ from tests.support.provider import provider
 
 pytestmark = [on_postgresql, pytest.mark.usefixtures("database")]
 
+AT_THE_INTERRUPTION = {"tool_execution": {"pre_approval_tool_input_guardrails": True}}
+
 
 def pay_back(order: str) -> str:
     """Refund an order."""
@@ -109,7 +111,8 @@ def test_an_approval_that_was_opened_before_the_send_still_counts(
 ):
     """Version 0.1.0 stored the same steps for a send task as this first agent does."""
     server.script = calling(REFUND)
-    run = play(clerk(function_tool(pay_back, name_override="refund", needs_approval=True)))
+    tool = function_tool(pay_back, name_override="refund", needs_approval=True)
+    run = play(clerk(tool), run_config=AT_THE_INTERRUPTION)
     send = task(SendTask, pay_back, name="test.refund", review=None)
     play(clerk(as_tool(send, needs_approval=True)), run)
 

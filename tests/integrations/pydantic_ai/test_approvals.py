@@ -142,9 +142,10 @@ def test_the_agents_own_handler_may_still_say_no(server, converse, durable, revi
 
 
 @on_postgresql
-def test_a_program_that_asks_for_deferred_requests_gets_them(server, converse):
+@pytest.mark.parametrize("output", [[str, DeferredToolRequests], str | DeferredToolRequests])
+def test_a_program_that_asks_for_deferred_requests_gets_them(server, converse, output):
     server.script = calling(REFUND)
-    agent = Agent(MODEL, output_type=[str, DeferredToolRequests], **WAYS["declared"]())
+    agent = Agent(MODEL, output_type=output, **WAYS["declared"]())
 
     run = converse(wrap(agent))
 
