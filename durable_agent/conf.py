@@ -87,6 +87,9 @@ BULK_LIMIT = Setting(
 MAX_PAID_CALLS = Setting(
     "MAX_PAID_CALLS", 500, lambda v: type(v) is int and v > 0, "a number of calls above 0"
 )
+MAX_STEPS_AT_ONCE = Setting(
+    "MAX_STEPS_AT_ONCE", 20, lambda v: type(v) is int and v > 0, "a number of steps above 0"
+)
 STORAGE: Setting[str | None] = Setting(
     "STORAGE",
     None,
@@ -163,6 +166,7 @@ ALL: tuple[Setting[Any], ...] = (
     MAX_VALUE_BYTES,
     BULK_LIMIT,
     MAX_PAID_CALLS,
+    MAX_STEPS_AT_ONCE,
     STORAGE,
     SIGNING_KEY,
     TRUSTED_KEYS,

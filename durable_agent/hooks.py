@@ -5,7 +5,7 @@ which it counts steps, records calls and kills the worker. It patches nothing in
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from uuid import UUID
 
@@ -28,6 +28,10 @@ class Hooks:
     def around_body(self, execution: Any, body: Callable[[], Any]) -> Any:
         """One execution of a task's function. `execution` is a `celery.execution.Execution`."""
         return body()
+
+    def around_queries(self) -> AbstractContextManager[None]:
+        """The user's code has a connection that it shares with other steps to itself."""
+        return nullcontext()
 
     def on_side_effect(self, sentence: str) -> None:
         """A workflow's own function tried to write or send, and was refused."""

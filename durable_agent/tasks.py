@@ -17,7 +17,7 @@ from celery.result import AsyncResult
 from django.utils.functional import cached_property
 
 from durable_agent import eager, handles
-from durable_agent.celery import canvas, headers, options, private
+from durable_agent.celery import canvas, headers, options, private, requests
 from durable_agent.celery.routing import ROUTE_OPTIONS
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.http import http_errors
@@ -101,6 +101,10 @@ class DurableTask(TaskClassFallback, DjangoTask):
     def step_spec(self) -> StepSpec:
         """The task as the engine sees it. Built on first use, when annotations can be resolved."""
         return options.describe(self, self.step_kind)
+
+    @property
+    def request(self) -> Any:
+        return requests.of(self) or super().request
 
     def apply_async(
         self, args: Any = None, kwargs: Any = None, *positional: Any, **settings: Any

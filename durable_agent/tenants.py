@@ -84,5 +84,13 @@ def kept() -> Iterator[None]:
                 connection.set_tenant(tenant, include_public)
 
 
+def follow(others: Sequence[Any]) -> None:
+    """Put this thread's connections in the schema that those of another thread are in."""
+    for other in others:
+        if hasattr(other, "set_tenant"):
+            ours: Any = connections[other.alias]
+            ours.set_tenant(other.tenant, other.include_public_schema)
+
+
 def _is_public(name: str) -> bool:
     return bool(name == getattr(settings, "PUBLIC_SCHEMA_NAME", "public"))

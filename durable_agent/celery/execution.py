@@ -4,10 +4,10 @@ import asyncio
 import inspect
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 from asgiref.sync import async_to_sync
@@ -18,7 +18,7 @@ from celery.app.task import Context
 from celery.exceptions import Retry
 
 from durable_agent import codec, hooks, tenants
-from durable_agent.celery import headers, private
+from durable_agent.celery import headers, private, requests
 from durable_agent.celery.worker import this_worker
 from durable_agent.errors import NotSent, Unsupported
 from durable_agent.rules.states import IN_LEDGER, Kind
@@ -38,6 +38,9 @@ class Execution:
         self.task, self.current, self.lease = call.spec.task, current, call.lease
         self.kind, current.is_body = call.spec.kind, True
         self.is_plain = call.spec.kind == Kind.PLAIN
+        self.step, self.turn = call.step, call.turn
+        # An atomic body and its checkpoint are one transaction, in which the lease takes part.
+        self.stands_aside = bool(call.turn and call.turn.may_stand_aside and not call.spec.atomic)
         self.id, self.args, self.kwargs = call.node.id, args, kwargs
         self.has_begun = False  # Any further call of the task is a direct one.
         self.is_out_of_retries = False  # The body called `retry()` beyond its `max_retries`.
@@ -133,11 +136,22 @@ class Execution:
                 raise NotSent(problem)
             self.task.before_start(self.id, self.args, self.kwargs)
         self.has_begun = not _has_own_call(self.task)
-        body = self.task.run if self.has_begun else self.task
-        value = body(*self.args, **self.kwargs)
-        return self._wait_for(value) if inspect.iscoroutine(value) else value
+        body = partial(self.task.run if self.has_begun else self.task, *self.args, **self.kwargs)
+        if self.turn:
+            self.turn.has_run_a_body = True
+        is_async = self.stands_aside and inspect.iscoroutinefunction(self.task.run)
+        value = body() if is_async else self._aside(body, has_begun=True)
+        return self._aside(partial(self._wait_for, value)) if inspect.iscoroutine(value) else value
 
-    def _wait_for(self, body: Awaitable[Any]) -> Any:
+    def _aside(self, work: Callable[[], Any], *, has_begun: bool = False) -> Any:
+        """While it runs, the run's other steps may use the engine."""
+        if not (self.turn and self.stands_aside):
+            return work()
+        if has_begun:
+            self.turn.on_body()
+        return self.turn.stand_aside(self.step, work)
+
+    def _wait_for(self, body: Coroutine[Any, Any, Any]) -> Any:
         """A time limit or a revoke interrupts this thread, and must end the body on its loop too.
 
         The body would otherwise go on unseen, and wait for ever at its next query, which only this
@@ -145,24 +159,43 @@ class Execution:
         """
         try:
             return async_to_sync(self._await)(body)
-        except BaseException:
-            if (awaiting := self._awaiting) and not awaiting.done():
-                with suppress(RuntimeError):  # The loop has just closed.
-                    awaiting.get_loop().call_soon_threadsafe(_cancel, awaiting)
+        except BaseException as error:
+            if self._cancel_body() and self.current.flow:
+                self.current.flow.interrupt(error)
+            if self.turn and isinstance(error, asyncio.CancelledError):
+                closed = f"{self.task.name} was cancelled in flight, as when its event loop closes."
+                raise self.turn.turns.interruption or RuntimeError(closed) from None
             raise
         finally:
             self._awaiting = None
 
-    async def _await(self, body: Awaitable[Any]) -> Any:
-        """The event loop has a thread of its own, and Celery keeps requests by thread."""
-        self.task.request_stack.push(self.request)
-        self._awaiting = asyncio.current_task()
+    def _cancel_body(self) -> bool:
+        """From any thread. False if the async body has ended."""
+        if (awaiting := self._awaiting) is None or awaiting.done():
+            return False
+        with suppress(RuntimeError):  # The loop has just closed.
+            awaiting.get_loop().call_soon_threadsafe(_cancel, awaiting)
+        return True
+
+    async def _await(self, body: Coroutine[Any, Any, Any]) -> Any:
+        self._awaiting, flow, has_failed = asyncio.current_task(), self.current.flow, True
+        if turn := self.turn:
+            turn.cancel_body = self._cancel_body
+            turn.on_body()
+            if turn.turns.interruption:
+                body.close()
+                raise asyncio.CancelledError
+        if flow and flow.turns.must_share_connections:
+            flow.turns.share_with_sync_code()
+        elif turn and turn.shares_connections and self.stands_aside:
+            turn.turns.share_with_sync_code()
         try:
-            return await body
+            with requests.awaited(self.task, self.request):
+                value, has_failed = await body, False
+                return value
         finally:
-            self.task.request_stack.pop()
-            if self.current.flow:
-                await self.current.flow.finish()
+            if flow:
+                await flow.finish(has_failed=has_failed)
 
     def succeeded(self, value: Any) -> None:
         if not self._has_listeners():

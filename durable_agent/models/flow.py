@@ -46,10 +46,12 @@ class Bucket(Table):
 
 
 class Slot(Table):
-    """A run's place in a bucket: held under that lease of the run, or with none, waited for."""
+    """A step's place in a bucket: held under that lease of its run, or with none, waited for."""
 
+    id = models.BigAutoField(primary_key=True)
     # Plain columns, since a foreign key would lock the run's row out of order.
-    run_id = models.UUIDField(primary_key=True)
+    run_id = models.UUIDField()
+    position = models.IntegerField(null=True, help_text="Of its step. Empty if 0.1.0 made it.")
     bucket_id = models.CharField(max_length=64)
     lease_token = models.UUIDField(null=True)
     rank = models.SmallIntegerField()
@@ -61,7 +63,8 @@ class Slot(Table):
         indexes = [
             models.Index(
                 fields=["bucket_id", "lease_token", "rank", "created_at"], name="durable_slot_line"
-            )
+            ),
+            models.Index(fields=["run_id"], name="durable_slot_run"),
         ]
 
     def __str__(self) -> str:

@@ -82,6 +82,13 @@ class Run(HasError, Table):
 
     state = models.CharField(max_length=16, choices=choices(RunState))
     reason = models.CharField(max_length=32, choices=choices(Reason), blank=True)
+    other_reasons = models.CharField(
+        max_length=255,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="Why its other branches wait, with spaces between.",
+    )
     # Why it waits or has ended, as `rules.causes` names it. Empty in runs that 0.1.0 stopped.
     cause = models.CharField(max_length=32, blank=True, default="", db_default="")
     cause_params = PrivateText(blank=True, default="", db_default="")
@@ -208,13 +215,17 @@ class Run(HasError, Table):
         """It has ended, and Celery's result backend or its errbacks have yet to hear of that."""
         return self.has_ended and self.due_at is not None
 
+    def waits_for(self, *reasons: str) -> bool:
+        """Whether any of its branches is parked for one of these reasons."""
+        return any(one in reasons for one in [self.reason, *self.other_reasons.split()])
+
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED
 
 
 class Step(HasError, Table):
-    """A checkpoint. A `StepTask` has no row until it has succeeded or failed once."""
+    """A checkpoint. A `StepTask` that runs alone has no row until its first try has ended."""
 
     KEY = ("run_id", "position")
 
@@ -236,7 +247,12 @@ class Step(HasError, Table):
     error_json = PrivateJSON(null=True)
     needs_result = models.BooleanField(default=False, help_text="What follows cannot do without.")
     is_kept = models.BooleanField(default=False, help_text="It stands, whatever its input is now.")
-    wake_at = models.DateTimeField(null=True, help_text="When a sleep or a wait_for ends.")
+    end_order = models.IntegerField(
+        null=True, help_text="Among steps that were open together, the order in which they ended."
+    )
+    wake_at = models.DateTimeField(
+        null=True, help_text="When a sleep or a wait_for ends, or a branch tries its step again."
+    )
     retry_call_json = PrivateJSON(null=True, help_text="Arguments given to self.retry().")
     operation = models.ForeignKey(
         "durable_agent.Operation", models.RESTRICT, null=True, related_name="steps", db_index=False

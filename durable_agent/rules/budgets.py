@@ -119,3 +119,10 @@ def why_over_budget(step: str, limits: BudgetLimits, totals: Totals) -> Stop | N
     if totals.unmetered_calls >= MAX_UNMETERED_CALLS:
         return causes.UNMETERED(used=totals.unmetered_calls, **about)
     return None
+
+
+def lacks_a_cost(limits: BudgetLimits, totals: Totals) -> bool:
+    """Whether calls in flight would count as nothing, so that any number of them could start."""
+    lacks_usd = limits.nano_usd is not None and not totals.largest_call_nano_usd
+    lacks_tokens = limits.tokens is not None and not totals.largest_call_tokens
+    return (lacks_usd or lacks_tokens) and not (totals.nano_usd or totals.tokens)

@@ -6,7 +6,7 @@ rename one. `Run.reason` is the coarser, public name that several causes may sha
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
@@ -77,6 +77,12 @@ class Stop:
     #: The id and revision of an operation or a budget, the revision of the pauses, or the id of a
     #: channel in an outage. The run is woken when that changes.
     awaits: tuple[UUID | None, int | None] | None = None
+    #: Why other steps of the run wait, in other branches.
+    other_reasons: Sequence[str] = ()
+
+    @property
+    def is_due(self) -> bool:
+        return self.seconds == 0
 
     def for_seconds(self, seconds: float | None) -> "Stop":
         return replace(self, seconds=seconds)
@@ -112,6 +118,7 @@ class Stop:
         }
         return {
             "reason": self.reason,
+            "other_reasons": " ".join(self.other_reasons),
             "cause": self.cause.code,
             "cause_params": json.dumps(params, default=str),
             "detail": self.detail,
@@ -126,6 +133,9 @@ RETRY = Cause(
     "retry", Reason.RETRY, "{step} raised {error}, and is tried again after {delay:.0f} s."
 )
 LOOK_AGAIN = Cause("look_again", Reason.RETRY, "The operation changed on its way out.", seconds=0)
+FIRST_COST = Cause(
+    "first_cost", Reason.RETRY, "{step} waits to learn what the call before it costs.", seconds=0
+)
 DELAYED = Cause("delayed", Reason.TIMER, "{step} is delayed by {delay:.0f} s.")
 ASLEEP = Cause("asleep", Reason.TIMER, "The workflow sleeps for {duration:,.0f} s.")
 PAST_DEADLINE = Cause(

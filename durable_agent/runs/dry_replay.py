@@ -1,4 +1,6 @@
-"""Replaying a stored run against today's code, up to its first unfinished step. Nothing runs."""
+"""Replaying a stored run against today's code, up to each unfinished step. Nothing runs."""
+
+from typing import NamedTuple
 
 from django.db import transaction
 
@@ -18,9 +20,10 @@ from durable_agent.store import claims
 from durable_agent.text import short_name
 
 
-class _Reached(BaseException):
-    def __init__(self, request: StepRequest, name: str, step: Step | None) -> None:
-        self.request, self.name, self.step = request, name, step
+class _Reached(NamedTuple):
+    request: StepRequest
+    name: str
+    step: Step | None
 
 
 class _Reading(Journal):
@@ -35,25 +38,35 @@ class _DryReplay(Replay):
     journal_class = _Reading
     is_real = False
 
+    def __init__(self, run: Run) -> None:
+        super().__init__(claims.unclaimed(run), None)
+        self.unfinished: list[_Reached] = []  # One for each branch.
+
     def be_in_place(self, name: str, node: PlanNode, *, is_new: bool) -> None:
         pass
 
-    def execute(self, request: StepRequest, name: str, hashes: str, stored: Step | None) -> None:
-        raise _Reached(request, name, stored)
+    def execute(self, request: StepRequest, name: str, stored: Step | None) -> None:
+        self.unfinished.append(_Reached(request, name, stored))
+        raise Suspend(_GOES_NO_FURTHER)
+
+
+# As a wait does, it lets the workflow's other branches go on.
+_GOES_NO_FURTHER = causes.ASLEEP(duration=0)
 
 
 def obstacle(run: Run) -> str | None:
     """What would block or fail the run under this code, as a sentence. None if nothing would."""
-    replay = _DryReplay(claims.unclaimed(run), None)
+    replay = _DryReplay(run)
     try:
         if run.plan.nodes[0].options.get("unrunnable"):
             return None  # No code could have run it.
         if stop := next(filter(None, map(versions.why_too_old, run.plan.nodes)), None):
             return stop.detail
         _replay(run, replay)
-    except _Reached as reached:
-        return _before_the_next_step(replay, reached)
     except Suspend as suspend:
+        if suspend.stop and suspend.stop.cause is _GOES_NO_FURTHER.cause:
+            found = (_before_the_next_step(replay, reached) for reached in replay.unfinished)
+            return next(filter(None, found), None)
         return suspend.stop.detail if suspend.stop else None
     except StepFailed as failed:
         is_known = run.error is not None and run.error.name == failed.failure.name
@@ -65,16 +78,15 @@ def obstacle(run: Run) -> str | None:
 
 def spec_of(run: Run, step: str) -> StepSpec | None:
     """The description of an `approval()`, which exists only while its workflow runs."""
+    replay = _DryReplay(run)
     try:
-        _replay(run, _DryReplay(claims.unclaimed(run), None))
-    except _Reached as reached:
-        return reached.request.spec if reached.name == step else None
+        _replay(run, replay)
     except Suspend as suspend:
         if suspend.stop and suspend.stop.reason in (Reason.HELD, Reason.UNKNOWN_TASK):
             raise Conflict(suspend.stop.detail) from None
     except StepFailed:
         pass
-    return None
+    return next((one.request.spec for one in replay.unfinished if one.name == step), None)
 
 
 def _replay(run: Run, replay: Replay) -> None:

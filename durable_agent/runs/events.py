@@ -69,10 +69,10 @@ def _store(
         run.add(event)
         activity.record("notify", by, run.id, name)
         woken = [run.row]
-        if run.row.reason in HEARS_EVENTS:
-            transitions.wake(run)
-        elif run.row.reason == Reason.CHILDREN:
+        if run.row.waits_for(Reason.CHILDREN):
             woken += _wake_descendants_at_the_gate(run.id)
+        if run.row.waits_for(*HEARS_EVENTS):
+            transitions.wake(run)
     return woken
 
 

@@ -1,9 +1,10 @@
 """A run's stored steps, found by name, and the two guards of a replay."""
 
-from collections import Counter
+import threading
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import TypeVar
 
 from django.db.models import F
@@ -42,26 +43,55 @@ class Journal:
         self._live = {step.name: step for step in steps if step.state != StepState.SUPERSEDED}
         self._kept = {_work(step): step for step in self._live.values() if step.is_kept}
         self._unpassed = {name: step for name, step in self._live.items() if not step.is_kept}
-        self._occurrences: Counter[str] = Counter()
+        self._occurrences: Counter[str] = Counter()  # So many of each label are passed in a row.
+        self._passed_ahead: set[str] = set()  # By branches that were ahead of their order.
+        self._by_input: dict[str, dict[str, deque[Step]]] = {}
+        self._naming = threading.Lock()  # Branches are matched outside the engine's turns.
         self._answers: dict[tuple[object, int], bool] = {}
         self.is_up_to_date = True  # Until the pass works on a step, which is not noted here.
+        orders = [step.end_order for step in steps if step.end_order is not None]
+        self.has_branched, self.next_end_order = bool(orders), max(orders, default=-1) + 1
 
     def name_next(self, label: str) -> str:
         """`draft`, then `draft#2`: never an attempt number or a time."""
-        name = self._next_name(label)
-        self._occurrences[label] += 1
-        self._unpassed.pop(name, None)
+        with self._naming:
+            self._pass(name := self._next_name(label), label)
         return name
 
-    def has_next(self, label: str, hashes: str) -> bool:
-        """Whether the next step with this label is stored already, and with this input."""
-        step = self._live.get(self._next_name(label))
-        return step is not None and is_same_input(step.input_hashes, hashes)
+    def pass_by_input(
+        self, label: str, hashes: str, spec: StepSpec | None
+    ) -> tuple[str, Step | None] | None:
+        """The name of the first unpassed step with this label and input, and it unless set aside.
+
+        Branches need not call their steps in the order in which they once did.
+        """
+        with self._naming:
+            if (step := self._first_with_input(label, hashes, spec)) is None:
+                return None
+            self._pass(step.name, label)
+        return step.name, self._live.get(step.name)
+
+    def has_unpassed(self, label: str, hashes: str) -> bool:
+        """Whether a step with this label and input is stored, and still ahead of this pass."""
+        with self._naming:
+            step = self._first_with_input(label, hashes, None)
+        return step is not None and step.name in self._live
 
     def peek(self, label: str, hashes: str, spec: StepSpec | None) -> tuple[Step | None, bool]:
         """The next step with this label if it is stored, and whether it had other input."""
         step = self._live.get(self._next_name(label))
         return step, step is not None and bool(_changes(step, hashes, spec))
+
+    def first_unpassed(self, node_index: int, before: int | None) -> Step | None:
+        """The oldest step of this revision that no branch has come to, if before that position."""
+        with self._naming:
+            ours = (one for one in self.unpassed(node_index) if one.revision == self.lease.revision)
+            step = next(ours, None)
+        return step if step and (before is None or step.position < before) else None
+
+    def note_waiting(self, step: Step) -> None:
+        """This pass may come back to it, when another branch's call has ended."""
+        self._live[step.name] = step
 
     def unpassed(self, node_index: int) -> Iterator[Step]:
         """The stored steps of one task of the plan that this pass has not come to, oldest first."""
@@ -70,9 +100,11 @@ class Journal:
     def bookmark(self) -> Callable[[], None]:
         """A function that goes back to here, so that the steps from here on are found again."""
         occurrences, unpassed = self._occurrences.copy(), self._unpassed.copy()
+        ahead = self._passed_ahead.copy()
 
         def rewind() -> None:
             self._occurrences, self._unpassed = occurrences.copy(), unpassed.copy()
+            self._passed_ahead, self._by_input = ahead.copy(), {}
 
         return rewind
 
@@ -136,9 +168,12 @@ class Journal:
         before = self._set_aside.get(name)
         is_ordered_again = before is not None and self._ask(revising.has_sent, before)
         # Later steps do not count, as when a failed one is resumed.
-        for step in list(takewhile(lambda one: one.position <= position, self._unpassed.values())):
+        with self._naming:
+            earlier = list(takewhile(lambda one: one.position <= position, self._unpassed.values()))
+        for step in earlier:
             if not self._guards(step):
-                del self._unpassed[step.name]  # So that a long run does not look at it again.
+                with self._naming:  # So that a long run does not look at it again.
+                    self._unpassed.pop(step.name, None)
             elif step.revision == self.lease.revision or (
                 call == Kind.SEND and not is_ordered_again
             ):
@@ -179,8 +214,36 @@ class Journal:
         return self._read(lambda: set(started.values_list("origin_position", flat=True)))
 
     def _next_name(self, label: str) -> str:
-        earlier = self._occurrences[label]
-        return f"{label}#{earlier + 1}" if earlier else label
+        return _numbered(label, self._occurrences[label] + 1)
+
+    def _pass(self, name: str, label: str) -> None:
+        self._unpassed.pop(name, None)
+        self._passed_ahead.add(name)
+        while (name := self._next_name(label)) in self._passed_ahead:
+            self._passed_ahead.remove(name)
+            self._occurrences[label] += 1
+
+    def _first_with_input(self, label: str, hashes: str, spec: StepSpec | None) -> Step | None:
+        """A step that was set aside counts too, so that its successor takes its name."""
+        name = self._next_name(label)
+        step = self._live.get(name) or self._set_aside.get(name)
+        if step is None or step.input_hashes == hashes:
+            return step
+        if label not in self._by_input:
+            index = self._by_input.setdefault(label, defaultdict(deque))
+            for name in map(partial(_numbered, label), count(self._occurrences[label] + 1)):
+                if (step := self._live.get(name) or self._set_aside.get(name)) is None:
+                    break
+                index[_lasting_input(step.input_hashes, spec)].append(step)
+        alike = self._by_input[label].get(_lasting_input(hashes, spec), deque())
+        while alike and self._is_passed(alike[0].name, label):
+            alike.popleft()
+        unpassed = (one for one in alike if not self._is_passed(one.name, label))
+        return next((one for one in unpassed if not _changes(one, hashes, spec)), None)
+
+    def _is_passed(self, name: str, label: str) -> bool:
+        number = int(name[len(label) + 1 :] or 1)
+        return number <= self._occurrences[label] or name in self._passed_ahead
 
     def _ask(self, question: Callable[[Step], bool], step: Step) -> bool:
         if (key := (question, step.position)) not in self._answers:
@@ -198,6 +261,29 @@ def has_ended(step: Step) -> bool:
     return step.result_json is not None or (step.state == StepState.FAILED and bool(step.error))
 
 
+def ended_as(step: Step) -> tuple[bool, int, int]:
+    """Sorts steps as they ended. Those that ran one at a time did so in their own order."""
+    return step.end_order is not None, step.end_order or 0, step.position
+
+
+def _numbered(label: str, number: int) -> str:
+    return f"{label}#{number}" if number > 1 else label
+
+
+def _lasting_input(hashes: str, spec: StepSpec | None) -> str:
+    """Text that is equal for two inputs between which `_changes` finds no difference."""
+    named = codec.loads(without_notes(hashes)).items()
+    return str([(key, one) for key, one in named if not _is_volatile(key, spec)])
+
+
+def _name_of(key: str, spec: StepSpec | None) -> str:
+    return spec.types.name_at(int(key)) if spec and key.isdecimal() else key
+
+
+def _is_volatile(key: str, spec: StepSpec | None) -> bool:
+    return spec is not None and _name_of(key, spec) in spec.volatile
+
+
 def _work(step: Step) -> tuple[str, str]:
     return step.task, without_notes(step.input_hashes)
 
@@ -209,9 +295,5 @@ def _changes(stored: Step, hashes: str, spec: StepSpec | None) -> list[str]:
     if stored.is_kept or stored.input_hashes == hashes:
         return []
     before, now = codec.loads(stored.input_hashes), codec.loads(hashes)
-    different = [
-        spec.types.name_at(int(key)) if spec and key.isdecimal() else key
-        for key in {**before, **now}
-        if not is_same_input(before.get(key), now.get(key))
-    ]
-    return [name for name in different if not (spec and name in spec.volatile)]
+    different = (key for key in before | now if not is_same_input(before.get(key), now.get(key)))
+    return [_name_of(key, spec) for key in different if not _is_volatile(key, spec)]

@@ -2,27 +2,34 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from uuid import uuid5
 
 from celery.exceptions import QueueNotFound, TaskRevokedError
+from django.utils.functional import cached_property
 
 from durable_agent import codec, hooks
 from durable_agent.celery import routing, time_limits
 from durable_agent.codec import Tree
+from durable_agent.errors import Unreadable
 from durable_agent.evidence.hashes import input_hashes
 from durable_agent.models import Step
 from durable_agent.rules import causes
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import GROUP, Plan, PlanNode, Route
-from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, StepState
+from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, Reason, StepState
 from durable_agent.runs import logs, steps, versions
-from durable_agent.runs.journal import Journal
-from durable_agent.sends import send
+from durable_agent.runs.journal import Journal, has_ended
+from durable_agent.sends import gate, send
 from durable_agent.steps.call import Call, StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec, find_spec
+from durable_agent.steps.turns import Turn
 from durable_agent.store.leases import Lease
+
+#: Any worker can tell that such a wait is not over, so the run need not go to the step's queue.
+WAITS_ANYWHERE = (Reason.APPROVAL, Reason.RETRY)
 
 
 @dataclass
@@ -36,6 +43,17 @@ class StepRequest:
     # For waits and fan-outs, which run wherever the run is. They do their own work.
     perform: Callable[[Call], Tree] | None = None
     plans: Sequence[Plan] = ()  # Of the runs that it makes.
+    name: str | None = None  # Its label with a number, once that is settled.
+    stored: Step | None = None  # If it was matched by its input.
+    turn: Turn | None = None  # If a workflow calls it.
+
+    @cached_property
+    def hashes(self) -> str:
+        return input_hashes(self.node.args, self.node.kwargs)
+
+    @property
+    def title(self) -> str:
+        return self.label or self.node.task
 
     @property
     def worst_call(self) -> Kind | None:
@@ -73,6 +91,7 @@ class Replay:
         self.routes = routing.Routes()
         self.journal = self.journal_class(lease)
         self.executed = 0
+        self._newest: Step | None = None  # Of the steps with a body that this pass has named.
         self.has_business_key = False
         # For the log. Not a wait or a fan-out, whose name may be made of a user's values.
         self.reached: logs.Reached | None = None
@@ -104,36 +123,69 @@ class Replay:
         finally:
             time_limits.restart()
 
+    def match(self, request: StepRequest) -> None:
+        """Settle its name now if a stored step has its input. This reads nothing but memory."""
+        with suppress(Unreadable):  # It is met again when the step is taken.
+            if found := self.journal.pass_by_input(request.title, request.hashes, request.spec):
+                request.name, request.stored = found
+
+    def destination_of(self, request: StepRequest) -> str:
+        return f"{self.position}:{request.name}"
+
     def _step(self, request: StepRequest) -> Tree:
-        node = request.node
-        name = self.journal.name_next(request.label or node.task)
-        self.reached = None if request.perform else logs.Reached(name, node.task)
-        hashes = input_hashes(node.args, node.kwargs)
-        stored = self.journal.find(name, hashes, request.spec, request.plans)
+        name = request.name = request.name or self.journal.name_next(request.title)
+        self.reached = None if request.perform else logs.Reached(name, request.node.task)
+        stored = self.journal.find(name, request.hashes, request.spec, request.plans)
         if stored and stored.result_json is not None:
             return codec.loads(stored.result_json)
         if stored and stored.state == StepState.FAILED and stored.error:
             raise StepFailed(name, stored.error)
-        return self.execute(request, name, hashes, stored)
+        return self.execute(request, name, stored)
 
-    def execute(self, request: StepRequest, name: str, hashes: str, stored: Step | None) -> Tree:
+    def execute(self, request: StepRequest, name: str, stored: Step | None) -> Tree:
         node, spec = request.node, request.spec
         hooks.active.before_step(self.lease.run_id, name)
-        is_routed_here = self.lease.routed_step.startswith(f"{self.position}:")
-        if not request.perform and (spec or not is_routed_here):
-            self.be_in_place(name, node, is_new=not stored)
         if spec is None:
+            if not self.lease.routed_step.startswith(f"{self.position}:"):
+                self.be_in_place(name, node, is_new=not stored)
             raise Suspend(causes.UNKNOWN_TASK(task=node.task))
-        step = stored or self._new_step(request, spec, name, hashes)
-        self.reached = None if request.perform else logs.Reached(name, node.task, step)
+        step = stored or self._new_step(request, spec, name)
+        step.end_order = request.turn.turns.next_order() if request.turn else None
+        call = self.call(spec, node if node.id else self._with_id(node, name), step)
+        call.turn = request.turn
+        try:
+            if not request.perform:
+                self._be_ready(call, is_new=not stored)
+            return self._perform(request, call, is_new=not stored)
+        except Suspend:
+            self.journal.note_waiting(step)
+            raise
+        finally:  # Other steps may have been reached while its body ran.
+            self.reached = None if request.perform else logs.Reached(name, node.task, step)
+
+    def _be_ready(self, call: Call, *, is_new: bool) -> None:
+        """Return if the step may be worked on here and now. The run may have woken for another."""
+        step = call.step
+        if step.wake_at and (left := (step.wake_at - self.lease.run.now).total_seconds()) > 0:
+            raise call.retry_after(left, step.shown_error)
+        step.wake_at = None
+        try:
+            self.be_in_place(step.name, call.node, is_new=is_new)
+        except Suspend:
+            is_a_branch = call.turn and call.turn.turns.has_branched
+            if is_a_branch and step.operation_id and (stop := gate.open_review(call)):
+                raise Suspend(stop) from None
+            raise
+
+    def _perform(self, request: StepRequest, call: Call, *, is_new: bool) -> Tree:
+        spec, step, name = call.spec, call.step, call.step.name
         if step.kind != spec.kind:
             if step.operation_id or step.state == StepState.RUNNING or request.perform:
                 raise Suspend(causes.KIND_CHANGED(step=name, before=step.kind, now=spec.kind))
             step.kind = spec.kind  # A deploy changed the base class of a step that is unfinished.
-        if (kind := request.worst_call) and not (stored and spec.kind in MAKES_RUNS):
+        if (kind := request.worst_call) and (is_new or spec.kind not in MAKES_RUNS):
             self.journal.guard(step, kind)
         self.has_business_key |= spec.key is not None
-        call = self.call(spec, node if node.id else self._with_id(node, name), step)
         call.replacing = self.journal.replaced.get(name)
         call.predecessors = self.journal.predecessors[name]
         if request.perform:
@@ -177,9 +229,14 @@ class Replay:
         if kind := _worst(_kinds([plan])):
             self.journal.guard(step, kind)
 
-    def _new_step(self, request: StepRequest, spec: StepSpec, name: str, hashes: str) -> Step:
+    def _new_step(self, request: StepRequest, spec: StepSpec, name: str) -> Step:
+        # No step may be stored before one that was named earlier and is still open. After a crash,
+        # a call with the same input would take the later one's result.
+        if (earlier := self._newest) and not (has_ended(earlier) or earlier.operation_id):
+            row = earlier.snapshot()
+            self.lease.commit_later(lambda run: run.save_step(row))
         self.journal.size += 1
-        return Step.unsaved(
+        step = Step.unsaved(
             run_id=self.lease.run_id,
             position=self.journal.size - 1,
             node_index=self.position,
@@ -188,9 +245,11 @@ class Replay:
             task=request.node.task,
             kind=spec.kind,
             state=StepState.PENDING,
-            input_hashes=hashes,
+            input_hashes=request.hashes,
             needs_result=request.needs_result,
         )
+        self._newest = None if request.perform else step
+        return step
 
     def _with_id(self, node: PlanNode, name: str) -> PlanNode:
         return replace(node, id=str(uuid5(self.lease.run_id, name)))

@@ -63,10 +63,11 @@ def report(run: Run, database: Database) -> None:
 def _wake(child: Run) -> Run | None:
     """This end has committed, so of the last two children to end, one sees both."""
     assert child.parent_id is not None
-    if Run.objects.awaited().filter(parent=child.parent_id).exists():
+    siblings = Run.objects.filter(parent=child.parent_id, parent_position=child.parent_position)
+    if siblings.awaited().exists():
         return None
     with locked(child.parent_id) as parent:
-        if parent.row.state == RunState.RUNNING or parent.row.reason == Reason.CHILDREN:
+        if parent.row.state == RunState.RUNNING or parent.row.waits_for(Reason.CHILDREN):
             transitions.wake(parent)
     # Even if a sibling has queued it: the claim for that wake-up may have met this lock.
     return parent.row if parent.row.state == RunState.QUEUED else None

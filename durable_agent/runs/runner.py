@@ -50,7 +50,7 @@ def on_wake_up(lane: str) -> None:
             _work_on(done := lease, _should_yield)
             is_over = _should_yield() or time.monotonic() - started > TURN_SECONDS
             lease = claims.claim(lane=lane) if is_shared and not is_over else None
-            has_unfinished_sibling = lease and lease.parent_id == done.parent_id
+            has_unfinished_sibling = lease and lease.fan_out == done.fan_out
             if not has_unfinished_sibling:
                 reporting.wake_parent(done.run.row, done.database)
         if is_over and is_shared and not is_passed_on:
@@ -163,7 +163,8 @@ def release(lease: Lease, suspend: Suspend) -> Run:
     def decide(run: LoadedRun) -> None:
         if stop and lease.revision and stop.cause is not causes.NEWER_VERSION:
             revising.void_unreached(run)
-        is_by_the_clock = stop and stop.reason in (Reason.TIMER, Reason.RETRY)
+        reasons = {stop.reason, *stop.other_reasons} if stop else set()
+        is_by_the_clock = reasons <= {Reason.TIMER, Reason.RETRY}
         if stop and (is_by_the_clock or run.row.change_count == lease.change_count):
             transitions.park(run, stop, **route)
         else:

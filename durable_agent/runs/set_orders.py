@@ -27,7 +27,7 @@ from durable_agent.celery import time_limits
 from durable_agent.codec import Tree
 from durable_agent.codec.sets import SetOrder, text_of
 from durable_agent.errors import InvalidValue
-from durable_agent.evidence.hashes import input_hashes, sha256, without_notes
+from durable_agent.evidence.hashes import sha256, without_notes
 from durable_agent.models import Payload, Run, Step
 from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.states import MAKES_RUNS
@@ -84,8 +84,10 @@ class Order(SetOrder):
 
     def step(self, request: StepRequest) -> Tree:
         journal = self.replay.journal
-        if self.has_read_a_set and not (self.is_searched and journal.is_up_to_date):
-            stored, is_changed = journal.peek(*_identity(request), request.spec)
+        if self._may_stray and not (self.is_searched and journal.is_up_to_date):
+            stored, is_changed = request.stored, False
+            if request.name is None:
+                stored, is_changed = journal.peek(request.title, request.hashes, request.spec)
             if is_changed and stored and stored.revision == self.replay.lease.revision:
                 self._stray()
             if is_changed or not (stored and has_ended(stored)):
@@ -94,10 +96,15 @@ class Order(SetOrder):
 
     def expect_nothing_left(self, but: Step | None = None) -> None:
         """A deploy or a revision may leave steps out too, so this leads to only one search."""
-        if self.has_read_a_set and self.known is None:
-            unpassed = self.replay.journal.unpassed(self.replay.position)
+        if self._may_stray and self.known is None:
+            unpassed = list(self.replay.journal.unpassed(self.replay.position))
             if any(step is not but for step in unpassed):
                 self._stray()
+
+    @property
+    def _may_stray(self) -> bool:
+        """A run that has had steps at once went past all that version 0.1.0 stored of it."""
+        return self.has_read_a_set and not self.replay.journal.has_branched
 
     def _stray(self) -> None:
         # The journal does not learn what a pass stores, so a search would need a new pass.
@@ -134,7 +141,7 @@ class _Trial(Order):
         return self.places[key]
 
     def step(self, request: StepRequest) -> Tree:
-        journal, (label, hashes) = self.replay.journal, _identity(request)
+        journal, label, hashes = self.replay.journal, request.title, request.hashes
         stored, is_changed = journal.peek(label, hashes, request.spec)
         if is_changed or stored is None:
             alike = set(self.search.positions.get((label, without_notes(hashes)), ()))
@@ -283,8 +290,3 @@ def _texts_of(steps: list[Step]) -> list[str]:
         # A line break is written as \n, whose letter would join the word after it.
         texts.append(" ".join([*parts, ""]).replace("\\n", " "))
     return texts
-
-
-def _identity(request: StepRequest) -> tuple[str, str]:
-    node = request.node
-    return request.label or node.task, input_hashes(node.args, node.kwargs)

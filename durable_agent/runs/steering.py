@@ -124,9 +124,11 @@ def _resume(run: LoadedRun) -> None:
     check_can_go_on(run)
     if row.deadline_at and row.deadline_at <= run.now:
         raise Conflict(f"The run {run.id} is past its deadline. To go on anyway, revise it.")
-    if row.state == RunState.WAITING:
-        row.steps.filter(kind=Kind.TIMER, state=StepState.PENDING).update(wake_at=run.now)
-    else:
+    pending = row.steps.filter(state=StepState.PENDING)
+    pending.exclude(kind__in=[Kind.TIMER, Kind.EVENT]).update(wake_at=None)  # A retry is due now.
+    if row.reason == Reason.TIMER:
+        pending.filter(kind=Kind.TIMER).update(wake_at=run.now)
+    elif row.state != RunState.WAITING:
         _reopen_steps(run)
     counts = {"change_count": row.change_count + 1, "restarts": row.restarts + row.has_ended}
     transitions.queue(run, crashes=0, error_json=None, failed_step="", **counts)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 from durable_agent import codec
 from durable_agent.codec import Tree, Types
@@ -42,6 +42,12 @@ def wait_for(name: str, timeout: float | None, call: Call) -> Tree:
         call.fail(TimeoutError(f"No event named {name!r} came within {timeout:g} s."))
     call.save()
     raise Suspend(causes.EVENT(name=name).for_seconds(left))
+
+
+def give_up(call: Call) -> NoReturn:
+    """Nobody awaits this wait any more. It is stored all the same, to keep its name."""
+    call.save()
+    raise Suspend(None)
 
 
 def notify(deliver: Callable[[], bool], call: Call) -> bool:

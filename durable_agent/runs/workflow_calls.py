@@ -87,13 +87,13 @@ def approval(content: Any, title: str, review: Review) -> Any:
 def has_asked_approval(content: Any) -> bool:
     """Whether an earlier pass called `approval()` with this content at this point."""
     hashes = input_hashes([codec.encode(content, "The content of approval()")], {})
-    return _flow("approval()").replay.journal.has_next("approval", hashes)
+    return _flow("approval()").replay.journal.has_unpassed("approval", hashes)
 
 
 def notify(name: str, facts: Tree, deliver: Callable[[], bool]) -> Any:
     request = StepRequest(PlanNode("notify", "", [facts]), waits.NOTIFY, f"notify:{name}")
     request.perform = partial(waits.notify, deliver)
-    return _flow("notify()").take_in_turn(request, bool)
+    return _flow("notify()").take_unawaited(request, bool)
 
 
 def _hint_of(content: Any) -> Any:

@@ -24,7 +24,7 @@ from durable_agent import codec
 from durable_agent.codec import Tree
 from durable_agent.evidence import keys
 from durable_agent.evidence.hashes import approval_digest
-from durable_agent.models import BudgetUsage, Run
+from durable_agent.models import Approval, BudgetUsage, Run
 from durable_agent.rules import budgets, causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
@@ -184,10 +184,20 @@ def reviewed(send: AtGate) -> Objection | None:
         return send.needs_review(_CONTENT_CHANGED)
     if approval.state == ApprovalState.APPROVED:
         return None
-    left = (approval.expires_at - send.run.now).total_seconds() if approval.expires_at else None
-    if left is not None and left <= 0:
-        return ReviewExpired()
-    return causes.APPROVAL(title=approval.title).for_seconds(left)
+    return _wait_for(approval, send.run) or ReviewExpired()
+
+
+def open_review(call: Call) -> Stop | None:
+    """The wait for an approval that is pending. Unlike a check, it asks none of the user's code."""
+    approval = call.operation.approval
+    is_pending = approval and approval.state == ApprovalState.PENDING
+    return _wait_for(approval, call.lease.run) if approval and is_pending else None
+
+
+def _wait_for(approval: Approval, run: LoadedRun) -> Stop | None:
+    left = (approval.expires_at - run.now).total_seconds() if approval.expires_at else None
+    is_expired = left is not None and left <= 0
+    return None if is_expired else causes.APPROVAL(title=approval.title).for_seconds(left)
 
 
 def sending_is_enabled(send: AtGate) -> Objection | None:
@@ -262,9 +272,14 @@ def identity_is_verified(send: AtGate) -> Objection | None:
 def within_budget(send: AtGate) -> Objection | None:
     def why_not(usage: BudgetUsage) -> Stop | None:
         stop = budgets.why_over_budget(send.step_name, usage.limits, usage.totals)
+        if stop is None and has_company and budgets.lacks_a_cost(usage.limits, usage.totals):
+            return causes.FIRST_COST(step=send.step_name)
         return stop and stop.until_changed(usage)
 
-    return send.run.use_budget(why_not) if send.spec.kind == Kind.PAID else None
+    if send.spec.kind != Kind.PAID:
+        return None
+    has_company = any(one.row.kind == Kind.PAID for one in ledger.in_flight(send.run))
+    return send.run.use_budget(why_not)
 
 
 _CONTENT_CHANGED = "The content changed after it was reviewed."

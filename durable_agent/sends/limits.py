@@ -42,8 +42,8 @@ def _slot(call: Call, limit: Limit, payload: Callable[[], Mapping[str, Tree]]) -
     if callable(limit.key):
         with call.asking("limit"):
             name = f"task:{call.step.task}:{call.spec.ask(limit.key, payload())}"
-    lease, bucket_id = call.lease, sha256(name)
-    if not lease.commit(partial(_enter, bucket_id, limit)):
+    lease, bucket_id, position = call.lease, sha256(name), call.step.position
+    if not lease.commit(partial(_enter, bucket_id, position, limit)):
         raise Suspend(causes.LIMIT(step=call.step.name))
     try:
         yield
@@ -51,16 +51,17 @@ def _slot(call: Call, limit: Limit, payload: Callable[[], Mapping[str, Tree]]) -
         try:
             lease.flush()
         finally:  # Even if that finds the lease gone, as after a cancel.
-            wakeups.announce_each(lease.read(partial(leave, lease, bucket_id)))
+            wakeups.announce_each(lease.read(partial(leave, lease, bucket_id, position)))
 
 
-def _enter(bucket_id: str, limit: Limit, run: LoadedRun) -> bool:
+def _enter(bucket_id: str, position: int, limit: Limit, run: LoadedRun) -> bool:
     """Take a slot, or else a place in line for one."""
     run.require_lock()
     bucket, _ = Bucket.objects.select_for_update().get_or_create(
         pk=bucket_id, defaults={"created_at": run.now, "due_at": run.now}
     )
-    slot = Slot.objects.filter(run_id=run.id, bucket_id=bucket_id).first()
+    is_the_steps = Q(position=position) | Q(position=None)
+    slot = Slot.objects.filter(is_the_steps, run_id=run.id, bucket_id=bucket_id).first()
     bucket.concurrent, bucket.per_second = limit.concurrent, limit.per_second
     now = _clock(bucket)  # Read after the wait for the lock.
     slot = slot or Slot(run_id=run.id, bucket_id=bucket_id, rank=run.row.rank, created_at=now)
@@ -70,15 +71,16 @@ def _enter(bucket_id: str, limit: Limit, run: LoadedRun) -> bool:
     if has_room and limit.per_second:
         bucket.starts = [*_recent(bucket, now), _age(bucket, now)]
     slot.lease_token, slot.called_at = run.row.lease_token if has_room else None, None
+    slot.position = position
     slot.save(using=db.connection().alias)
     bucket.due_at = now if room and not has_room else _next_chance(bucket, now)
     bucket.save(using=db.connection().alias)
     return has_room
 
 
-def leave(lease: Lease, bucket_id: str) -> list[Run]:
+def leave(lease: Lease, bucket_id: str, position: int) -> list[Run]:
     """Give the slot back. Returns the runs that are next in line."""
-    Slot.objects.filter(run_id=lease.run_id, lease_token=lease.token).delete()
+    Slot.objects.filter(run_id=lease.run_id, position=position, lease_token=lease.token).delete()
     return _call_next(bucket_id, skip_locked=False)
 
 
@@ -95,14 +97,14 @@ def _call_next(bucket_id: str, *, skip_locked: bool) -> list[Run]:
         if (bucket := locked.first()) is None:
             return []
         now = _clock(bucket)
-        first = list(_line(bucket, now).values_list("run_id", flat=True)[: _room(bucket, now)])
+        first = dict(_line(bucket, now).values_list("pk", "run_id")[: _room(bucket, now)])
         called, is_settled = [], True
-        with locked_together(Run.objects.locked(skip_locked=True).filter(pk__in=first)) as runs:
+        theirs = Run.objects.locked(skip_locked=True).filter(pk__in=first.values())
+        with locked_together(theirs) as runs:
             found = {run.id: run for run in runs}
-            for run_id in first:
-                slot = Slot.objects.filter(run_id=run_id, bucket_id=bucket_id)
-                run = found.get(run_id)
-                if run and (run.row.reason == Reason.LIMIT or run.row.state in MOVING):
+            for slot_id, run_id in first.items():
+                slot, run = Slot.objects.filter(pk=slot_id), found.get(run_id)
+                if run and (run.row.waits_for(Reason.LIMIT) or run.row.state in MOVING):
                     if slot.filter(called_at=None).update(called_at=now):
                         transitions.wake(run)
                         called.append(run.row)

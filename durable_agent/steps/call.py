@@ -14,6 +14,7 @@ from durable_agent.rules.states import StepState
 from durable_agent.steps import context, option_errors
 from durable_agent.steps.context import Current
 from durable_agent.steps.spec import StepSpec
+from durable_agent.steps.turns import Turn
 from durable_agent.store.leases import Lease
 from durable_agent.store.loaded import LoadedRun
 from durable_agent.store.loaded_operation import LoadedOperation
@@ -55,6 +56,7 @@ class Call:
     predecessors: int = 0  # Steps of its name that revisions have set aside.
     guard_start: Callable[[Plan], None] | None = None  # The replay's say on a run that it starts.
     retries: int = 0
+    turn: Turn | None = None  # If a workflow calls it, beside whose other steps it may run.
 
     @property
     def operation(self) -> LoadedOperation:
@@ -123,6 +125,7 @@ class Call:
     def fail(self, error: Exception) -> NoReturn:
         raise self.store_failure(Failure.of(error))
 
-    def retry_after(self, delay: float, failure: Failure) -> Suspend:
-        stop = causes.RETRY(step=self.step.name, error=failure.name, delay=delay)
+    def retry_after(self, delay: float, failure: Failure | None) -> Suspend:
+        error = failure.name if failure else "an error"
+        stop = causes.RETRY(step=self.step.name, error=error, delay=delay)
         return Suspend(stop.for_seconds(delay))

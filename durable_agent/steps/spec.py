@@ -26,6 +26,7 @@ class StepSpec:
     retries: Backoff = field(default_factory=Backoff)
     limit: Limit | None = None
     atomic: bool = False
+    runs_at_once: bool = False  # In async code, the next step may begin while its body runs.
 
     timeout: float = 0
     settle: float = 0
@@ -75,4 +76,6 @@ def find_spec(name: str) -> StepSpec | None:
 
 @cache
 def _plain(task: Task) -> StepSpec:
-    return StepSpec(task, Kind.PLAIN, Types(task.name))
+    return StepSpec(
+        task, Kind.PLAIN, Types(task.name), runs_at_once=inspect.iscoroutinefunction(task.run)
+    )

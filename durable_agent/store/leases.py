@@ -58,7 +58,7 @@ class Lease:
         # The run as it was claimed.
         self.plan_json, self.route_json, self.trace = row.plan_json, row.route_json, row.trace
         self.routed_step, self.revision = row.routed_step, row.revision
-        self.parent_id = row.parent_id
+        self.parent_id, self.fan_out = row.parent_id, (row.parent_id, row.parent_position)
         self.crashes, self.change_count = row.crashes, row.change_count
         self.has_steps = True
         self.has_followers = False  # Other runs were queued in its lane.

@@ -20,7 +20,7 @@ def note_parked(run: LoadedRun) -> None:
     if row.state == RunState.BLOCKED:
         # It is the same wait until its cause changes, or a person or evidence moves the run.
         _note(run, row.reason, [row.detail, row.change_count, row.revision])
-    elif row.reason == Reason.APPROVAL and _media():
+    if row.waits_for(Reason.APPROVAL) and _media():
         pending = Approval.objects.pending().filter(run=run.id)
         for pk in run.read(lambda: list(pending.values_list("pk", flat=True))):
             _note(run, Reason.APPROVAL, [pk], approval_id=pk)

@@ -21,7 +21,7 @@ BATCH = 100
 
 _CLEARED = {
     **dict.fromkeys(["lease_token", "lease_until", "due_at", "parked_at", "finished_at"]),
-    **dict.fromkeys(["reason", "cause", "cause_params", "detail"], ""),
+    **dict.fromkeys(["reason", "other_reasons", "cause", "cause_params", "detail"], ""),
 }
 
 

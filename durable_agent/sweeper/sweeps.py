@@ -107,7 +107,8 @@ def _take_back(
             if run.row.state != RunState.RUNNING:
                 continue
             counts = {"crashes": run.row.crashes + is_crash, "restarts": run.row.restarts + 1}
-            if stuck := next((call for call in unknown if not call.recoverable), None):
+            stuck = next((call for call in unknown if not call.recoverable), None)
+            if stuck and not _has_another_branch(run, stuck):
                 transitions.park(run, causes.UNKNOWN_OUTCOME(step=stuck.step_name), **counts)
             elif counts["crashes"] >= MAX_CRASHES and not lost:
                 transitions.park(run, causes.CRASH_LOOP(crashes=MAX_CRASHES), **counts)
@@ -118,6 +119,12 @@ def _take_back(
             step = run.row.steps.filter(name=stop.params.get("step")).last()
             logs.parked(run.row, stop, logs.Reached(step.name, step.task, step) if step else None)
     return [run.row for run in runs]
+
+
+def _has_another_branch(run: LoadedRun, call: Operation) -> bool:
+    """That one may go on, which only a replay can tell."""
+    unfinished = Step.objects.filter(run=run.id, state__in=[StepState.PENDING, StepState.RUNNING])
+    return unfinished.exclude(operation=call).exists()
 
 
 _KINDS: dict[str, list[Callable[[], list[Run]]]] = {

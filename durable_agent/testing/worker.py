@@ -1,7 +1,7 @@
 """A worker in the test's own thread, which can be killed."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, NoReturn, Protocol
 from uuid import UUID
 
@@ -13,6 +13,8 @@ from durable_agent.celery.execution import Execution
 from durable_agent.hooks import Hooks
 from durable_agent.models import Run
 from durable_agent.rules.states import Kind
+from durable_agent.steps import context
+from durable_agent.steps.context import Current
 from durable_agent.store.leases import Lease
 from durable_agent.testing import commits
 from durable_agent.testing.calls import Calls
@@ -47,6 +49,7 @@ class Worker(Hooks):
         self.crashes: list[tuple[str, str]] = []  # A task's name, and where in it.
         self.watcher: Watcher | None = None
         self.limit: StepLimit | None = None  # While it drains.
+        self._in_flight: list[Current] = []
 
     def before_step(self, run_id: UUID, step: str) -> None:
         if self.limit:
@@ -56,7 +59,9 @@ class Worker(Hooks):
         pytest.fail(sentence)
 
     def die(self) -> NoReturn:
+        """Other branches' bodies run to their ends, as if it had died just after those."""
         self.is_dead = True
+        self._in_flight = [one for one in self._in_flight if one is not context.active()]
         raise Killed
 
     def around_pass(self, lease: Lease, work: Callable[[], None]) -> None:
@@ -82,12 +87,16 @@ class Worker(Hooks):
 
     def _query(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
         """A dead worker's `finally` blocks still run here, but they reach no database."""
-        if self.is_dead and not sql.startswith(_UNDOING):
+        is_in_flight = any(one is context.active() for one in self._in_flight)
+        if self.is_dead and not (is_in_flight or sql.startswith(_UNDOING)):
             raise Killed
         if self.watcher is None:
             return execute(sql, params, many, context)
         connection = context["connection"]
         return self.watcher.query(connection, sql, lambda: execute(sql, params, many, context))
+
+    def around_queries(self) -> AbstractContextManager[None]:
+        return commits.surviving_errors()
 
     def around_body(self, execution: Execution, body: Callable[[], Any]) -> Any:
         if execution.is_silent:  # A dry replay, which executes no step.
@@ -100,11 +109,15 @@ class Worker(Hooks):
         if not execution.is_replay:
             self.calls.record(execution.task, execution.args, execution.kwargs)
         value, error = None, None
+        if not is_workflow:
+            self._in_flight.append(execution.current)
         try:
-            with nullcontext() if is_workflow else commits.surviving_errors():
+            with nullcontext() if is_workflow or execution.stands_aside else self.around_queries():
                 value = body()
         except Exception as raised:
             error = raised
+        finally:
+            self._in_flight = [one for one in self._in_flight if one is not execution.current]
         self._crash_if_asked(execution, AFTER)
         if watcher:
             watcher.after_body(execution, value, error)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from celery import Task
@@ -165,4 +166,5 @@ def describe(task: Task, kind: Kind) -> StepSpec:
     """All that the engine needs to know of a task: its kind, its types and its options."""
     body = getattr(task, private.body_attribute(task))
     options = read(type(task), kind)
-    return StepSpec(task, kind, Types(task.name, body), **options if kind in _STEPS else {})
+    spec = StepSpec(task, kind, Types(task.name, body), **options if kind in _STEPS else {})
+    return replace(spec, runs_at_once=inspect.iscoroutinefunction(body))

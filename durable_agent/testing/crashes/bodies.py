@@ -28,12 +28,10 @@ class Body:
         return cls(execution.task.name, at.run_id, at.step, at.operation_id, at.attempt, failures)
 
     @classmethod
-    def announced_in(cls, run_id: UUID) -> Self | None:
-        """One whose intent is stored, and which has not begun."""
-        row = Step.objects.filter(run=run_id, state=StepState.RUNNING).first()
-        if row is None:
-            return None
-        return cls(row.task, run_id, row.name, row.operation_id, row.attempts, row.failures)
+    def announced_in(cls, run_id: UUID) -> list[Self]:
+        """Those whose intent is stored, and whose outcome is not."""
+        rows = Step.objects.filter(run=run_id, state=StepState.RUNNING)
+        return [cls(r.task, run_id, r.name, r.operation_id, r.attempts, r.failures) for r in rows]
 
     @property
     def spec(self) -> StepSpec:

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from durable_agent.celery.execution import Execution
+from durable_agent.steps import context
 from durable_agent.store.leases import Lease
 from durable_agent.testing import commits
 from durable_agent.testing.crashes.bodies import Body
@@ -24,9 +25,9 @@ class Round:
         self.worker, self.stubs, self.fatal = worker, stubs, fatal
         self.points: list[str] = []
         self.bodies: list[Body] = []
-        self.lost: Body | None = None  # The execution whose outcome died with the worker.
+        self.lost: list[Body] = []  # The executions whose outcomes died with the worker.
         self._writes = 0
-        self._is_calling_out = False
+        self._calling_out: set[UUID | None] = set()  # Operations whose bodies are running.
 
     @property
     def crash(self) -> str | None:
@@ -44,12 +45,14 @@ class Round:
     def before_body(self, execution: Execution) -> None:
         self.bodies.append(body := Body.of(execution))
         self._pass(f"before the body of {body.step}")
-        self._is_calling_out = body.operation_id is not None
+        if body.operation_id:
+            self._calling_out.add(body.operation_id)
 
     def after_body(self, execution: Execution, value: Any, error: Exception | None) -> None:
-        body = next(one for one in reversed(self.bodies) if one.run_id == execution.current.run_id)
+        place = execution.current.run_id, execution.current.step
+        body = next(one for one in reversed(self.bodies) if (one.run_id, one.step) == place)
         body.has_run, body.value, body.error = True, value, error
-        self._is_calling_out = False
+        self._calling_out.discard(body.operation_id)
         self._pass(f"after the body of {body.step}")
 
     def query(self, connection: Any, sql: str, execute: Callable[[], Any]) -> Any:
@@ -57,7 +60,8 @@ class Round:
 
         There are no points inside a paid call or a send, where nobody could say what it had done.
         """
-        if not _STORE_WRITE.search(sql) or self._is_calling_out or _is_marked(connection):
+        is_calling_out = (step := context.active()) and step.operation_id in self._calling_out
+        if not _STORE_WRITE.search(sql) or is_calling_out or _is_marked(connection):
             return execute()
         self._writes += 1
         which = f"store write {self._writes}"
@@ -76,10 +80,13 @@ class Round:
     def after_death(self, lease: Lease) -> None:
         if self.lost or not self.crash:
             return
-        own = [body for body in self.bodies if body.run_id == lease.run_id]
-        self.lost = own[-1] if own and not own[-1].is_stored else Body.announced_in(lease.run_id)
-        if self.lost and self.lost.has_run:
-            self.stubs.repeat_at((self.lost.run_id, self.lost.step))
+        latest = {body.step: body for body in Body.announced_in(lease.run_id)}
+        own = {body.step: body for body in self.bodies if body.run_id == lease.run_id}
+        latest |= {step: body for step, body in own.items() if not body.is_stored}
+        self.lost = list(latest.values())
+        for body in self.lost:
+            if body.has_run:
+                self.stubs.repeat_at((body.run_id, body.step))
 
     def _pass(self, point: str) -> None:
         if not self.crash:

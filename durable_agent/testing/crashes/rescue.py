@@ -29,22 +29,24 @@ class Rescue:
     def __init__(self, played: Round) -> None:
         self.round = played
         self.needed_a_person = False
-        self._has_waited = False
+        self._waited_for: list[Body] = []
 
     def __call__(self) -> bool:
-        if (body := self.round.lost) is None or self.needed_a_person:
-            return False
+        return any(self._rescue(body) for body in list(self.round.lost))
+
+    def _rescue(self, body: Body) -> bool:
         run = Run.objects.get(pk=body.run_id)
         if run.reason == Reason.INTERRUPTED:
             api.resume(run)
         elif (operation := _in_doubt(body, run)) is None:
             return False
-        elif not self._has_waited:
-            self._has_waited = True
+        elif body not in self._waited_for:
+            self._waited_for.append(body)
             _let_settle(operation, body.spec.timeout + body.spec.settle)
             return True
         else:
             _resolve(operation, body)
+        self.round.lost.remove(body)
         self.needed_a_person = True
         return True
 

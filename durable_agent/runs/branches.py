@@ -1,0 +1,307 @@
+"""The steps that async code has called: when each begins, and when its caller gets the outcome.
+
+A workflow's branches must take the same course on every replay, though their steps end in any
+order. So outcomes are handed back one at a time, each once the event loop has come to rest, and a
+replay hands the stored ones back in the order in which they first ended. Only when it has none left
+does any step begin, since until then the journal's guards would take steps for skipped.
+"""
+
+import asyncio
+import contextvars
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from durable_agent import conf
+from durable_agent.rules.states import Reason
+from durable_agent.runs import waits
+from durable_agent.runs.calls import QUIET_SECONDS, Called, Calls
+from durable_agent.runs.journal import ended_as, has_ended
+from durable_agent.steps.turns import Turn
+
+_MAX_ROUNDS_TO_REST = 200
+# Waits that the end of another call of this run may end.
+_FOR_A_SIBLING = (Reason.LIMIT, Reason.SAME_KEY, Reason.BUDGET)
+_BY_THE_CLOCK = (Reason.RETRY, Reason.TIMER, Reason.EVENT)
+
+
+class PendingStep(asyncio.Future[Any]):
+    """A step that async code has called. It remembers whether anyone has read how it ended."""
+
+    was_read = False
+
+    def result(self) -> Any:
+        self.was_read = True
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self.was_read = True
+        return super().exception()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        if not self.done():
+            yield from super().__await__()
+        return self.result()
+
+
+class _Task(asyncio.Task[None]):
+    """`asyncio.run` cancels every task at its end, but a step that was called must still run."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
+class Branches:
+    """The steps that one pass calls on one event loop."""
+
+    def __init__(self, calls: Calls) -> None:
+        self.calls, self.loop = calls, asyncio.get_running_loop()
+        # A plain function may run the loop on the worker's thread, which is then blocked.
+        self._is_on_workers_thread = calls.is_workers_thread()
+        self._open: dict[Called, PendingStep] = {}
+        # Each open call is in one of these.
+        self._stored: list[tuple[Any, Called]] = []  # A heap, by the order in which they ended.
+        self._queued: deque[Called] = deque()
+        self._running: dict[Called, _Task] = {}
+        self._waiting: dict[Called, None] = {}
+        self._outcomes: deque[Called] = deque()
+
+        self._left_the_engine: deque[Called] = deque()  # The steps' threads add to it.
+        self._holding_up: Called | None = None  # No later step begins before this one allows it.
+        self._for_the_worker: Called | None = None
+        self._failed: list[PendingStep] = []
+        self._awaiting: set[asyncio.Task[Any] | None] = set()
+        self._is_finishing = False
+        self._news = asyncio.Event()
+        self._dispatcher: _Task | None = None
+        self._most = conf.MAX_STEPS_AT_ONCE()
+        self._threads = ThreadPoolExecutor(self._most + 1, "durable-step")
+
+    # For the workflow's function
+
+    def add(self, called: Called) -> PendingStep:
+        pending = PendingStep()
+        if self._is_finishing:  # By a branch that has outlived the function.
+            pending.cancel()
+            return pending
+        self.calls.match(called, has_company=bool(self._open))
+        self._open[called] = pending
+        if (step := called.request.stored) and has_ended(step):
+            heapq.heappush(self._stored, (ended_as(step), called))
+        else:
+            self._queued.append(called)
+        self._news.set()
+        if self._dispatcher is None or self._dispatcher.done():
+            self._dispatcher = _Task(self._dispatch(), context=contextvars.Context())
+        return pending
+
+    async def result_of(self, called: Called, pending: PendingStep) -> Any:
+        self._awaiting.add(task := asyncio.current_task())
+        try:
+            return await asyncio.shield(pending)
+        except asyncio.CancelledError:
+            self._give_up(called)
+            raise
+        finally:
+            self._awaiting.discard(task)
+
+    async def finish(self, *, has_failed: bool) -> None:
+        """Wait for the steps that the function called and did not await before it ended."""
+        self._is_finishing = True
+        if has_failed:
+            for called in list(self._open):
+                self._give_up(called)
+        if self._dispatcher and not self._dispatcher.done():
+            await asyncio.wait([self._dispatcher])
+        # asyncio would only log an error that nobody has awaited.
+        if unseen := next((one for one in self._failed if not one.was_read), None):
+            unseen.result()
+
+    def close(self) -> None:
+        """On the worker's thread, after the function. It returns once no call is in flight."""
+        if self._open and not (self.loop.is_running() or self.loop.is_closed()):
+            with suppress(BaseException):  # `calls` has kept whatever ends the pass.
+                self.loop.run_until_complete(self.finish(has_failed=False))
+        self._threads.shutdown()
+
+    def abandon_the_worker(self) -> None:
+        """The worker's thread was interrupted, so it will not take a step that waits for it."""
+
+        def cancel() -> None:
+            if self._for_the_worker and not self._is_on_workers_thread:
+                asyncio.Task.cancel(self._running[self._for_the_worker])
+            self._news.set()
+
+        self._soon(cancel)
+
+    # The dispatcher
+
+    async def _dispatch(self) -> None:
+        try:
+            while self._open:
+                await _come_to_rest()
+                self._news.clear()
+                while self._left_the_engine:
+                    self._sort_out(self._left_the_engine.popleft())
+                if not await self._move():
+                    await self._wait_or_end()
+        except BaseException as error:  # Such as a time limit, if this is the worker's thread.
+            self.calls.halt(error)
+            self._end()
+
+    async def _move(self) -> bool:
+        """Do one thing, if there is any to do."""
+        if self.calls.is_halted:
+            return False
+        can_begin = self._holding_up is None and len(self._running) < self._most
+        # An error would unwind the function, which may close the loop or a client under a call.
+        if self._outcomes and not (self._outcomes[0].error and (self._running or self._queued)):
+            self._hand_back(self._outcomes.popleft())
+        elif self._stored and can_begin:
+            self._begin(heapq.heappop(self._stored)[1], runs_at_once=False)
+        elif self._queued and can_begin:
+            request = self._queued[0].request
+            if (patience := self.calls.patience_for(request)) and self._may_others_call():
+                if await self._has_news_within(patience):
+                    return True
+                self.calls.has_caught_up = True
+            self._begin(self._queued.popleft(), runs_at_once=self.calls.runs_at_once(request))
+        else:
+            return False
+        return True
+
+    async def _wait_or_end(self) -> None:
+        if self._running:
+            await self._news.wait()
+        elif self._open:
+            patience = max(QUIET_SECONDS, self.calls.patience_for(None))
+            if not (self._may_others_call() and await self._has_news_within(patience)):
+                self._end()
+
+    def _end(self) -> None:
+        """Nothing can move, so the pass is over. Each branch unwinds from the step it is at."""
+        self.calls.is_over = True
+        for called in list(self._open):
+            called.error = self.calls.stop or asyncio.CancelledError()
+            self._hand_back(called)
+
+    def _begin(self, called: Called, *, runs_at_once: bool) -> None:
+        if called.is_given_up:
+            called.request.perform = waits.give_up
+        turn = Turn(self.calls.turns, runs_at_once=runs_at_once)
+        turn.on_end = partial(self._left_the_engine.append, called)
+        if runs_at_once:
+            turn.on_body = partial(self._soon, partial(self._let_others_begin, called))
+        # A step that has company leaves the worker's thread free, for the function's own queries.
+        if not self._for_the_worker and (len(self._open) == 1 or not runs_at_once):
+            self._for_the_worker = called
+        is_for_the_worker = self._for_the_worker is called
+        borrows = is_for_the_worker and self._is_on_workers_thread
+        work = partial(self.calls.work_on, called, turn, borrows_connections=borrows)
+        if is_for_the_worker and not borrows:
+            job = sync_to_async(work)
+        else:
+            job = sync_to_async(work, thread_sensitive=False, executor=self._threads)
+        self._holding_up = called
+        self._running[called] = _Task(self._run(called, job()), context=called.context.copy())
+
+    async def _run(self, called: Called, job: Coroutine[Any, Any, None]) -> None:
+        try:
+            await job
+        except BaseException as error:  # It never had its turn.
+            if not self.calls.is_halted:
+                self.calls.halt(error)
+            self._left_the_engine.append(called)
+        self._news.set()
+
+    def _let_others_begin(self, called: Called) -> None:
+        if self._holding_up is called:
+            self._holding_up = None
+            self._news.set()
+
+    def _sort_out(self, called: Called) -> None:
+        if self._running.pop(called, None) is None:
+            return
+        if self._for_the_worker is called:
+            self._for_the_worker = None
+        if self._holding_up is called:
+            self._holding_up = None
+        if called.has_run_a_body:
+            self._try_again_what_may_be_free()
+        if not called.wait:
+            self._outcomes.append(called)
+        elif called.is_given_up:
+            del self._open[called]
+        else:
+            self._waiting[called] = None
+
+    def _try_again_what_may_be_free(self) -> None:
+        """Otherwise these would wait until every other branch had stopped too."""
+        again, lines = [], set()
+        for called in self._waiting:
+            if (stop := called.stop) is None:
+                continue
+            if stop.reason == Reason.LIMIT:  # One slot is free, for the first in its line.
+                if called.request.node.task in lines:
+                    continue
+                lines.add(called.request.node.task)
+            if stop.reason in _FOR_A_SIBLING or (stop.reason in _BY_THE_CLOCK and stop.is_due):
+                again.append(called)
+        for called in reversed(again):
+            del self._waiting[called]
+            self._queued.appendleft(called)
+
+    def _give_up(self, called: Called) -> None:
+        """A step that was called runs. But a run need not wait for a sleep that lost a race."""
+        if called.is_a_plain_wait and called in self._open:
+            called.is_given_up = True
+            if called in self._waiting:
+                del self._waiting[called], self._open[called]
+                self._news.set()
+
+    def _hand_back(self, called: Called) -> None:
+        pending = self._open.pop(called)
+        if pending.done():
+            return
+        if called.error is None:
+            pending.set_result(called.value)
+        elif isinstance(called.error, asyncio.CancelledError):
+            pending.cancel()
+        else:
+            pending.set_exception(called.error)
+            asyncio.Future.exception(pending)  # Now asyncio does not log it. `finish` raises it.
+            self._failed.append(pending)
+
+    def _may_others_call(self) -> bool:
+        """Whether some task is not at a step. It may be on its way to one, or only gathering."""
+        if self._is_finishing or self._outcomes or self.calls.is_halted:
+            return False
+        return bool(asyncio.all_tasks() - self._awaiting - {self._dispatcher})
+
+    async def _has_news_within(self, seconds: float) -> bool:
+        timer = self.loop.call_later(seconds, self._news.set)
+        until = time.monotonic() + seconds * 0.9  # A timer may come a little early.
+        await self._news.wait()
+        timer.cancel()
+        return time.monotonic() < until
+
+    def _soon(self, callback: Callable[[], None]) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self.loop.call_soon_threadsafe(callback)
+
+
+async def _come_to_rest() -> None:
+    """Let each branch go as far as it can. asyncio has no public way to ask if any still can."""
+    loop = asyncio.get_running_loop()
+    for _ in range(_MAX_ROUNDS_TO_REST):
+        await asyncio.sleep(0)
+        if not getattr(loop, "_ready", True):
+            return

@@ -1,0 +1,193 @@
+"""How the steps of one run share the engine while their bodies run at once.
+
+The engine's code is synchronous, and a lease is not thread-safe. So each step that is under way has
+a thread, and the steps take turns: one holds a lock while it is in the engine, and gives it up only
+for as long as its body runs. The gate, the attempt's commit and the checkpoint are thus never
+interleaved with another step's, and no rule has to know that bodies overlap.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
+
+from asgiref.sync import AsyncToSync
+from django.db import connections
+
+from durable_agent import hooks, tenants
+from durable_agent.models import Step
+from durable_agent.store.connections import CALLERS
+from durable_agent.store.leaks import Connections
+from durable_agent.store.leases import Lease
+
+T = TypeVar("T")
+
+
+class Turns:
+    """One for each pass of a workflow's function. Make it on the worker's thread."""
+
+    def __init__(self, lease: Lease, first_order: int) -> None:
+        self.lease, self.lock = lease, threading.RLock()
+        self.under_way: list[Turn] = []
+        #: Two steps have been open at one time, so the order in which steps end is worth storing.
+        self.has_branched = False
+        self.workers_connections: list[Any] = list(connections.all())
+        self.workers_callers = lease.callers
+        #: What interrupted the worker's thread, such as a time limit, while that ran no step.
+        self.interruption: BaseException | None = None
+        self._orders = count(first_order)
+        self._must_share = False
+
+    def next_order(self) -> int | None:
+        return next(self._orders) if self.has_branched else None
+
+    def wait_for_the_last(self) -> None:
+        """A function may end while a thread of its own is still in a step."""
+        while self.under_way:
+            time.sleep(0.005)
+
+    def interrupt(self, error: BaseException) -> bool:
+        """End each async body with this error. False if no step is under way."""
+        self.interruption, under_way = error, list(self.under_way)
+        for turn in under_way:
+            turn.cancel_body()
+        return bool(under_way)
+
+    @property
+    def must_share_connections(self) -> bool:
+        """Whether a connection of its own would not see the worker's rows, as in a test."""
+        if not self.under_way:  # Otherwise the open transaction may be a body's.
+            is_in_one = any(one.in_atomic_block for one in self.workers_connections)
+            self._must_share = is_in_one or self.lease.database is CALLERS
+        return self._must_share
+
+    def share_with_sync_code(self) -> None:
+        """In an async body: each `sync_to_async` that follows, such as a query, waits its turn."""
+        executor = AsyncToSync.executors.current
+        submit = executor.submit
+        executor.submit = lambda work, *args: submit(
+            self.with_turn_on_first_query, partial(work, *args)
+        )
+
+    def with_turn_on_first_query(self, work: Callable[[], T]) -> T:
+        """Call the user's code so that it has shared connections to itself, once it uses one.
+
+        Otherwise its transaction would take in another step's queries.
+        """
+        with ExitStack() as held:
+
+            def claim() -> None:
+                held.enter_context(self.lock)
+                held.enter_context(_using(self.workers_connections))
+                held.enter_context(hooks.active.around_queries())
+
+            stand_ins = [_Unclaimed(one.alias, claim) for one in self.workers_connections]
+            held.enter_context(_standing_in(stand_ins))
+            return work()
+
+
+class Turn:
+    """One step's time in the engine. It ends when the step has ended or must wait."""
+
+    def __init__(self, turns: Turns, *, runs_at_once: bool) -> None:
+        self.turns, self.runs_at_once = turns, runs_at_once
+        self.has_run_a_body = self.shares_connections = False
+        self.cancel_body: Callable[[], object] = lambda: None
+        # For whoever begins the steps. `on_end` is called before the next step has its turn.
+        self.on_body: Callable[[], None] = lambda: None
+        self.on_end: Callable[[], None] = lambda: None
+
+    @property
+    def may_stand_aside(self) -> bool:
+        """Any body does while calls are in flight, or their outcomes would wait to be stored."""
+        return self.runs_at_once or len(self.turns.under_way) > 1
+
+    @contextmanager
+    def taken(self, *, is_for_the_worker: bool) -> Iterator[None]:
+        """The step has the worker's connections if it stands for the worker, or else its own."""
+        turns = self.turns
+        with turns.lock, ExitStack() as exits:
+            self.shares_connections = turns.must_share_connections
+            if is_for_the_worker or self.shares_connections:
+                exits.enter_context(_using(turns.workers_connections))
+                # The function may have a transaction open on another database, for the step.
+                self._callers = turns.workers_callers.with_open_blocks()
+            else:
+                exits.callback(connections.close_all)
+                tenants.follow(turns.workers_connections)
+                self._callers = Connections(connections.all())
+            turns.under_way.append(self)
+            turns.lease.callers = self._callers
+            try:
+                yield
+            finally:
+                turns.under_way.remove(self)
+                turns.lease.callers = turns.workers_callers
+                self.on_end()
+
+    def stand_aside(self, step: Step, body: Callable[[], T]) -> T:
+        """Let other steps into the engine while the body runs."""
+        turns = self.turns
+        turns.lock.release()
+        try:
+            return turns.with_turn_on_first_query(body) if self.shares_connections else body()
+        finally:
+            self._come_back(step)
+
+    def _come_back(self, step: Step) -> None:
+        """A time limit may strike during the wait. The body is over, so its outcome comes first."""
+        turns = self.turns
+        while True:
+            try:
+                turns.lock.acquire()
+            except Exception:
+                continue
+            break
+        turns.lease.callers, step.end_order = self._callers, turns.next_order()
+
+
+class _Unclaimed:
+    """Stands in for a shared connection until the code touches it."""
+
+    def __init__(self, alias: str, claim: Callable[[], None]) -> None:
+        vars(self).update(alias=alias, _claim=claim)
+
+    def _real(self) -> Any:
+        if isinstance(connections[self.alias], _Unclaimed):
+            self._claim()
+        return connections[self.alias]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real(), name, value)
+
+
+@contextmanager
+def _using(workers: list[Any]) -> Iterator[None]:
+    """The worker's connections, on whichever thread this is."""
+    if all(connections[one.alias] is one for one in workers):
+        yield
+        return
+    with ExitStack() as exits:
+        for connection in workers:
+            connection.inc_thread_sharing()
+            exits.callback(connection.dec_thread_sharing)
+        exits.enter_context(_standing_in(workers))
+        yield
+
+
+@contextmanager
+def _standing_in(others: list[Any]) -> Iterator[None]:
+    before = [connections[one.alias] for one in others]
+    for one in others:
+        connections[one.alias] = one
+    try:
+        yield
+    finally:
+        for one in before:
+            connections[one.alias] = one
