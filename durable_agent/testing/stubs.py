@@ -45,7 +45,10 @@ class Stubs:
         name = private.body_attribute(task)
         real = getattr(task, name)
         answer = results if callable(results) else self._one_by_one(task, list(results))
-        body: Any = _body(task, answer, is_async=inspect.iscoroutinefunction(real))
+        is_async = inspect.iscoroutinefunction(real)
+        if is_async and not callable(results):
+            answer = _on_the_loop(answer)
+        body: Any = _body(task, answer, is_async=is_async)
         body.__signature__ = inspect.signature(real)
         self._patches.enter_context(patch.object(task, name, body))
 
@@ -74,6 +77,15 @@ class Stubs:
             return result
 
         return answer
+
+
+def _on_the_loop(answer: Callable[..., Any]) -> Callable[..., Any]:
+    """Steps that run at once then take their results in the order of their calls."""
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return answer(*args, **kwargs)
+
+    return awaited
 
 
 def _body(task: Task, answer: Callable[..., Any], *, is_async: bool) -> Callable[..., Any]:

@@ -85,15 +85,15 @@ class Worker(Hooks):
         if self.watcher:
             self.watcher.after_death(lease)
 
-    def _query(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
+    def _query(self, execute: Any, sql: str, params: Any, many: bool, call: Any) -> Any:
         """A dead worker's `finally` blocks still run here, but they reach no database."""
         is_in_flight = any(one is context.active() for one in self._in_flight)
         if self.is_dead and not (is_in_flight or sql.startswith(_UNDOING)):
             raise Killed
         if self.watcher is None:
-            return execute(sql, params, many, context)
-        connection = context["connection"]
-        return self.watcher.query(connection, sql, lambda: execute(sql, params, many, context))
+            return execute(sql, params, many, call)
+        connection = call["connection"]
+        return self.watcher.query(connection, sql, lambda: execute(sql, params, many, call))
 
     def around_queries(self) -> AbstractContextManager[None]:
         return commits.surviving_errors()
