@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 STRIPE_MOCK := .npm/node_modules/stripe-stateful-mock
 PSYCOPG2 := .psycopg2/psycopg2
+CELERY_TYPES := $(VENV)/celery-types/celery-stubs
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
 
@@ -32,11 +33,12 @@ bench: $(BENCH_VENV)/.installed
 test: $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(STRIPE_MOCK))
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev $(CELERY_TYPES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/check_types.py $(dir $(CELERY_TYPES))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -60,6 +62,11 @@ $(BENCH_VENV)/.installed: pyproject.toml benchmarks/peers/requirements.txt
 # In a folder of its own, which only the workers of one test put on their path.
 $(PSYCOPG2): | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $(@D) psycopg2-binary
+
+# In a folder of its own too, since users' code is checked both with and without it.
+$(CELERY_TYPES): | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(@D) \
+		celery-types
 
 $(STRIPE_MOCK):
 	npm install --prefix .npm --no-save --ignore-scripts --no-audit --no-fund --loglevel error \

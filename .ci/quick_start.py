@@ -95,6 +95,7 @@ def check(source: str) -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as processes:
         site = Site(Path(folder), source, processes)
         site.follow_the_readme()
+        assert list(site.folder.glob("venv/lib/*/site-packages/durable_agent/py.typed"))
         outbox = site.folder / "outbox.txt"
         assert not outbox.exists(), "The reply left before it was approved."
         site.approve_on_the_page()

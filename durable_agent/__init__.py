@@ -1,9 +1,15 @@
 """Celery pipelines that survive crashes, never pay or send twice, and wait for a person."""
 
 from durable_agent.api import (
+    aapproval,
+    aapprove,
+    acancel,
     adopt,
+    anotify,
     approval,
     approve,
+    areject,
+    astart,
     cancel,
     compensate,
     current,
@@ -46,6 +52,7 @@ from durable_agent.rules.policies import (
 )
 from durable_agent.rules.smtp import smtp_errors
 from durable_agent.tasks import PaidTask, SendTask, StepTask, WorkflowTask
+from durable_agent.typed import TypedTask
 
 __all__ = [
     "UNSCORED",
@@ -66,12 +73,19 @@ __all__ = [
     "SendTask",
     "Stale",
     "StepTask",
+    "TypedTask",
     "Unavailable",
     "Unsupported",
     "WorkflowTask",
+    "aapproval",
+    "aapprove",
+    "acancel",
     "adopt",
+    "anotify",
     "approval",
     "approve",
+    "areject",
+    "astart",
     "cancel",
     "compensate",
     "current",

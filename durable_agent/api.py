@@ -9,13 +9,15 @@ has loaded its models.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
 from celery.canvas import Signature, group
+from django.db.models import Model
 
-from durable_agent.celery import canvas
+from durable_agent.celery import canvas, event_loops
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget, limits_of
@@ -26,6 +28,8 @@ from durable_agent.steps.context import Current
 
 if TYPE_CHECKING:
     from durable_agent.models import Approval, Operation, Run
+
+T = TypeVar("T")
 
 _UNCHANGED: Any = object()
 
@@ -237,6 +241,75 @@ def unpause(channel: str | None = None, *, user: Any = None) -> None:
     channels.unpause(EVERY_CHANNEL if channel is None else channel, by)
 
 
+# The same functions for async code. As Django's own, they work on the thread that has the caller's
+# connection, and so in its transaction and its tenant's schema.
+
+
+async def astart(
+    signature: Signature,
+    *,
+    key: str | None = None,
+    by: Any = None,
+    labels: Mapping[str, Any] | None = None,
+    budget: Budget | None = None,
+    deadline: Duration | None = None,
+) -> Run:
+    """`start`, for async code."""
+    return await _as_a_step_or_on_a_thread(
+        partial(start, signature, key=key, by=by, labels=labels, budget=budget, deadline=deadline)
+    )
+
+
+async def anotify(
+    run_or_key: Run | UUID | str, name: str, data: Any = None, *, user: Any = None
+) -> bool:
+    """`notify`, for async code."""
+    return await _as_a_step_or_on_a_thread(partial(notify, run_or_key, name, data, user=user))
+
+
+async def aapprove(
+    approval: Approval,
+    *,
+    user: Any,
+    digest: str,
+    edits: Mapping[str, Any] | None = None,
+    note: str = "",
+) -> Approval:
+    """`approve`, for async code."""
+    return await _on_a_thread(
+        partial(approve, approval, user=user, digest=digest, edits=edits, note=note)
+    )
+
+
+async def areject(approval: Approval, *, user: Any, note: str) -> Approval:
+    """`reject`, for async code."""
+    return await _on_a_thread(partial(reject, approval, user=user, note=note))
+
+
+async def acancel(run: Run, *, user: Any = None) -> Run:
+    """`cancel`, for async code."""
+    return await _on_a_thread(partial(cancel, run, user=user))
+
+
+async def _as_a_step_or_on_a_thread(action: Callable[[], T]) -> T:
+    """In an async workflow the action is a step, and gives something to await."""
+    if context.flow():
+        return await cast(Awaitable[T], action())
+    return await _on_a_thread(action)
+
+
+async def _on_a_thread(action: Callable[[], T]) -> T:
+    """A row that it gives is loaded whole, since async code cannot load a field by reading it."""
+
+    def act() -> T:
+        result = action()
+        if isinstance(result, Model) and (deferred := result.get_deferred_fields()):
+            result.refresh_from_db(fields=deferred)
+        return result
+
+    return await event_loops.on_a_thread(act)
+
+
 # What a workflow calls besides its steps. In an `async def` workflow, await each of these.
 
 
@@ -245,6 +318,13 @@ def approval(content: Any, *, title: str, review: Review = Review()) -> Any:  # 
     from durable_agent.runs import workflow_calls
 
     return workflow_calls.approval(content, title, review)
+
+
+def aapproval(content: T, *, title: str, review: Review = Review()) -> Coroutine[Any, Any, T]:  # noqa: B008
+    """`approval`, with the type that it has in an async workflow."""
+    if not event_loops.is_running():
+        raise Unsupported("aapproval() was called outside async code. Call approval() instead.")
+    return cast(Coroutine[Any, Any, T], approval(content, title=title, review=review))
 
 
 def sleep(seconds: Duration) -> Any:

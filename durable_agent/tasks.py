@@ -5,19 +5,23 @@ function as a step of that run. `runs` is imported inside methods, because these
 importable before Django has loaded its models.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Coroutine, Mapping, Sequence
+from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
-from celery import Celery, Task, current_app
+from asgiref.sync import async_to_sync, sync_to_async
+from celery import Celery, Task, current_app, shared_task
 from celery.backends.base import DisabledBackend
 from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import cached_property
 
-from durable_agent import eager, handles
-from durable_agent.celery import canvas, headers, options, private, requests
+from durable_agent import eager, handles, typed
+from durable_agent.celery import canvas, event_loops, headers, options, private, requests
 from durable_agent.celery.routing import ROUTE_OPTIONS
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules.http import http_errors
@@ -34,8 +38,7 @@ from durable_agent.rules.policies import (
 from durable_agent.rules.states import Kind
 from durable_agent.steps import context
 from durable_agent.steps.spec import StepSpec
-
-Option = Callable[..., Any]
+from durable_agent.typed import Option
 
 
 class TaskClassFallback:
@@ -88,7 +91,25 @@ class DurableTask(TaskClassFallback, DjangoTask):
 
         # Tells `Execution` that it may skip this wrapper. A flag would be copied by `wraps`.
         vars(guarded)["only_guards"] = None if own else guarded
+        vars(guarded)["guarded_call"] = own  # Its signature says what callers may give.
         cls.__call__ = guarded
+
+    if not TYPE_CHECKING:  # Each base class declares it with its own options, in `typed`.
+
+        @classmethod
+        def task(cls, body: Any = None, /, **options: Any) -> Any:
+            """`shared_task(base=cls)`, but a type checker keeps the function's types."""
+            if "base" in options:
+                raise ImproperlyConfigured(
+                    f"{cls.__name__}.task was given base=, but {cls.__name__} is the base. "
+                    "Remove it, or call task() on the other class."
+                )
+            if body is not None and not callable(body):
+                raise ImproperlyConfigured(
+                    f"{cls.__name__}.task was given {body!r}. Give options as keywords."
+                )
+            decorate = shared_task(base=cls, **options)
+            return decorate if body is None else decorate(body)
 
     @classmethod
     def on_bound(cls, app: Celery) -> None:
@@ -134,19 +155,27 @@ class DurableTask(TaskClassFallback, DjangoTask):
         plan = canvas.from_call(self, args, kwargs, settings)
         return eager.start_here(plan, self.app, throw=settings.get("throw"))
 
-    def named(self, name: str) -> Callable[..., Any]:
+    def delay_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        event_loops.blocking(partial(super().delay_on_commit, *args, **kwargs))
+
+    def apply_async_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        event_loops.blocking(partial(super().apply_async_on_commit, *args, **kwargs))
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call this step from plain code, even if its function is `async def`."""
+        return _Caller(self).call(*args, **kwargs)
+
+    def acall(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Call this step from async code, even if its function is a plain `def`."""
+        return _Caller(self).acall(*args, **kwargs)
+
+    def named(self, name: str) -> "_Caller":
         """In a workflow, call this step under a name that survives its renaming or moving."""
         from durable_agent.runs import workflow_calls
 
         if "#" in workflow_calls.check_name(name, "A step"):
             raise InvalidValue(f"The step name {name!r} holds a #, which counts repeats. Drop it.")
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if context.flow():
-                return self._call_from_workflow(args, kwargs, name)
-            return self(*args, **kwargs)
-
-        return call
+        return _Caller(self, name)
 
     def _call_from_workflow(self, args: Any, kwargs: Any, name: str | None) -> Any:
         from durable_agent.runs import workflow_calls
@@ -205,6 +234,48 @@ class DurableTask(TaskClassFallback, DjangoTask):
         return handles.RunResult(task_id, backend=backend, app=self.app, **kwargs)
 
 
+class _Caller:
+    """Calls a task as a step, under a name of its own if it has one.
+
+    In a workflow, what `step(...)` gives depends on the caller: a result in plain code, and a
+    coroutine in async code. A type checker can only go by the step's function. `call` and `acall`
+    say which of the two the caller wants, so their types are right for any step.
+    """
+
+    def __init__(self, task: DurableTask, name: str | None = None) -> None:
+        self._task, self._name = task, name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if context.flow():
+            return self._task._call_from_workflow(args, kwargs, self._name)
+        return self._task(*args, **kwargs)
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if event_loops.is_running():
+            raise Unsupported(
+                f"call() of {self._task.name} was used in async code, which it would block. "
+                "Await acall() instead."
+            )
+        result = self(*args, **kwargs)
+        return async_to_sync(_awaited)(result) if inspect.iscoroutine(result) else result
+
+    def acall(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        if context.flow() and event_loops.is_running():
+            # At once, and not when it is awaited: steps begin in the order of their calls.
+            return cast(Coroutine[Any, Any, Any], self(*args, **kwargs))
+        return self._call_when_awaited(args, kwargs)
+
+    async def _call_when_awaited(self, args: Any, kwargs: Any) -> Any:
+        if context.flow():
+            return await self(*args, **kwargs)
+        result = await sync_to_async(self.__call__)(*args, **kwargs)
+        return await result if inspect.iscoroutine(result) else result
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
 def _continues_a_plain_chain(settings: dict[str, Any]) -> bool:
     """Whether Celery is passing a plain task's result on to this task.
 
@@ -221,7 +292,7 @@ class _Step(DurableTask):
     limit: Limit | None = None
 
 
-class StepTask(_Step):
+class StepTask(_Step, typed.DeclaresSteps):
     """Free to repeat. Its result is stored once, and it runs again after a crash.
 
     With `atomic=True` its database writes commit with its checkpoint, so they happen once.
@@ -246,7 +317,7 @@ class _LedgerTask(_Step):
     outcome: Option | None = None
 
 
-class PaidTask(_LedgerTask):
+class PaidTask(_LedgerTask, typed.DeclaresPaidCalls):
     """One call that costs money to repeat. An unknown outcome waits for a person."""
 
     step_kind = Kind.PAID
@@ -255,7 +326,7 @@ class PaidTask(_LedgerTask):
     repeat_unknown: int = 0
 
 
-class SendTask(_LedgerTask):
+class SendTask(_LedgerTask, typed.DeclaresSends):
     """One call that changes the world. It needs the flag and an approval of its exact content."""
 
     step_kind = Kind.SEND
@@ -265,10 +336,10 @@ class SendTask(_LedgerTask):
     preview: Option | None = None
     precondition: Option | None = None
     verify: Option | None = None
-    compensate: "SendTask | str | None" = None
+    compensate: "Task | str | None" = None
 
 
-class WorkflowTask(DurableTask):
+class WorkflowTask(DurableTask, typed.DeclaresWorkflows):
     """A function that calls steps. On each resume it is replayed, and stored steps are skipped.
 
     So it reads the ORM, the clock and chance only through steps. Called by another workflow, it is

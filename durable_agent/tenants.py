@@ -92,5 +92,25 @@ def follow(others: Sequence[Any]) -> None:
             ours.set_tenant(other.tenant, other.include_public_schema)
 
 
+def chosen_here() -> dict[str, tuple[Any, bool]]:
+    """The tenant of each connection that is not in the public schema, for `entered`."""
+    every: Sequence[Any] = connections.all(initialized_only=True)
+    return {
+        one.alias: (one.tenant, one.include_public_schema)
+        for one in every
+        if hasattr(one, "set_tenant") and not _is_public(one.schema_name)
+    }
+
+
+@contextmanager
+def entered(chosen: Mapping[str, tuple[Any, bool]]) -> Iterator[None]:
+    """In here this thread's connections have the tenants that were chosen on other ones."""
+    with kept():
+        for alias, tenant in chosen.items():
+            connection: Any = connections[alias]
+            connection.set_tenant(*tenant)
+        yield
+
+
 def _is_public(name: str) -> bool:
     return bool(name == getattr(settings, "PUBLIC_SCHEMA_NAME", "public"))

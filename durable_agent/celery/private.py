@@ -6,11 +6,12 @@ assumes, so a release of Celery that changes one fails there first.
 
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from celery import Celery, Task
-from celery._state import task_join_will_block
+from celery._state import _tls, task_join_will_block
 from celery.app.routes import Router
 from celery.backends.base import Backend, BaseBackend
 from celery.canvas import _chain
@@ -28,6 +29,16 @@ def is_in_a_blocking_pool() -> bool:
 def receivers_of(signal: Signal, sender: Any) -> list[Callable[..., Any]]:
     """Who would hear this signal. `has_listeners()` cannot tell Celery's own from a project's."""
     return list(signal._live_receivers(sender))
+
+
+@contextmanager
+def as_current_app(app: Celery) -> Iterator[None]:
+    """For this thread and this block. Nothing public undoes `set_current()`."""
+    before, _tls.current_app = _tls.current_app, app
+    try:
+        yield
+    finally:
+        _tls.current_app = before
 
 
 # Tasks

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery import current_app, states
@@ -12,7 +13,7 @@ from celery.exceptions import TaskRevokedError
 from pydantic_core import to_jsonable_python
 
 from durable_agent import codec, db, registry
-from durable_agent.celery import private
+from durable_agent.celery import event_loops, private
 from durable_agent.celery.wire import StoredResult
 from durable_agent.codec import Tree
 from durable_agent.errors import Unreadable, Unsupported
@@ -28,6 +29,9 @@ class RunBackend(private.ReadOnlyBackend):
     """Reads results from the runs themselves: for eager mode, and for projects with no backend."""
 
     def read(self, task_id: str) -> dict[str, Any]:
+        return event_loops.blocking(partial(self._read, task_id))
+
+    def _read(self, task_id: str) -> dict[str, Any]:
         run = Run.objects.filter(result_id=task_id).order_by("created_at").last()
         state, value, trace = outcome(run) if run else (states.PENDING, None, None)
         return {"task_id": task_id, "status": state, "result": value, "traceback": trace}

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
-from durable_agent.codec import classes, trees
+from durable_agent.codec import classes, trees, wrappers
 from durable_agent.codec.annotations import adapter_for, lookalikes, resolve
 from durable_agent.codec.encoding import Encoder, encode
 from durable_agent.codec.restoring import NotKept, restore
@@ -18,7 +18,7 @@ from durable_agent.errors import InvalidValue
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
-_RESULT = "return"
+_RESULT = wrappers.RESULT
 
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
@@ -28,7 +28,15 @@ def _anything(*args: Any, **kwargs: Any) -> Any:
 class Types:
     """The parameters and result of one task. What has no annotation is plain data."""
 
-    def __init__(self, task: str, function: Callable[..., Any] = _anything) -> None:
+    def __init__(
+        self,
+        task: str,
+        function: Callable[..., Any] = _anything,
+        *,
+        hooks: Sequence[Callable[..., Any]] = (),
+        takes_other_arguments: bool = False,
+    ) -> None:
+        """`hooks` are methods of the task's classes that get its arguments before `function`."""
         self.task = task
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
@@ -53,11 +61,20 @@ class Types:
                 with suppress(InvalidValue):
                     tree = encode(p.default)
                     self._defaults[p.name] = canonical(tree), bare_text(tree)
-        # A decorator may supply arguments of its own, and then the signature is not the caller's.
-        self._undeclared = Types(task) if hasattr(function, "__wrapped__") else None
+        # A wrapper may supply arguments of its own, and then the signature is not the caller's.
+        decorators = list(wrappers.decorators_of(function))
+        self._undeclared = Types(task) if decorators or takes_other_arguments else None
+        # Or it may convert one, and then the annotation is not.
+        unconverted = wrappers.hints_for_callers(hints, self._positional, [*hooks, *decorators])
+        self._unconverted = {
+            name: (adapter_for(hint), classes.named_in(hint)) for name, hint in unconverted.items()
+        }
+        self._always_converted = {n for n in unconverted if wrappers.is_never_stored(hints[n])}
 
     def adapter(self, name: str) -> TypeAdapter[Any] | None:
         """The validator of a parameter, or None if it is plain data."""
+        if name in self._always_converted:
+            return self._unconverted[name][0]
         return self._adapters[name]
 
     def name_at(self, index: int) -> str:
@@ -207,10 +224,17 @@ class Types:
         return bare_text(encode(twice, checks=False)) == bare_text(once)
 
     def _validate(self, name: str, tree: Tree) -> Any:
-        adapter = self._adapters[name]
+        try:
+            return self._restore(name, tree, self._adapters[name], self._named[name])
+        except InvalidValue:
+            if name not in self._unconverted:
+                raise
+        return self._restore(name, tree, *self._unconverted[name])
+
+    def _restore(self, name: str, tree: Tree, adapter: TypeAdapter[Any] | None, named: Any) -> Any:
         validate = adapter and partial(adapter.validate_python, strict=False, by_name=True)
         try:
-            return restore(tree, self._named[name], validate)
+            return restore(tree, named, validate)
         except NotKept as error:
             raise InvalidValue(f"{self._describe(name)} cannot be restored: {error}.") from None
         except ValidationError as error:

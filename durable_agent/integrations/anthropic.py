@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from anthropic import Anthropic, DefaultHttpxClient
-from celery import shared_task
 
 from durable_agent.errors import Refused
 from durable_agent.integrations import model_calls, prices
@@ -14,9 +13,11 @@ from durable_agent.integrations.model_calls import Answer, ApiTask, Json, ModelT
 __all__ = ["Answer", "ModelTask", "message", "request_message"]
 
 
-@shared_task(
-    name="durable_agent.anthropic.message", base=ApiTask, api="messages", channel="anthropic"
-)
+class _MessagesTask(ApiTask):
+    api = "messages"
+
+
+@_MessagesTask.task(name="durable_agent.anthropic.message", channel="anthropic")
 def message(
     messages: list[Json], *, model: str, max_tokens: int, stream: bool = False, **options: Any
 ) -> Answer:

@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from celery import shared_task
 from openai import DefaultHttpxClient, OpenAI
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
@@ -22,14 +21,22 @@ from durable_agent.integrations.model_calls import (
 __all__ = ["Answer", "ModelTask", "chat", "request_chat", "request_response", "respond"]
 
 
-@shared_task(name="durable_agent.openai.chat", base=ApiTask, api="chat", channel="openai")
+class _ChatTask(ApiTask):
+    api = "chat"
+
+
+class _ResponsesTask(ApiTask):
+    api = "responses"
+
+
+@_ChatTask.task(name="durable_agent.openai.chat", channel="openai")
 def chat(messages: list[Json], *, model: str, stream: bool = False, **options: Any) -> Answer:
     """One chat completion. `options` are the request's other fields, such as `tools`."""
     with default_client() as client:
         return request_chat(client, messages, model=model, stream=stream, **options)
 
 
-@shared_task(name="durable_agent.openai.respond", base=ApiTask, api="responses", channel="openai")
+@_ResponsesTask.task(name="durable_agent.openai.respond", channel="openai")
 def respond(input: str | list[Json], *, model: str, stream: bool = False, **options: Any) -> Answer:
     """One response of the Responses API. `options` are the request's other fields."""
     with default_client() as client:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from celery import current_app
 
 from durable_agent import codec, hooks, registry, tenants
-from durable_agent.celery import headers, routing, wakeups
+from durable_agent.celery import event_loops, headers, routing, wakeups
 from durable_agent.celery.headers import Headers, Publish
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.evidence.hashes import without_notes
@@ -95,11 +95,28 @@ def start(
     if not is_checked:
         check(plan)
     _check_key_and_labels(key, labels or {})
+    options = {"key": key, "by": by, "labels": labels, "deadline": deadline, "budget": budget}
     if flow := context.flow():
-        options = {"key": key, "by": by, "labels": labels, "deadline": deadline, "budget": budget}
         begin = partial(start, plan, **options, here=here, publish=publish)
         return cast(Run, flow.start(plan, codec.encode([key, labels], "The key and labels"), begin))
     here = here or current_app.conf.task_always_eager
+    if not here:
+        wakeups.expect_result()  # On the caller's own thread, since each has a reply queue.
+    return event_loops.blocking(partial(_start, plan, here, origin, publish, **options))
+
+
+def _start(
+    plan: Plan,
+    here: bool,
+    origin: Run | None,
+    publish: Publish | None,
+    *,
+    key: str | None,
+    by: Any,
+    labels: Mapping[str, Any] | None,
+    deadline: Duration | None,
+    budget: Budget | None,
+) -> Run:
     if origin:  # A compensation belongs to that run's tenant, whoever asks for it and wherever.
         wanted, ambient = draft(plan, here=here, inherited=headers.of_run(origin)), {}
     else:
@@ -116,8 +133,6 @@ def start(
         key, audience = f"{tick.key}:{plan.input_hash[:16]}", tick.audience
     if origin:
         labels, starter_id = {**origin.labels, **labels}, starter_id or origin.started_by_id
-    if not here:
-        wakeups.expect_result()
     asker = Asker(Tenant.of(labels), starter_id, audience)
     wanted = replace(
         wanted,

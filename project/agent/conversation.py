@@ -3,7 +3,6 @@
 from datetime import timedelta
 from uuid import UUID
 
-from celery import shared_task
 from django.db import transaction
 from django.utils import timezone
 
@@ -26,7 +25,7 @@ def follow_up(run_id: UUID, text: str) -> bool:
     return True
 
 
-@shared_task(name="agent.read_follow_ups", base=StepTask)
+@StepTask.task(name="agent.read_follow_ups")
 def read_follow_ups() -> list[str]:
     return [one.text for one in FollowUp.objects.filter(run_id=current().run_id)]
 
@@ -35,9 +34,8 @@ def _is_all_read(follow_ups: list[str]) -> bool:
     return FollowUp.objects.filter(run_id=current().run_id).count() == len(follow_ups)
 
 
-@shared_task(
+@EmailTask.task(
     name="agent.send_reply",
-    base=EmailTask,
     review=Review(editable=["email.subject", "email.body"], expires=timedelta(days=3)),
     precondition=lambda email, follow_ups: _is_all_read(follow_ups),
 )
@@ -46,7 +44,7 @@ def send_reply(email: Email, follow_ups: list[str]) -> Sent | None:
     return deliver_email(email)
 
 
-@shared_task(name="agent.close_ticket", base=StepTask, atomic=True)
+@StepTask.task(name="agent.close_ticket", atomic=True)
 def close_ticket(follow_ups: list[str]) -> bool:
     """False if the customer wrote while the reply was leaving. `follow_up` takes the same lock."""
     ticket = Ticket.objects.select_for_update().get(run_id=current().run_id)

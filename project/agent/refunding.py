@@ -4,7 +4,6 @@ from decimal import Decimal
 from uuid import uuid4
 
 import stripe
-from celery import shared_task
 from django.conf import settings
 
 from durable_agent import Refused, Rejected, StepTask, current
@@ -43,7 +42,7 @@ def refund(customer: str, charge_id: str, amount: Decimal) -> str:
     return f"Refunded {paid.amount:.2f} {paid.currency.upper()}."
 
 
-@shared_task(name="agent.list_charges", base=StepTask)
+@StepTask.task(name="agent.list_charges")
 def list_charges(customer: str) -> list[Charge]:
     if not settings.STRIPE_API_KEY:
         raise Refused("Charges cannot be seen or refunded: STRIPE_API_KEY is not set.")
@@ -59,7 +58,7 @@ def list_charges(customer: str) -> list[Charge]:
     ]
 
 
-@shared_task(name="agent.open_request", base=StepTask, atomic=True)
+@StepTask.task(name="agent.open_request", atomic=True)
 def open_request(customer: str, charge: Charge, amount: Decimal) -> Claim:
     """From here on, the refund counts towards the total of each of the customer's others."""
     claim = Claim.model_validate(
@@ -76,15 +75,13 @@ def open_request(customer: str, charge: Charge, amount: Decimal) -> Claim:
     return claim
 
 
-@shared_task(
-    name="agent.pay_request", base=RefundTask, review=policy.review, preview=policy.preview
-)
+@RefundTask.task(name="agent.pay_request", review=policy.review, preview=policy.preview)
 def pay_request(claim: Claim) -> Payment:
     """The gate asks both functions again, so it is paid only on the total that was approved."""
     return pay(claim)
 
 
-@shared_task(name="agent.close_request", base=StepTask, atomic=True)
+@StepTask.task(name="agent.close_request", atomic=True)
 def close_request(claim: Claim, is_declined: bool) -> None:
     request = RefundRequest.objects.filter(claim=claim.id)
     request.update(usd=policy.in_usd(claim), is_declined=is_declined, run_id=None)

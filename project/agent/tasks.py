@@ -3,7 +3,6 @@
 from email.utils import parseaddr
 
 import stripe
-from celery import shared_task
 
 from durable_agent import PaidTask, Refused, Rejected, Stale, WorkflowTask, current
 from project.agent import conversation, llm, refunding, stand_in, tools
@@ -15,7 +14,7 @@ from project.desk.tasks import gather
 MAX_MOVES = 12
 
 
-@shared_task(name="agent.think", base=PaidTask, timeout=120, repeat_unknown=1)
+@PaidTask.task(name="agent.think", timeout=120, repeat_unknown=1)
 def think(context: Context, turns: list[Turn]) -> Move:
     """A stored move is never bought again. One that a crash lost is, once, without asking."""
     if chat.is_configured():
@@ -23,7 +22,7 @@ def think(context: Context, turns: list[Turn]) -> Move:
     return stand_in.next_move(context, turns)
 
 
-@shared_task(name="agent.support_agent", base=WorkflowTask, version=1)
+@WorkflowTask.task(name="agent.support_agent", version=1)
 def support_agent(message: Message) -> str:
     context = gather(message)
     _, customer = parseaddr(context.address)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from celery import shared_task
 from pydantic import BaseModel, Field, ValidationError
 
 from durable_agent import Rejected, StepTask
@@ -38,7 +37,7 @@ def declarations(schema_key: str) -> list[dict[str, Any]]:
     ]
 
 
-@shared_task(name="assistants.find_tickets", base=StepTask)
+@StepTask.task(name="assistants.find_tickets")
 def find_tickets(text: str) -> list[str]:
     found = Ticket.objects.filter(answered_at=None, text__icontains=text).order_by("-pk")
     return [f"#{ticket.pk}: {ticket.text}" for ticket in found[:10]]

@@ -1,6 +1,5 @@
 """A tool loop on the OpenAI SDK, for any compatible endpoint."""
 
-from celery import shared_task
 from django.conf import settings
 
 from durable_agent import WorkflowTask
@@ -10,7 +9,7 @@ from project.assistants import briefing
 TOOLS = [{"type": "function", "function": tool} for tool in briefing.declarations("parameters")]
 
 
-@shared_task(name="assistants.ask_openai", base=WorkflowTask)
+@WorkflowTask.task(name="assistants.ask_openai")
 def ask_openai(question: str) -> str:
     model = settings.OPENAI_MODEL or "gpt-5-mini"
     history = [

@@ -1,7 +1,6 @@
 """Two agents of the OpenAI Agents SDK: one reads the tickets, and hands e-mails to the other."""
 
 from agents import Agent, OpenAIProvider, RunConfig, Runner, function_tool
-from celery import shared_task
 from django.conf import settings
 from django.core.mail import send_mail
 
@@ -32,7 +31,7 @@ analyst = Agent(
 team = durable(analyst, tools={"email_team": SendTask})
 
 
-@shared_task(name="assistants.ask_openai_agents", base=WorkflowTask)
+@WorkflowTask.task(name="assistants.ask_openai_agents")
 async def ask_openai_agents(question: str) -> str:
     config = RunConfig(
         model=settings.OPENAI_MODEL or "gpt-5-mini",

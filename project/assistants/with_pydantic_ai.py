@@ -1,6 +1,5 @@
 """An ordinary pydantic-ai agent, and the few lines at the end that make it durable."""
 
-from celery import shared_task
 from django.conf import settings
 from django.core.mail import send_mail
 from pydantic_ai import Agent
@@ -35,6 +34,6 @@ def email_team(note: str) -> str:
 briefer = durable(agent, tools={"find_tickets": StepTask, "email_team": SendTask})
 
 
-@shared_task(name="assistants.ask_pydantic_ai", base=WorkflowTask)
+@WorkflowTask.task(name="assistants.ask_pydantic_ai")
 async def ask_pydantic_ai(question: str) -> str:
     return (await briefer.run(question)).output

@@ -1,6 +1,6 @@
 """Answering a customer: gather the facts, draft a reply, send it once approved, and note that."""
 
-from celery import Signature, shared_task
+from celery import Signature
 from django.utils import timezone
 
 from durable_agent import PaidTask, StepTask, current
@@ -10,7 +10,7 @@ from project.desk.models import Ticket
 from project.desk.schemas import Context, Message
 
 
-@shared_task(name="desk.gather", base=StepTask, atomic=True)
+@StepTask.task(name="desk.gather", atomic=True)
 def gather(message: Message) -> Context:
     """Atomic: the ticket commits with the checkpoint, so a crash never makes a second one."""
     history = Ticket.objects.filter(email=message.email) if message.email else Ticket.objects.none()
@@ -26,13 +26,13 @@ def gather(message: Message) -> Context:
     return Context(ticket=ticket.pk, address=ticket.reply_address, message=message, earlier=earlier)
 
 
-@shared_task(name="desk.draft", base=PaidTask, timeout=120, repeat_unknown=1)
+@PaidTask.task(name="desk.draft", timeout=120, repeat_unknown=1)
 def draft(context: Context) -> Email:
     """A stored draft is never bought again. One that a crash lost is, once, without asking."""
     return drafter.as_email(context, drafter.write(context, timeout=current().remaining))
 
 
-@shared_task(name="desk.mark_answered", base=StepTask, atomic=True)
+@StepTask.task(name="desk.mark_answered", atomic=True)
 def mark_answered(sent: Sent | None) -> Sent | None:
     Ticket.objects.filter(run_id=current().run_id).update(answered_at=timezone.now())
     return sent

@@ -1,7 +1,7 @@
 """Refunding a charge: pay once approved, and note that. A crash at any line needs no person."""
 
 import stripe
-from celery import Signature, shared_task
+from celery import Signature
 
 from durable_agent import Absent, Found, Review, SendTask, StepTask, current, http_errors
 from durable_agent.senders import stripe_v1_key
@@ -58,12 +58,12 @@ class RefundTask(SendTask):
     outcome = staticmethod(lambda payment: payment.status in ("succeeded", "pending"))
 
 
-@shared_task(name="refunds.pay_refund", base=RefundTask, review=Review(exclude_starter=True))
+@RefundTask.task(name="refunds.pay_refund", review=Review(exclude_starter=True))
 def pay_refund(claim: Claim) -> Payment:
     return pay(claim)
 
 
-@shared_task(name="refunds.record_refund", base=StepTask, atomic=True)
+@StepTask.task(name="refunds.record_refund", atomic=True)
 def record_refund(payment: Payment) -> str:
     """A second run for the same claim is given the same payment, and finds the row there."""
     claim = payment.claim

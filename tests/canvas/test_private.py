@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
-from celery import Celery, Task, chain
+from celery import Celery, Task, chain, current_app
 from celery.apps import worker as workers_program
 from celery.backends.redis import RedisBackend
 from celery.concurrency import prefork
@@ -41,6 +41,12 @@ def test_both_ways_to_write_a_chain_give_one_class(app):
     add = define(app)
     assert isinstance(add.s() | add.s(), private.Chain)
     assert isinstance(chain(add.s(), add.s()), private.Chain)
+
+
+def test_an_app_is_current_for_a_block(app):
+    with private.as_current_app(app):
+        assert current_app.tasks is app.tasks
+    assert current_app.tasks is not app.tasks
 
 
 def test_a_pool_that_forbids_waiting_is_seen():

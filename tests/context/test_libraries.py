@@ -55,7 +55,13 @@ def notes(database_url, tmp_path_factory):
     command += ["--pool=threads", "--concurrency=4", "--without-gossip", "--without-mingle"]
     worker = Worker(command, folder / "worker.log", environment)
     try:
-        tell("pass_context", "use_keys", "lose_a_tenant", "look_across_tenants")
+        tell(
+            "pass_context",
+            "use_keys",
+            "lose_a_tenant",
+            "start_in_async_code",
+            "look_across_tenants",
+        )
     finally:
         worker.kill()
         broker.clean_up()
@@ -71,6 +77,12 @@ def test_the_requests_context_is_there(notes, where):
 
     assert seen == {json.dumps({"where": None} | one) for one in notes["request"]}
     assert all(all(request.values()) for request in notes["request"])
+
+
+def test_async_code_starts_runs_in_its_tenants_schema(notes):
+    shops = [one["shop"] for one in notes["seen"] if one["where"] == "async code"]
+
+    assert sorted(shops) == ["north"] * 4 + ["south"] * 4
 
 
 def test_a_steps_error_reaches_sentry_in_the_requests_trace(notes):

@@ -22,22 +22,24 @@ class Reply(BaseModel):
 
 
 @pytest.fixture
-def page(request, configure, task, durable, admin_user):
+def page(request, configure, task, durable, admin_user, monkeypatch):
     """The page that `follows` names, with the support desk that most pages take for granted."""
 
     def shared_task(*, base, **options):
         """Celery's own would leave the task behind for other tests."""
         return lambda function: task(base, function, **options)
 
-    @shared_task(base=StepTask)
+    monkeypatch.setattr("durable_agent.tasks.shared_task", shared_task)
+
+    @StepTask.task
     def gather(ticket_id: int) -> Context:
         return Context(text=f"Ticket {ticket_id}")
 
-    @shared_task(base=PaidTask)
+    @PaidTask.task
     def draft(context: Context) -> Reply:
         return Reply(body=f"Re: {context.text}")
 
-    @shared_task(base=SendTask)
+    @SendTask.task
     def deliver(reply: Reply) -> str:
         return f"Sent {reply.body}"
 

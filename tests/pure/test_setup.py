@@ -87,7 +87,7 @@ async def coroutine():
     ("base", "function", "options", "words"),
     [
         (StepTask, body, {"review": Review()}, "does nothing on a StepTask"),
-        (PaidTask, body, {"atomic": True}, "use base=StepTask"),
+        (PaidTask, body, {"atomic": True}, "make it a StepTask"),
         (SendTask, body, {"repeat_unknown": 1}, "does nothing on a SendTask"),
         (SendTask, body, {"review": False}, "None to waive review"),
         (SendTask, body, {"verify": coroutine}, "plain function"),

@@ -52,7 +52,7 @@ def node_of(signature: Signature, given: Options, *, leads: bool) -> PlanNode:
     if misplaced := _NOT_OF_A_CALL.intersection(given).difference(stamps):
         raise Unsupported(
             f"{name} was given {min(misplaced)}=, which is not an option of a call. Give it to "
-            "@shared_task or to start(), whichever takes it."
+            "the task's decorator or to start(), whichever takes it."
         )
     options = _times(name, task, given, leads=leads)
     if any(value not in (None, []) for value in given.values()):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from types import MethodType
 from typing import Any
 
 from celery import Task
@@ -117,7 +118,7 @@ def _read(task: type[Task], kind: Kind) -> dict[str, Any]:
         elif value is not _ABSENT and name not in _ONLY_READ:
             raise InvalidValue(
                 f"{task.name} sets {name}=, which does nothing on a {_BASES[kind]}. "
-                f"Remove it, or use base={_BASES[kinds[-1]]}."
+                f"Remove it, or make it a {_BASES[kinds[-1]]}."
             )
     if unknown := set(found.get("volatile", ())) - set(inspect.signature(body).parameters):
         raise InvalidValue(
@@ -166,5 +167,23 @@ def describe(task: Task, kind: Kind) -> StepSpec:
     """All that the engine needs to know of a task: its kind, its types and its options."""
     body = getattr(task, private.body_attribute(task))
     options = read(type(task), kind)
-    spec = StepSpec(task, kind, Types(task.name, body), **options if kind in _STEPS else {})
+    hooks = _hooks_of(task)
+    # As in Celery, it takes `typing=False` for callers to give arguments that the body does not.
+    types = Types(
+        task.name, body, hooks=hooks, takes_other_arguments=bool(hooks) and not task.typing
+    )
+    spec = StepSpec(task, kind, types, **options if kind in _STEPS else {})
     return replace(spec, runs_at_once=inspect.iscoroutinefunction(body))
+
+
+def _hooks_of(task: Task) -> list[Callable[..., Any]]:
+    """The project's methods that may change the arguments of the body, outermost first."""
+    hooks: list[Callable[..., Any]] = []
+    if getattr(task.before_start, "__func__", None) is not Task.before_start:
+        hooks.append(lambda *args, **kwargs: None)  # It may change `kwargs`, and declares nothing.
+    for owner in type(task).__mro__:
+        call = vars(owner).get("__call__")
+        call = getattr(call, "guarded_call", call)
+        if call and not call.__module__.startswith("celery."):
+            hooks.append(MethodType(call, task))
+    return hooks

@@ -1,7 +1,5 @@
 """`send_email`, and the base class that gives another task the same options."""
 
-from celery import shared_task
-
 from durable_agent.rules.policies import UNSCORED, Review
 from durable_agent.senders.email.checks import verify_email
 from durable_agent.senders.email.delivery import deliver_email
@@ -32,7 +30,7 @@ class EmailTask(SendTask):
     ref = staticmethod(_ref)
 
 
-@shared_task(name="durable_agent.send_email", base=EmailTask)
+@EmailTask.task(name="durable_agent.send_email")
 def send_email(email: Email) -> Sent | None:
     """Send one approved message, once.
 

@@ -1,7 +1,5 @@
 """`send_http`, `send_webhook`, and the base classes that give other tasks the same options."""
 
-from celery import shared_task
-
 from durable_agent.rules.policies import UNSCORED, Review
 from durable_agent.senders.http import checks, urls
 from durable_agent.senders.http.delivery import deliver_http, deliver_webhook
@@ -45,7 +43,7 @@ class WebhookTask(_MessageTask):
     verify = staticmethod(checks.verify_webhook)
 
 
-@shared_task(name="durable_agent.send_http", base=HttpTask)
+@HttpTask.task(name="durable_agent.send_http")
 def send_http(request: HttpRequest) -> HttpReply | None:
     """Make one approved request, once.
 
@@ -54,7 +52,7 @@ def send_http(request: HttpRequest) -> HttpReply | None:
     return deliver_http(request)
 
 
-@shared_task(name="durable_agent.send_webhook", base=WebhookTask)
+@WebhookTask.task(name="durable_agent.send_webhook")
 def send_webhook(webhook: Webhook) -> HttpReply | None:
     """Post one approved, signed event, once. The result is as that of `send_http`."""
     return deliver_webhook(webhook)

@@ -1,5 +1,6 @@
 """What the project's web process and its beat do. It notes what came of each part."""
 
+import asyncio
 import sys
 import time
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ django.setup()
 
 import sentry_sdk  # noqa: E402
 import structlog  # noqa: E402
+from asgiref.sync import async_to_sync  # noqa: E402
 from celery import signals  # noqa: E402
 from django.contrib.auth.models import Permission, User  # noqa: E402
 from django.core.management import call_command  # noqa: E402
@@ -21,7 +23,7 @@ from django_tenants.utils import schema_context  # noqa: E402
 from opentelemetry import trace  # noqa: E402
 from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
 
-from durable_agent import Conflict, cancel, notify, start  # noqa: E402
+from durable_agent import Conflict, astart, cancel, notify, start  # noqa: E402
 from durable_agent.models import Run  # noqa: E402
 from tests.context.site import tasks  # noqa: E402
 from tests.context.site.celery import app, note  # noqa: E402
@@ -96,6 +98,24 @@ def use_keys():
     run = start(tasks.bill_everyone.s("from public"))
     settle(29)
     note("bill_everyone", Run.objects.get(pk=run.pk).result)
+
+
+def start_in_async_code():
+    """The schema comes from sync middleware around the view, or from the view itself."""
+
+    async def view():
+        tasks.step.delay("async code")
+        await astart(tasks.step.s("async code"))
+
+    async def choosing(tenant):
+        with schema_context(tenant):
+            await view()
+
+    for tenant in TENANTS:
+        with schema_context(tenant):
+            async_to_sync(view)()
+        asyncio.run(choosing(tenant))
+    settle(39)
 
 
 def lose_a_tenant():
