@@ -18,4 +18,4 @@ def ask_openai(question: str) -> str:
     ]
     while (answer := chat(history, model=model, tools=TOOLS)).tool_calls:
         history += answer.with_results([briefing.use(call) for call in answer.tool_calls])
-    return str(answer.text)
+    return answer.text

@@ -1,8 +1,11 @@
 """The pages on runs and workflows."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
+from asgiref.sync import async_to_sync
+from django.http import JsonResponse
 from pydantic import BaseModel
 
 from durable_agent import (
@@ -18,6 +21,7 @@ from durable_agent import (
 from durable_agent.models import BudgetUsage, Run
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
+from tests.site.models import Note
 
 
 class Move(BaseModel):
@@ -51,6 +55,17 @@ def test_readme(page, durable, drained, task):
     assert len(durable.calls(page.deliver)) == 1
 
 
+@follows("tasks.md")
+def test_tasks(page, durable, drained):
+    page.given(ask_model=str.upper, Ticket=Note)
+    page.run("def summarize")
+    page.run("def brief")
+    assert durable.approve(start(page.brief.s("Hello")), page.user).result == "HELLO"
+
+    page.run("class WithTicket")
+    assert drained(start(page.read.s(Note.objects.create(text="Hello").pk))).result == "Hello"
+
+
 @follows("runs.md")
 def test_runs(page, durable, drained):
     page.run("run = start(")
@@ -61,6 +76,15 @@ def test_runs(page, durable, drained):
     assert (first.labels, first.started_by) == ({"tenant": "acme"}, page.user)
     with pytest.raises(Conflict):
         start(page.gather.s(43) | page.draft.s(), key="ticket:42", labels=first.labels)
+
+    async def auser():
+        return page.user
+
+    page.given(JsonResponse=JsonResponse)
+    page.run("astart(")
+    response = async_to_sync(page.ask)(SimpleNamespace(auser=auser), 7)
+    run = drained(Run.objects.get(pk=json.loads(response.content)["run"]))
+    assert (run.result, run.started_by) == (Reply(body="Re: Ticket 7"), page.user)
 
     page.given(Job=Job)
     page.run("Limit(")
