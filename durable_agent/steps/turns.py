@@ -153,11 +153,11 @@ class _Unclaimed:
     """Stands in for a shared connection until the code touches it."""
 
     def __init__(self, alias: str, claim: Callable[[], None]) -> None:
-        vars(self).update(alias=alias, _claim=claim)
+        vars(self).update(alias=alias, claim=claim)
 
     def _real(self) -> Any:
         if isinstance(connections[self.alias], _Unclaimed):
-            self._claim()
+            self.claim()
         return connections[self.alias]
 
     def __getattr__(self, name: str) -> Any:

@@ -64,9 +64,12 @@ class Bank:
     def refunds_of(self, operation):
         return [refund for refund in self.refunds if refund.request.operation_id == operation.id]
 
+    def honours_the_key_of(self, request):
+        return self.honours_keys
+
     def _apply(self, request, at):
         for earlier in self.refunds_under(request.key):
-            if self.honours_keys and at < earlier.applied_at + RETENTION:
+            if self.honours_the_key_of(request) and at < earlier.applied_at + RETENTION:
                 self.reached.add("the provider de-duplicated a repeat")
                 return earlier
         self.refunds.append(Refund(f"refund-{len(self.refunds) + 1}", request, at))

@@ -46,11 +46,11 @@ def explore(database, task, configure, staff, monkeypatch):
     monkeypatch.setattr(publisher, "use", lambda action: None)  # The broker loses every message.
     monkeypatch.setattr(heartbeat, "keeping_alive", nullcontext)  # It would beat in real time.
 
-    def explore(contract, openings, *, rounds=1):
+    def explore(contract, openings, *, rounds=1, rules=Refunds):
         tally = Counter()
         for round_, opening in product(range(rounds * SCALE), openings):
             machine = seed(f"{SEED} {contract} {opening.__name__} {round_}")(
-                lambda opening=opening: Refunds(site, contract, opening, tally)
+                lambda opening=opening: rules(site, contract, opening, tally)
             )
             run_state_machine_as_test(machine, settings=ROUND)
         print(*(f"{count:6} {state}" for state, count in tally.most_common()), sep="\n")

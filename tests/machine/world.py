@@ -44,7 +44,7 @@ class World:
         self.frozen = []
 
     def start(self, amounts, *, names_effects):
-        _empty_the_tables()
+        empty_the_tables()
         self.set_flag(True)
         refund = self._define_task(names_effects)
         price = self._define_paid_task()
@@ -171,7 +171,7 @@ class World:
         )
 
 
-def _empty_the_tables():
+def empty_the_tables():
     with db.transaction(), db.connection().cursor() as cursor:
         for model in apps.get_app_config("durable_agent").get_models():
             cursor.execute(f"DELETE FROM {model._meta.db_table}")

@@ -1,3 +1,5 @@
+import asyncio
+
 import sentry_sdk
 import structlog
 from asgiref.sync import sync_to_async
@@ -45,9 +47,15 @@ def send():
     look("send")
 
 
+@shared_task(base=SendTask, review=None, precondition=lambda: look("a branch's precondition"))
+async def async_send():
+    pass
+
+
 @shared_task(base=WorkflowTask)
-def child():
-    step("child workflow")
+async def child():
+    await step("child workflow")
+    await asyncio.gather(async_step("a branch"), async_send())
 
 
 @shared_task(base=WorkflowTask)
