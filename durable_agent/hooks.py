@@ -1,4 +1,4 @@
-"""The points at which the test kit takes part in the engine's work.
+"""The points at which the test kit, or an integration, takes part in the engine's work.
 
 In production every hook just does the work that it is handed. The kit installs a subclass, with
 which it counts steps, records calls and kills the worker. It patches nothing inside the engine.
@@ -38,6 +38,9 @@ class Hooks:
 
 
 active = Hooks()
+
+#: What integrations have entered around each pass of a workflow's function, in production too.
+around_workflows: list[Callable[[], AbstractContextManager[None]]] = []
 
 
 @contextmanager

@@ -290,7 +290,8 @@ def _work(step: Step) -> tuple[str, str]:
 
 def _changes(stored: Step, hashes: str, spec: StepSpec | None) -> list[str]:
     """The names of the arguments that differ from those of the stored step."""
-    if spec and spec.kind != stored.kind and spec.types.task != stored.task:
+    stands = spec and stored.task in spec.also_stored_as and stored.state == StepState.COMPLETED
+    if spec and spec.kind != stored.kind and spec.types.task != stored.task and not stands:
         return ["its task"]  # Two tasks have been given one name.
     if stored.is_kept or stored.input_hashes == hashes:
         return []

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -180,7 +181,9 @@ def _run_function(
         execution.is_replay, execution.is_silent = not is_new, not is_real
         current.flow = flow = Flow(replay, watch := side_effects.Watch(execution), order)
         sentry.expect(*_CONTROL_FLOW)
-        with execution:
+        with execution, ExitStack() as surroundings:
+            for around in hooks.around_workflows:
+                surroundings.enter_context(around())
             return _run(flow, execution, spec)
     except EngineError as carrier:
         raise carrier.args[0] from None

@@ -27,6 +27,8 @@ class StepSpec:
     limit: Limit | None = None
     atomic: bool = False
     runs_at_once: bool = False  # In async code, the next step may begin while its body runs.
+    # Tasks that do the same work as another kind, so that their completed steps stand for its own.
+    also_stored_as: tuple[str, ...] = ()
 
     timeout: float = 0
     settle: float = 0
