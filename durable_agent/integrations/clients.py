@@ -29,7 +29,7 @@ _HTTP_CLIENTS = (
     "_http_client",
 )
 
-_is_watching: ContextVar[bool] = ContextVar("durable_agent.sending_once", default=False)
+_begun: ContextVar[list[str] | None] = ContextVar("durable_agent.sending_once", default=None)
 
 
 class RepeatPrevented(Exception):
@@ -94,10 +94,11 @@ def status_proves(status: int) -> Any:
 
 
 @contextmanager
-def sending_once(client: Any) -> Iterator[None]:
+def sending_once(client: Any) -> Iterator[list[str]]:
     """Around a request, to stop what repeats it beneath the SDK: a redirect, or a transport.
 
-    It leaves a hook on the client's httpx client, which does nothing outside this block.
+    It leaves a hook on the client's httpx client, which does nothing outside this block. The
+    list that it gives gets the method of each request which that client begins.
     """
     found = [client]
     for path in _HTTP_CLIENTS:
@@ -108,11 +109,12 @@ def sending_once(client: Any) -> Iterator[None]:
             hook = _awatch if hasattr(http, "aclose") else _watch
             if hook not in http.event_hooks["request"]:
                 http.event_hooks["request"].append(hook)
-    token = _is_watching.set(True)
+    begun: list[str] = []
+    token = _begun.set(begun)
     try:
-        yield
+        yield begun
     finally:
-        _is_watching.reset(token)
+        _begun.reset(token)
 
 
 class _Trace:
@@ -140,12 +142,14 @@ class _Trace:
 
 def _watch(request: Any) -> None:
     # A redirect's request inherits the extensions, and with them the first one's trace.
-    if _is_watching.get():
+    if (begun := _begun.get()) is not None:
+        begun.append(request.method)
         request.extensions.setdefault("trace", _Trace().note)
 
 
 async def _awatch(request: Any) -> None:
-    if _is_watching.get():
+    if (begun := _begun.get()) is not None:
+        begun.append(request.method)
         request.extensions.setdefault("trace", _Trace().anote)
 
 
