@@ -11,7 +11,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.states import Reason, RunState
 
 #: What this module reads of a run. Add them to `only()`, or each run costs more queries.
-COLUMNS = ("state", "reason", "cause", "cause_params", "detail")
+COLUMNS = ("state", "reason", "other_reasons", "cause", "cause_params", "detail")
 
 # By reason or else by state, for a run whose cause or parameters are not known.
 _GENERAL: dict[str, str] = {
@@ -48,6 +48,16 @@ _GENERAL: dict[str, str] = {
 
 def sentence(run: Run, viewer: Viewer) -> str:
     """Every run has one. It makes no query."""
+    return _first_cause(run, viewer) + other_branches(run)
+
+
+def other_branches(run: Run) -> str:
+    """What follows the sentence of a run that waits for several things."""
+    reasons = [one.replace("_", " ") for one in run.other_reasons.split()]
+    return f" Other branches wait too: {', '.join(reasons)}." if reasons else ""
+
+
+def _first_cause(run: Run, viewer: Viewer) -> str:
     if stop := run.stop:
         return stop.cause.words(
             stop.params, with_payloads=viewer.sees_payloads, with_ids=not viewer.is_limited

@@ -27,7 +27,8 @@ def skipped(run: Run) -> Step | None:
 
 
 def awaited_event(run: Run) -> str | None:
-    if run.reason == Reason.EVENT and not run.cause:  # Version 0.1.0 parked it.
+    # The cause does not name it if another branch waits for it, or version 0.1.0 parked the run.
+    if run.waits_for(Reason.EVENT) and run.cause != causes.EVENT.code:
         waiting = run.steps.filter(kind=Kind.EVENT, state=StepState.PENDING).order_by("position")
         step = waiting.last()
         return re.sub(r"^wait_for:|#\d+$", "", step.name) if step else None

@@ -1,5 +1,7 @@
 """The pages of runs that loop, wait and fan out, and of values that are in storage."""
 
+import asyncio
+
 import pytest
 from celery import group
 
@@ -135,3 +137,16 @@ def test_an_unreadable_value_is_a_message_and_cannot_be_approved(
     assert (fresh(approval).state, Run.objects.get().revision) == ("pending", 0)
     root.do(approval, "reject", note="Lost.")
     assert fresh(approval).state == "rejected"
+
+
+@on_sqlite
+def test_a_run_shows_what_each_of_its_branches_waits_for(database, root, task):
+    async def mixed():
+        approvals = [durable_agent.approval(text, title=text) for text in ("First", "Second")]
+        await asyncio.gather(*approvals, durable_agent.wait_for("reply"))
+
+    run = started(task(WorkflowTask, mixed).s())
+    page = root.open(url(run))
+    assert "First waits for approval. Other branches wait too: approval, event." in page.text
+    assert {url(one) for one in run.approvals.all()} <= page.links
+    assert url(run, "notify") in page.forms

@@ -1,5 +1,6 @@
 """The pages on runs and workflows."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -125,6 +126,13 @@ def test_workflows(page, durable, drained, task):
     page.given(think=task(PaidTask, think), use=lambda move: move.tool, ticket_id=42)
     page.given(summarize=task(StepTask, summarize), pages=["one", "two"])
     assert drained(start(task(WorkflowTask, fragments).s())).result == ["Found.", 5, ["o", "t"]]
+
+    async def search(query):
+        return query.upper()
+
+    page.given(asyncio=asyncio, provider=SimpleNamespace(search=search))
+    page.run("def research")
+    assert drained(start(page.research.s(["a", "b"]))).result == ["A", "B"]
 
 
 @follows("changes.md")

@@ -223,8 +223,8 @@ class Branches(RuleBasedStateMachine):
 
         def lookup(amount, quoted):
             made = self.bank.refunds_under(current().idempotency_key)
-            if AMOUNTS[amount] == "lookup":
-                return [Found(one.id, one.id) for one in made] or Absent()
+            answer = [Found(one.id, one.id) for one in made] or Absent()
+            return answer if AMOUNTS[amount] == "lookup" else None
 
         def provider_key(amount, quoted):
             return ProviderKey("bank", RETENTION) if AMOUNTS[amount] == "provider_key" else None

@@ -4,7 +4,7 @@ from durable_agent.admin.base import PageContext
 from durable_agent.models import Operation, Run
 from durable_agent.reports import family, run_rows, stopped_at
 from durable_agent.reports.liveness import liveness
-from durable_agent.reports.sentences import sentence
+from durable_agent.reports.sentences import other_branches, sentence
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import Reason, RunState
 from durable_agent.sends import resolutions
@@ -32,7 +32,7 @@ _CHANGES = (Reason.INPUT_CHANGED, Reason.OPERATION_SKIPPED)
 def of(run: Run, viewer: Viewer) -> PageContext:
     key_holder, sent = _key_holder(run, viewer), stopped_at.sent_with_other_input(run)
     event = stopped_at.awaited_event(run)
-    below = family.needing_a_person([run.pk] if run.reason == Reason.CHILDREN else [], viewer)
+    below = family.needing_a_person([run.pk] if run.waits_for(Reason.CHILDREN) else [], viewer)
     in_review = run.approvals.pending().only("run")
     is_stuck = sent or run.erased_at
     return {
@@ -41,7 +41,8 @@ def of(run: Run, viewer: Viewer) -> PageContext:
         "resuming": None if is_stuck else RESUMING.get(run.reason or run.state),
         "revising_helps": run.state == RunState.REJECTED or run.reason in _CHANGES,
         "key_holder": key_holder,
-        "to_review": in_review.last(),
+        "to_review": in_review.order_by("id").first(),
+        "has_more_to_review": bool(run.other_reasons) and in_review[1:].exists(),
         "to_resolve": _to_resolve(run, viewer, key_holder),
         "sent_step": sent,
         "changed_step": stopped_at.changed(run),
@@ -56,9 +57,9 @@ def _sentence(run: Run, viewer: Viewer) -> str:
     if run.reason != Reason.CHILDREN:
         return sentence(run, viewer)
     # The cause counts the children as they were when the run stopped, so count them now.
-    if not (left := viewer.limit(run.children.unfinished()).count()):
-        return "It waits for its child runs."
-    return f"It waits for its child runs: {left:,} {'has' if left == 1 else 'have'} not ended."
+    left = viewer.limit(run.children.unfinished()).count()
+    count = f": {left:,} {'has' if left == 1 else 'have'} not ended" if left else ""
+    return f"It waits for its child runs{count}.{other_branches(run)}"
 
 
 def _to_resolve(run: Run, viewer: Viewer, key_holder: Operation | None) -> list[Operation]:
