@@ -45,6 +45,17 @@ class Migration(migrations.Migration):
                 null=True,
             ),
         ),
+        migrations.AddField(
+            model_name="step",
+            name="branch",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="A hash of which agent or tool call took it, if any did.",
+                max_length=32,
+            ),
+        ),
         migrations.AlterField(
             model_name="step",
             name="wake_at",

@@ -247,6 +247,13 @@ class Step(HasError, Table):
     error_json = PrivateJSON(null=True)
     needs_result = models.BooleanField(default=False, help_text="What follows cannot do without.")
     is_kept = models.BooleanField(default=False, help_text="It stands, whatever its input is now.")
+    branch = models.CharField(
+        max_length=32,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="A hash of which agent or tool call took it, if any did.",
+    )
     end_order = models.IntegerField(
         null=True, help_text="Among steps that were open together, the order in which they ended."
     )

@@ -59,14 +59,15 @@ class Journal:
         return name
 
     def pass_by_input(
-        self, label: str, hashes: str, spec: StepSpec | None
+        self, label: str, hashes: str, spec: StepSpec | None, branch: str | None
     ) -> tuple[str, Step | None] | None:
         """The name of the first unpassed step with this label and input, and it unless set aside.
 
-        Branches need not call their steps in the order in which they once did.
+        Branches need not call their steps in the order in which they once did. With a `branch`, a
+        step of that one comes first, and one of another does not count.
         """
         with self._naming:
-            if (step := self._first_with_input(label, hashes, spec)) is None:
+            if (step := self._first_with_input(label, hashes, spec, branch)) is None:
                 return None
             self._pass(step.name, label)
         return step.name, self._live.get(step.name)
@@ -74,7 +75,7 @@ class Journal:
     def has_unpassed(self, label: str, hashes: str) -> bool:
         """Whether a step with this label and input is stored, and still ahead of this pass."""
         with self._naming:
-            step = self._first_with_input(label, hashes, None)
+            step = self._first_with_input(label, hashes, None, None)
         return step is not None and step.name in self._live
 
     def peek(self, label: str, hashes: str, spec: StepSpec | None) -> tuple[Step | None, bool]:
@@ -223,11 +224,13 @@ class Journal:
             self._passed_ahead.remove(name)
             self._occurrences[label] += 1
 
-    def _first_with_input(self, label: str, hashes: str, spec: StepSpec | None) -> Step | None:
+    def _first_with_input(
+        self, label: str, hashes: str, spec: StepSpec | None, branch: str | None
+    ) -> Step | None:
         """A step that was set aside counts too, so that its successor takes its name."""
         name = self._next_name(label)
         step = self._live.get(name) or self._set_aside.get(name)
-        if step is None or step.input_hashes == hashes:
+        if step is None or (step.input_hashes == hashes and branch in (None, step.branch)):
             return step
         if label not in self._by_input:
             index = self._by_input.setdefault(label, defaultdict(deque))
@@ -238,7 +241,9 @@ class Journal:
         alike = self._by_input[label].get(_lasting_input(hashes, spec), deque())
         while alike and self._is_passed(alike[0].name, label):
             alike.popleft()
-        unpassed = (one for one in alike if not self._is_passed(one.name, label))
+        # A step that version 0.1.0 stored has no branch.
+        of_branch = (one for its in (branch, "") for one in alike if its in (None, one.branch))
+        unpassed = (one for one in of_branch if not self._is_passed(one.name, label))
         return next((one for one in unpassed if not _changes(one, hashes, spec)), None)
 
     def _is_passed(self, name: str, label: str) -> bool:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from uuid import uuid5
 
@@ -23,6 +23,7 @@ from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, Reason, Step
 from durable_agent.runs import logs, steps, versions
 from durable_agent.runs.journal import Journal, has_ended
 from durable_agent.sends import gate, send
+from durable_agent.steps import context
 from durable_agent.steps.call import Call, StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec, find_spec
 from durable_agent.steps.turns import Turn
@@ -46,6 +47,8 @@ class StepRequest:
     name: str | None = None  # Its label with a number, once that is settled.
     stored: Step | None = None  # If it was matched by its input.
     turn: Turn | None = None  # If a workflow calls it.
+    branch: str = field(default_factory=context.branch.get)
+    has_missed: bool = False  # No step of its own branch has its input.
 
     @cached_property
     def hashes(self) -> str:
@@ -124,15 +127,22 @@ class Replay:
             time_limits.restart()
 
     def match(self, request: StepRequest) -> None:
-        """Settle its name now if a stored step has its input. This reads nothing but memory."""
+        """Settle its name now if a stored step has its input. This reads nothing but memory.
+
+        At first it leaves alone the steps of other branches, which may be on their way to them.
+        """
+        branch = None if request.has_missed else request.branch
         with suppress(Unreadable):  # It is met again when the step is taken.
-            if found := self.journal.pass_by_input(request.title, request.hashes, request.spec):
-                request.name, request.stored = found
+            found = self.journal.pass_by_input(request.title, request.hashes, request.spec, branch)
+            request.name, request.stored = found or (None, None)
+            request.has_missed = not found
 
     def destination_of(self, request: StepRequest) -> str:
         return f"{self.position}:{request.name}"
 
     def _step(self, request: StepRequest) -> Tree:
+        if request.has_missed and not request.name:
+            self.match(request)
         name = request.name = request.name or self.journal.name_next(request.title)
         self.reached = None if request.perform else logs.Reached(name, request.node.task)
         stored = self.journal.find(name, request.hashes, request.spec, request.plans)
@@ -246,6 +256,7 @@ class Replay:
             kind=spec.kind,
             state=StepState.PENDING,
             input_hashes=request.hashes,
+            branch=request.branch,
             needs_result=request.needs_result,
         )
         self._newest = None if request.perform else step

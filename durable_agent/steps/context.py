@@ -73,6 +73,8 @@ class Current:
 
 _current: ContextVar[Current | None] = ContextVar("durable_agent.current", default=None)
 enter, leave = _current.set, _current.reset
+#: Stored with each step that is called under it. On a replay it tells apart calls with equal input.
+branch: ContextVar[str] = ContextVar("durable_agent.branch", default="")
 
 
 def active() -> Current | None:
