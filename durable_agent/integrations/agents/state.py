@@ -1,7 +1,7 @@
 """What a tool did to the run's `deps` or `context`, and to its usage, for a replay to do again.
 
 Calls that overlap share that state, as they would without a workflow. So each change is stored
-once, with the first call that ends after it, and is numbered for a replay to keep the order.
+once, with one of the calls that were running, and is numbered for a replay to keep the order.
 """
 
 import asyncio
@@ -123,6 +123,7 @@ class _Log:
     def watching(self, state: Any, changes: list[Change]) -> Iterator[None]:
         """Around a tool's body. `changes` gets those that are to be stored with it."""
         with self._lock:
+            self._note_all()
             watch = self._watches.get(id(state)) or _Watch(state, _snapshot(state))
             self._watches[id(state)] = watch
             watch.calls.append(changes)
@@ -158,8 +159,7 @@ class _Log:
         for name, (label, pk) in rows.items():
             values[name] = await apps.get_model(label)._base_manager.filter(pk=pk).afirst()
         with self._lock:
-            for watch in self._watches.values():
-                self._note(watch, watch.calls[0])
+            self._note_all()
             number = change.get("number", self._last + 1)
             self._last = max(self._last, number)
             for name in (*values, *added, *removed):
@@ -195,6 +195,11 @@ class _Log:
 
     def _added_after(self, held: list[Any], number: int) -> int:
         return min(len(held), sum(one > number for one in self._added_by[id(held)]))
+
+    def _note_all(self) -> None:
+        """What running calls have changed so far is most likely the work of the latest."""
+        for watch in self._watches.values():
+            self._note(watch, watch.calls[-1])
 
     def _note(self, watch: _Watch, changes: list[Change]) -> None:
         """Of a list that only grew, the new items are stored."""

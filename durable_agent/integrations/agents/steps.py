@@ -6,8 +6,9 @@ It reaches its task in a context variable, and runs on the agent's own event loo
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from operator import itemgetter
@@ -18,6 +19,7 @@ import anyio
 from celery import shared_task
 
 from durable_agent.errors import InvalidValue, Refused
+from durable_agent.evidence.hashes import sha256
 from durable_agent.integrations.agents.conversation import Answer, Message
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
@@ -32,9 +34,9 @@ Body: TypeAlias = Callable[[], Awaitable[Any]]
 ToolKind: TypeAlias = type[StepTask] | type[PaidTask] | type[SendTask]
 
 _body: ContextVar[Body | None] = ContextVar("durable_agent.agents.body", default=None)
-# Whose turn it is: among a workflow's agents, and among those that an agent's tools run.
-_turns: WeakKeyDictionary[Any, asyncio.Lock] = WeakKeyDictionary()
-_inner_turn: ContextVar[asyncio.Lock | None] = ContextVar("durable_agent.agents.turn", default=None)
+_previous_run: ContextVar[tuple[object, str]] = ContextVar("durable_agent.agents.previous_run")
+# How many runs of agents that are alike each pass of a workflow has started.
+_starts: WeakKeyDictionary[Any, Counter[str]] = WeakKeyDictionary()
 
 
 async def _run_body() -> Any:
@@ -84,22 +86,33 @@ def in_workflow() -> bool:
     return context.flow() is not None
 
 
-@asynccontextmanager
-async def in_turn() -> AsyncIterator[None]:
-    """Agents that are gathered run one after another, or timing would order their steps."""
-    outer = _inner_turn.get()
-    async with outer or _turns.setdefault(context.flow(), asyncio.Lock()):
-        _inner_turn.set(asyncio.Lock())
-        try:
-            yield
-        finally:
-            _inner_turn.set(outer)
+@contextmanager
+def branch(key: str) -> Iterator[None]:
+    """Around a tool's call, with its id. On a replay, identical calls then keep their results.
+
+    Their order cannot tell them apart, since a framework may run a hook on a thread first.
+    """
+    token = context.branch.set(sha256(f"{context.branch.get()}/{key}")[:32])
+    try:
+        yield
+    finally:
+        context.branch.reset(token)
 
 
 @contextmanager
-def branch(key: str) -> Iterator[None]:
-    """Around a tool's call, with its id. On a replay, identical calls then keep their results."""
-    yield
+def agents_branch(name: str, prompt: object) -> Iterator[None]:
+    """Around one run of an agent. Runs that are alike are numbered in the order of their starts.
+
+    A run that follows another in its asyncio task is told apart by that one, whichever ended first.
+    """
+    starts = _starts.setdefault(context.flow(), Counter())
+    of_pass, previous = _previous_run.get((None, ""))  # asgiref carries it over to the next pass.
+    prompt = prompt if isinstance(prompt, str) else ""
+    key = sha256(f"{context.branch.get()}/{previous if of_pass is starts else ''}/{name}/{prompt}")
+    starts[key] += 1
+    with branch(f"{key}/{starts[key]}"):
+        _previous_run.set((starts, context.branch.get()))
+        yield
 
 
 def model_options(

@@ -10,10 +10,10 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from durable_agent.api import approval
+from durable_agent.api import aapproval
 from durable_agent.codec.annotations import resolve
 from durable_agent.errors import InvalidValue, Refused, Rejected, Stale
-from durable_agent.integrations.agents import steps
+from durable_agent.integrations.agents import state, steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.rules.policies import Review
 from durable_agent.rules.states import Kind
@@ -40,7 +40,7 @@ async def review(tool: str, arguments: Any, **more: Any) -> str | None:
     """Put a call that its framework holds for approval to a person. Returns a rejection's words."""
     content = {"tool": tool, "arguments": arguments, **more}
     try:
-        await steps.to_the_end(approval(content, title=tool or "A tool call"))
+        await steps.to_the_end(aapproval(content, title=tool or "A tool call"))
     except Rejected as refusal:
         return words_for(refusal)
     return None
@@ -73,6 +73,28 @@ def _never_waived(spec: StepSpec) -> StepSpec:
         return Review() if (given := choose(*args, **kwargs)) is None else given
 
     return replace(spec, review=chosen)
+
+
+def _as_a_step(task: Any, args: Any, kwargs: Any) -> Any:
+    """A turn's calls overlap, so a plain `def` task gets a thread of its own."""
+    spec = task.step_spec
+    if spec.kind == Kind.WORKFLOW:
+        return task(*args, **kwargs)
+    if _needs_approval.get() and spec.kind == Kind.SEND:
+        spec = _never_waived(spec)
+    return workflow_calls.step(replace(spec, runs_at_once=not spec.atomic), args, kwargs, None)
+
+
+async def on_the_steps_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a plain `def` tool where the engine looks after Django's connections and the tenant."""
+
+    def call() -> Any:
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state.note_changes()
+
+    return await sync_to_async(call)()
 
 
 def check_kinds(tools: Mapping[str, ToolKind] | None) -> dict[str, ToolKind]:
@@ -110,11 +132,7 @@ def function_of(task: Any) -> Callable[..., Awaitable[Any]]:
             result = await sync_to_async(lambda: task(*args, **kwargs))()
             return await result if inspect.iscoroutine(result) else result
         try:
-            if _needs_approval.get() and task.step_spec.kind == Kind.SEND:
-                step = workflow_calls.step(_never_waived(task.step_spec), args, kwargs, None)
-            else:
-                step = task(*args, **kwargs)
-            return await steps.to_the_end(step)
+            return await steps.to_the_end(_as_a_step(task, args, kwargs))
         except REFUSALS as refusal:
             return words_for(refusal)
 

@@ -1,4 +1,4 @@
-"""`Runner.run` in a workflow: one thing at a time, so that every replay takes the same steps."""
+"""`Runner.run` in a workflow: the SDK's own loop, over copies of the agents that take steps."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,13 +11,12 @@ from agents import (
     RunResult,
     RunResultStreaming,
     RunState,
-    ToolExecutionConfig,
 )
 from agents.run import AgentRunner
 
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import delegates
-from durable_agent.integrations.agents.steps import in_turn, in_workflow
+from durable_agent.integrations.agents.steps import agents_branch, in_workflow
 from durable_agent.integrations.openai_agents import approvals, copies, models, sessions
 from durable_agent.integrations.openai_agents.scope import Options, Scope, scope
 
@@ -34,12 +33,12 @@ class DurableRunner(AgentRunner):
             starting_agent = _if_in_a_tool(starting_agent, options)
             return await self.earlier.run(starting_agent, input, **options)
         delegates.install()
-        config = options["run_config"] = _in_order(_with_our_models(options.get("run_config")))
+        config = options["run_config"] = _without_races(_with_our_models(options.get("run_config")))
         _refuse_outside_state(input, config)
         options["session"] = sessions.taking_steps(options.get("session"))
         inherited = outer.options if outer else Options()
         agent = copies.Copies().of(starting_agent, inherited)
-        async with in_turn():
+        with agents_branch(agent.name, input):
             await copies.check_names(starting_agent, options.get("context"))
             token = scope.set(Scope(agent.name, inherited, _checks_before_approval(config)))
             try:
@@ -97,13 +96,11 @@ def _with_our_models(given: RunConfig | dict[str, Any] | None) -> RunConfig:
     )
 
 
-def _in_order(config: RunConfig) -> RunConfig:
-    execution = config.tool_execution or ToolExecutionConfig()
+def _without_races(config: RunConfig) -> RunConfig:
     return replace(
         config,
         model_settings=models.without_cancelling(config.model_settings or ModelSettings()),
         input_guardrails=copies.before_the_model(config.input_guardrails),
-        tool_execution=replace(execution, max_function_tool_concurrency=1),
     )
 
 

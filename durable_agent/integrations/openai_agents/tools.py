@@ -17,7 +17,6 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
-from asgiref.sync import sync_to_async
 
 from durable_agent.errors import DurableError, InvalidValue, Unsupported
 from durable_agent.integrations.agents import delegates, state, steps
@@ -26,6 +25,7 @@ from durable_agent.integrations.agents.tools import (
     REFUSALS,
     approving_by_the_send,
     function_of,
+    on_the_steps_thread,
     with_defaults,
     words_for,
 )
@@ -98,16 +98,22 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
     twin.timeout_seconds = None  # It would cancel the step from outside.
     if is_task:
         set_function_tool_failure_error_function(twin, _only_bad_arguments)
-        twin.on_invoke_tool = partial(_call_task, copy.copy(twin))
+        invoke = partial(_call_task, copy.copy(twin))
     elif tool._is_agent_tool:
-        twin.on_invoke_tool = partial(_call_agent, tool)
+        invoke = partial(_call_agent, tool)
     else:
-        twin.on_invoke_tool = partial(_take_step, tool, f"{agent}:{tool.qualified_name}", kind)
+        invoke = partial(_take_step, tool, f"{agent}:{tool.qualified_name}", kind)
+    twin.on_invoke_tool = partial(_in_its_branch, invoke)
     if kind is SendTask:
         twin.needs_approval = False  # One review is enough.
     elif tool.needs_approval is True or callable(tool.needs_approval):
         twin.needs_approval = partial(approvals.must_interrupt, tool)
     return twin
+
+
+async def _in_its_branch(invoke: Any, call: ToolContext[Any], arguments: str) -> Any:
+    with steps.branch(call.tool_call_id):
+        return await invoke(call, arguments)
 
 
 async def _call_task(tool: FunctionTool, call: ToolContext[Any], arguments: str) -> Any:
@@ -163,7 +169,7 @@ async def _invoke(
     bare = _raising(tool)
     function = getattr(tool, "__wrapped__", None)
     if inspect.isroutine(function) and not inspect.iscoroutinefunction(function):
-        bare, call._function_tool_arguments = _raising(_on_the_workers_thread(function)), None
+        bare, call._function_tool_arguments = _raising(_as_async(function)), None
     if kind is not StepTask:
         bare.timeout_behavior = "raise_exception"
     try:
@@ -179,12 +185,12 @@ async def _invoke(
 
 
 @lru_cache(maxsize=1024)
-def _on_the_workers_thread(function: Any) -> FunctionTool:
+def _as_async(function: Any) -> FunctionTool:
     """The SDK would use a thread of its own, and Django would open a connection for each."""
 
     @wraps(function)
     async def call(*args: Any, **kwargs: Any) -> Any:
-        return await sync_to_async(function)(*args, **kwargs)
+        return await on_the_steps_thread(function, *args, **kwargs)
 
     return function_tool(call, strict_mode=False)
 

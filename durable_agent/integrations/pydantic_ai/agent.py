@@ -95,7 +95,7 @@ class _Durable(WrapperAgent[Deps, Output]):
         returns_deferred = _allows_deferred(given.get("output_type") or self.output_type)
         ours = Durability(self._steps_name, self._kinds, self._options, returns_deferred)
         given["capabilities"] = [*(given.get("capabilities") or ()), ours]
-        async with steps.in_turn():
-            with replay_scope():
-                async with self.wrapped.iter(*args, **given) as run:
-                    yield run
+        prompt = args[0] if args else given.get("user_prompt")
+        with steps.agents_branch(self._steps_name, prompt), replay_scope():
+            async with self.wrapped.iter(*args, **given) as run:
+                yield run

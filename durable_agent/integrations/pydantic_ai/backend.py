@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from pydantic_ai import Agent, RunUsage, ToolCallPart
 from pydantic_ai import durable_exec as theirs
+from pydantic_core import to_json
 
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import delegates, state, steps, tools
@@ -29,6 +29,9 @@ _FREE: dict[type, str] = {
     theirs.ToolsetGetToolsId: "tools:list",
     theirs.ToolsetValidateToolArgumentsId: "tools:validate",
 }
+
+# Begins the id that a toolset of the user's own class is given. The rest is new on each replay.
+OWN_TOOLSET = "own:"
 
 _call: ContextVar[ToolCallPart | None] = ContextVar("durable_agent.tool_call", default=None)
 
@@ -74,7 +77,7 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
         async def run() -> Any:
             nonlocal has_run
             has_run = True
-            with Agent.using_thread_executor(_WorkersThread()):
+            with Agent.using_thread_executor(_StepsThread()):
                 return await body()
 
         result = await self._take(operation_id, name, run, *cache_key)
@@ -93,9 +96,11 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
             )
         free = _FREE.get(type(operation))
         what = free or name.removeprefix(f"{self.agent}__")
-        return await steps.call_tool(
-            f"{self.agent}:{what}", body, tool=what, arguments=None, kind=StepTask if free else None
-        )
+        kind = StepTask if free else None
+        with steps.branch(_what_is_asked(operation, params)):
+            return await steps.call_tool(
+                f"{self.agent}:{what}", body, tool=what, arguments=None, kind=kind
+            )
 
     async def _request(self, model: str, body: Body, params: theirs.ModelRequestParams) -> Any:
         async def ask() -> Answer:
@@ -156,6 +161,14 @@ class _Meter:
         self.usage.incr(theirs.JSON_CODEC.load(RunUsage, added))
 
 
+def _what_is_asked(operation: Any, params: Any) -> str:
+    """Tells apart operations that are stored with no input, such as two toolsets' listings."""
+    toolset = getattr(operation, "toolset_id", None) or ""
+    arguments = getattr(params, "arguments", None) or getattr(params, "tool_args", None)
+    asked = to_json(arguments, bytes_mode="base64", fallback=lambda one: type(one).__name__)
+    return f"{'' if toolset.startswith(OWN_TOOLSET) else toolset}/{asked.decode()}"
+
+
 def _as_given(params: Any, is_local: bool) -> dict[str, Any]:
     """A dynamic toolset or an MCP server fills in its defaults only within the call."""
     tool = getattr(params, "tool", None)
@@ -169,9 +182,9 @@ class _Parameters(theirs.CacheIdentity[Any]):
         return (params,)
 
 
-class _WorkersThread(Executor):
-    """A plain `def` tool runs where any step does, so the ORM opens no connection of its own."""
+class _StepsThread(Executor):
+    """pydantic-ai would use a thread of its own, whose connection nobody would close."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        call = sync_to_async(fn)(*args, **kwargs)
+        call = tools.on_the_steps_thread(fn, *args, **kwargs)
         return asyncio.run_coroutine_threadsafe(call, asyncio.get_running_loop())

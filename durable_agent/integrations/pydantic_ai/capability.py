@@ -31,7 +31,7 @@ from durable_agent.errors import InvalidValue, LeaseLost, Unsupported
 from durable_agent.integrations.agents import steps, tools
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.pydantic_ai import marks, messages
-from durable_agent.integrations.pydantic_ai.backend import Backend, making
+from durable_agent.integrations.pydantic_ai.backend import OWN_TOOLSET, Backend, making
 from durable_agent.integrations.pydantic_ai.models import OneRequest
 from durable_agent.rules.policies import DEFAULT_RETRIES, Backoff
 from durable_agent.runs import workflow_calls
@@ -51,8 +51,6 @@ class Durability(BaseDurabilityCapability[Any]):
         serialization_failure=lambda error: InvalidValue(
             f"A step of the agent gave what cannot be stored ({error}). Return data or a model."
         ),
-        # A run takes one step at a time anyway. This makes their order that of the model's calls.
-        sequential_tools_in_durable_context=True,
         control_flow_error_types=(Suspend, LeaseLost),
     )
 
@@ -152,7 +150,9 @@ class Durability(BaseDurabilityCapability[Any]):
             self._unseen.clear()  # It may offer any tool later.
         # pydantic-ai would leave a toolset of the user's own class to run on every replay.
         wrapped = self._wrap_leaf_toolset(leaf) or self._wrap_leaf_toolset(
-            DynamicToolset(lambda _: leaf, per_run_step=False, id=leaf.id or f"own:{id(leaf)}")
+            DynamicToolset(
+                lambda _: leaf, per_run_step=False, id=leaf.id or f"{OWN_TOOLSET}{id(leaf)}"
+            )
         )
         assert wrapped is not None
         return wrapped.prepared(marks.with_own_names) if self._kinds else wrapped
@@ -179,7 +179,7 @@ class Durability(BaseDurabilityCapability[Any]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        """Let each call go on to `wrap_tool_execute`, where it waits for a person in its turn.
+        """Let each call go on to `wrap_tool_execute`, where it waits for a person.
 
         Were they all asked here, an approved call would not run until the last one was decided.
         """
@@ -195,13 +195,14 @@ class Durability(BaseDurabilityCapability[Any]):
         needs_approval = call.tool_call_id in self._to_review
         metadata = self._to_review.pop(call.tool_call_id, None)
         is_left_to_send = needs_approval and marks.is_a_send(rest["tool_def"], self._kinds)
-        if needs_approval and not is_left_to_send:
-            why = {"metadata": messages.plain(metadata)} if metadata else {}
-            shown = tools.with_defaults(rest["args"], rest["tool_def"].parameters_json_schema)
-            if rejection := await tools.review(call.tool_name, shown, **why):
-                return rejection
-        with making(call), tools.approving_by_the_send(is_left_to_send):
-            return await super().wrap_tool_execute(ctx, call=call, **rest)
+        with steps.branch(call.tool_call_id):
+            if needs_approval and not is_left_to_send:
+                why = {"metadata": messages.plain(metadata)} if metadata else {}
+                shown = tools.with_defaults(rest["args"], rest["tool_def"].parameters_json_schema)
+                if rejection := await tools.review(call.tool_name, shown, **why):
+                    return rejection
+            with making(call), tools.approving_by_the_send(is_left_to_send):
+                return await super().wrap_tool_execute(ctx, call=call, **rest)
 
 
 def _handles_deferred_calls(capability: Any) -> bool:

@@ -3,7 +3,6 @@ from dataclasses import dataclass, field
 
 import pytest
 from agents import (
-    AgentHooks,
     FunctionTool,
     Model,
     ModelRetrySettings,
@@ -11,8 +10,10 @@ from agents import (
     OpenAIResponsesModel,
     RunContextWrapper,
     Runner,
+    ToolGuardrailFunctionOutput,
     ToolOutputImage,
     function_tool,
+    tool_input_guardrail,
 )
 from agents.mcp import MCPServer
 from django.contrib.auth.models import Group
@@ -160,7 +161,7 @@ def test_the_model_never_hears_of_an_unknown_outcome(play, server, how, kinds, s
     run = play(wrap(clerk(doubtful(how), look_up), tools=kinds))
 
     assert run.state == state
-    assert (len(server.requests), sum(map(len, provider.received.values()))) == (1, 1)
+    assert (len(server.requests), provider.received) == (1, {"refund": ["A1"], "look_up": ["A1"]})
 
 
 def test_nor_of_a_tasks(play, server, task):
@@ -196,26 +197,29 @@ def test_a_tool_may_refuse_or_be_resumed(play, server):
     assert len(server.requests) == 2
 
 
-def test_parallel_calls_keep_their_order_whatever_they_take(play, server, durable, admin_user):
-    @function_tool
-    async def wait(seconds: float) -> str:
-        await asyncio.sleep(seconds)
-        return f"{seconds} was call {provider.call('wait', seconds)}"
+def test_a_send_and_a_call_that_needs_approval_wait_together(play, server, durable, admin_user):
+    server.script = calling([REFUND, ("pay_back", {"order": "B2"})])
+    agent = clerk(refund, function_tool(pay_back, needs_approval=True))
 
-    delays = [0.1]
+    run = play(wrap(agent, tools={"refund": SendTask}))
 
-    class SlowOnce(AgentHooks):
-        async def on_tool_start(self, context, agent, tool):
-            await asyncio.sleep(delays.pop() if delays else 0)
+    assert sorted(run.approvals.values_list("title", flat=True)) == ["pay_back", "refund"]
 
-    waits = [("wait", {"seconds": seconds}) for seconds in (0.1, 0.0, 0.05)]
-    server.script = calling([*waits[:2], REFUND, waits[2]])
 
-    agent = wrap(clerk(wait, refund, hooks=SlowOnce()), tools={"refund": SendTask})
-    run = durable.approve(play(agent), admin_user)
+def test_a_tools_guardrail_may_come_before_its_review(play, server, durable, admin_user):
+    @tool_input_guardrail
+    def only_a1(data):
+        answer = ToolGuardrailFunctionOutput
+        return (
+            answer.allow() if "A1" in data.context.tool_arguments else answer.reject_content("No.")
+        )
 
-    assert run.result == "0.1 was call 1 | 0.0 was call 2 | refund-1 | 0.05 was call 3"
-    assert len(server.requests) == 2
+    tool = function_tool(pay_back, needs_approval=True, tool_input_guardrails=[only_a1])
+    server.script = calling([("pay_back", {"order": order}) for order in ("B2", "A1", "A1")])
+
+    run = play(clerk(tool), run_config=AT_THE_INTERRUPTION)
+
+    assert (run.reason, run.approvals.count()) == ("approval", 2)
 
 
 class Order(BaseModel):

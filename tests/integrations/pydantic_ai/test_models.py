@@ -269,7 +269,7 @@ def test_a_budget_stops_a_loop(server, agent, converse):
     assert (run.reason, len(server.requests)) == ("budget", 3)
 
 
-def test_gathered_agents_take_turns(server, agent, replayed):
+def test_gathered_agents_may_ask_in_another_order_on_a_replay(server, agent, replayed):
     server.script = lambda request: request.body["messages"][-1]["content"]
     delays = [0.05, 0, 0, 0.05]
 

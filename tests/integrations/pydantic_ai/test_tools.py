@@ -9,7 +9,7 @@ from django.contrib.auth.models import Group
 from fastmcp import FastMCP
 from openai import AsyncOpenAI
 from pydantic import BaseModel, Field
-from pydantic_ai import Agent, FunctionToolset, ModelRetry, RunContext
+from pydantic_ai import Agent, FunctionToolset, ModelRetry, RunContext, Tool
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -62,7 +62,7 @@ def sender(request, task, server):
     return wrap(agent_with(look, as_tool(task(SendTask, refund)), tool_timeout=30))
 
 
-def test_several_sends_are_reviewed_in_turn(server, sender, converse, durable, reviewer):
+def test_each_send_is_reviewed(server, sender, converse, durable, reviewer):
     server.script = calling(*[(name, {"order": n}) for n in (1, 2) for name in ("refund", "look")])
     run = converse(sender)
     assert (run.reason, provider.received["refund"]) == ("approval", [])
@@ -73,7 +73,7 @@ def test_several_sends_are_reviewed_in_turn(server, sender, converse, durable, r
     rejection, *others = run.result.split(" | ")
     assert rejection.endswith("The reviewer's note: Too old.")
     assert others == ["order 1 in 1 run", "refunded 2", "order 2 in 1 run"]
-    assert (provider.received["refund"], provider.received["look"]) == ([2], [1, 2])
+    assert (provider.received["refund"], sorted(provider.received["look"])) == ([2], [1, 2])
     assert len(server.requests) == 2
 
 
@@ -140,7 +140,7 @@ def test_a_send_finds_what_earlier_tools_left_in_deps(database, server, task, du
         return f"{ctx.deps.refund.order} {ctx.deps.notes} {ctx.deps.team}"
 
     async def conversation():
-        support = wrap(agent_with(choose, pay), tools={"pay": SendTask})
+        support = wrap(agent_with(Tool(choose, sequential=True), pay), tools={"pay": SendTask})
         return (await support.run("Help.", deps=Desk(Refund(order=0, cents=0)))).output
 
     server.script = calling(("choose", {"order": 1}), ("choose", {"order": 2}), ("pay", {}))
@@ -191,7 +191,7 @@ def test_parallel_calls_keep_their_results(server, converse, durable):
     durable.advance(10)
 
     assert fresh(run).result == "slept 0.05 | slept 0.0"
-    assert provider.received["slow"] == [0.05, 0.0]
+    assert sorted(provider.received["slow"]) == [0.0, 0.05]
     assert names(run) == ["support:model", "support:slow", "support:slow#2", "support:model#2"]
 
 
@@ -245,7 +245,10 @@ class Own(AbstractToolset):
 def test_any_toolsets_tool_can_be_a_send(server, converse, durable, reviewer, toolset, name):
     server.script = calling((name, {"order": 1}), (name, {"order": 2}))
     run = converse(wrap(agent_with(toolsets=[toolset()]), tools={name: SendTask}))
-    assert (Approval.objects.get().title, provider.received["refund"]) == (name, [])
+    assert ([one.title for one in Approval.objects.all()], provider.count("refund")) == (
+        [name] * 2,
+        0,
+    )
 
     durable.approve(run, reviewer)
     assert durable.approve(run, reviewer).result == "refunded 1 | refunded 2"
