@@ -313,11 +313,11 @@ async def _on_a_thread(action: Callable[[], T]) -> T:
 # What a workflow calls besides its steps. In an `async def` workflow, await each of these.
 
 
-def approval(content: Any, *, title: str, review: Review = Review()) -> Any:  # noqa: B008
+def approval(content: T, *, title: str, review: Review = Review()) -> T:  # noqa: B008
     """Wait for a person. Returns the content as it was approved, or raises `Rejected`."""
     from durable_agent.runs import workflow_calls
 
-    return workflow_calls.approval(content, title, review)
+    return cast(T, workflow_calls.approval(content, title, review))
 
 
 def aapproval(content: T, *, title: str, review: Review = Review()) -> Coroutine[Any, Any, T]:  # noqa: B008

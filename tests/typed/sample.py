@@ -115,7 +115,7 @@ def answer(ticket_id: int) -> int:
     reply = assert_type(draft.call(context), Reply)
     assert_type(draft.named("second").call(context), Reply)
     assert_type(bill.call(5), str)
-    approval(reply, title="Reply")
+    assert_type(approval(reply, title="Reply"), Reply)
     sleep(5)
     wait_for("message")
     parallel(gather.s(one) for one in range(3))
@@ -128,6 +128,7 @@ def answer(ticket_id: int) -> int:
     draft.call(42)  # type: ignore[call-overload]
     deliver(context)  # type: ignore[arg-type]
     anything("42")  # type: ignore[arg-type]
+    deliver(approval(context, title="Reply"))  # type: ignore[arg-type]
     return deliver(reply)
 
 
