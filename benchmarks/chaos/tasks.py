@@ -1,14 +1,17 @@
 """What the workers run. Each step makes one call, and returns the provider's number for it."""
 
+import asyncio
 import json
 import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from celery import Celery, signals
 from django.db import connection
 
@@ -88,6 +91,13 @@ def call_under_key(after: int, name: str, text: str = "", reviewed: bool = False
     return _call(after=after, name=name, text=text, key=current().idempotency_key)
 
 
+def _awaited(body: Callable[..., int]) -> Callable[..., Any]:
+    async def call(after: int, name: str, text: str = "", reviewed: bool = False) -> int:
+        return await sync_to_async(body)(after, name, text)
+
+    return call
+
+
 def look_up(after: int, name: str, text: str = "", reviewed: bool = False) -> list[Found] | Absent:
     return [Found(str(number), result=number) for number in _ask(name)] or Absent()
 
@@ -113,7 +123,9 @@ for _contract, _declared in CONTRACTS.items():
     _body = call_under_key if "provider_key" in _declared else call
     _options = {"timeout": TIMEOUT, "settle": SETTLE, "ref": str, **_declared}
     app.task(_body, name=f"paid.{_contract}", base=PaidTask, **_options)
+    app.task(_awaited(_body), name=f"paid.async.{_contract}", base=PaidTask, **_options)
     _options |= {"base": SendTask, "review": review}
+    app.task(_awaited(_body), name=f"send.async.{_contract}", **_options)
     app.task(_body, name=f"send.{_contract}", **_options)
     app.task(_body, name=f"shared.{_contract}", key=business_key, **_options)
 
@@ -142,6 +154,17 @@ def over_a_set(after: int, items: list[Item], names: set[str]) -> int:
         task, arguments = by_name[name]
         with suppress(Rejected):
             app.tasks[task](after, **arguments)
+    return after
+
+
+@app.task(name="at_once", base=WorkflowTask)
+async def at_once(after: int, items: list[Item]) -> int:
+    async def branch(after: int, items: list[Item]) -> None:
+        for task, arguments in items:
+            with suppress(Rejected):
+                after = await app.tasks[task](after, **arguments)
+
+    await asyncio.gather(*(branch(after, items[number::4]) for number in range(4)))
     return after
 
 

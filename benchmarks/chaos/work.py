@@ -68,10 +68,11 @@ def _orders(key: str, chance: Random) -> Iterator[Order]:
         if kind in ("step", "atomic", "model"):
             return Deed(name, kind)
         [review] = chance.choices(list(REVIEWS), list(REVIEWS.values()))
-        task = f"{kind}.{chance.choice(list(CONTRACTS))}"
+        how = ".async" if shape == "at_once" else ""
+        task = f"{kind}{how}.{chance.choice(list(CONTRACTS))}"
         return Deed(name, task, "waived" if kind == "paid" else review)
 
-    shape = chance.choice(["chain", "twins", "in_turn", "in_turn", "over_a_set", "fan_out"])
+    shape = chance.choice(["chain", "twins", "in_turn", "at_once", "over_a_set", "fan_out"])
     if shape == "twins":
         shared = deed("shared")
         for twin in "ab":
@@ -81,7 +82,11 @@ def _orders(key: str, chance: Random) -> Iterator[Order]:
         signature = chain(first.signature(0), *(one.signature() for one in rest))
         yield Order(key, signature, deeds, _ending(deeds[-1]))
     else:
-        kinds = ["send"] * (8 if shape == "in_turn" else 4) + ["paid", "step", "atomic"]
+        kinds = ["send"] * (8 if shape in ("in_turn", "at_once") else 4) + [
+            "paid",
+            "step",
+            "atomic",
+        ]
         first, deeds = deed("step"), [deed(kind) for kind in chance.sample(kinds, len(kinds))]
         names = [{one.name for one in deeds}] if shape == "over_a_set" else []
         signature = first.signature(0) | app.tasks[shape].s([one.item for one in deeds], *names)
