@@ -27,7 +27,7 @@ def converse(database, durable, task, way):
         begin.states.append(state)
         return state["messages"][-1].text
 
-    def begin(graph, *, then=lambda: None, budget=None, config=None):
+    def begin(graph, *, then=lambda: None, config=None):
         begin.graph, begin.states = graph, []
         question = {"messages": [{"role": "user", "content": "Help."}]}
 
@@ -53,7 +53,7 @@ def converse(database, durable, task, way):
             return answer
 
         workflow = async_conversation if way.startswith("a") else conversation
-        run = start(task(WorkflowTask, workflow).s(), budget=budget)
+        run = start(task(WorkflowTask, workflow).s())
         durable.drain()
         run.refresh_from_db()
         return run

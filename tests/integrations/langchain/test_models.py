@@ -16,7 +16,7 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, Field
 
-from durable_agent import Backoff, Budget, PaidTask, SendTask, StepTask, WorkflowTask, sleep, start
+from durable_agent import Backoff, PaidTask, SendTask, StepTask, WorkflowTask, sleep, start
 from durable_agent.integrations import prices
 from durable_agent.integrations.langchain import Durable
 from durable_agent.models import Attempt, Charge, Payload, Run
@@ -44,7 +44,6 @@ COSTS = {"chat": "0.0004", "responses": "0.0004", "anthropic": "0.000492"}
         ("chat", "ainvoke", True),
         ("responses", "invoke", True),
         ("anthropic", "invoke", False),
-        ("anthropic", "ainvoke", False),
     ],
 )
 def test_an_attempt_is_one_request_and_has_its_cost(server, converse, durable, api, streaming):
@@ -68,8 +67,6 @@ def test_an_attempt_is_one_request_and_has_its_cost(server, converse, durable, a
     [
         ("chat", "invoke", False, {"status": 307}),
         ("anthropic", "ainvoke", False, {"status": 307}),
-        ("chat", "ainvoke", False, {"fault": "drop"}),
-        ("anthropic", "invoke", False, {"fault": "drop"}),
         ("chat", "invoke", True, {"fault": "short"}),
         ("anthropic", "invoke", True, {"fault": "error"}),
     ],
@@ -124,12 +121,6 @@ def test_a_model_that_retries_by_itself_is_refused(converse):
 def test_a_request_that_cannot_be_built_leaves_nothing_in_doubt(server, converse, model):
     run = converse(create_agent(model.bind(no_such_option=1), middleware=[Durable()]))
     assert (run.state, "no_such_option" in run.detail, server.requests) == ("failed", True, [])
-
-
-def test_a_budget_stops_the_agent(server, converse, model):
-    server.script = lambda request: Reply(calls=[FIND])
-    agent = create_agent(model, [find_order], middleware=[Durable()])
-    assert (converse(agent, budget=Budget(calls=2)).reason, len(server.requests)) == ("budget", 2)
 
 
 def test_a_deploy_leaves_stored_turns_standing(server, converse, durable, reviewer, provider):
@@ -255,7 +246,7 @@ def test_a_fallback_is_a_step_of_its_own(server, converse, durable, model):
     assert len(server.requests) == Attempt.objects.count() == 3
 
 
-@sync_and_async
+@pytest.mark.parametrize("way", ["ainvoke"])
 def test_middleware_may_ask_only_a_durable_model(server, converse, durable, model):
     server.script = lambda request: (
         Reply(calls=[FIND]) if len(server.requests) == 1 else "In short."

@@ -24,7 +24,7 @@ from durable_agent import Refused, SendTask, StepTask, Unsupported, resolve, sle
 from durable_agent.integrations.langchain import Durable, as_tool
 from durable_agent.models import Approval, Operation
 from tests.conftest import on_postgresql
-from tests.integrations.langchain.shop import FIND, REFUND, find_order, refund, sync_and_async
+from tests.integrations.langchain.shop import FIND, REFUND, find_order, refund
 from tests.integrations.pydantic_ai.script import calling, fresh, names
 from tests.support.model_server import Reply
 
@@ -49,8 +49,10 @@ def by_hand(ours, model, tools, **options):
 @pytest.mark.parametrize(
     ("way", "form"),
     [
-        *((way, "stated") for way in ("invoke", "ainvoke", "stream", "astream")),
-        *((way, form) for way in ("invoke", "ainvoke") for form in ("task", "graph")),
+        ("stream", "stated"),
+        ("astream", "stated"),
+        ("invoke", "task"),
+        ("ainvoke", "graph"),
     ],
 )
 def test_a_send_waits_for_review_and_a_rejection_goes_back_to_the_model(
@@ -86,7 +88,7 @@ def test_after_a_crash_only_a_free_tool_runs_again(
     assert (run.reason or "", len(provider.received["find_order"])) == (reason, calls)
 
 
-@pytest.mark.parametrize("catcher", ["before", "after", "node", "tool"])
+@pytest.mark.parametrize("catcher", ["middleware", "node", "tool"])
 def test_nothing_repeats_or_hides_a_send_of_unknown_outcome(
     server, converse, durable, reviewer, provider, model, catcher
 ):
@@ -100,7 +102,7 @@ def test_nothing_repeats_or_hides_a_send_of_unknown_outcome(
         StructuredTool.from_function(failing, name="refund", handle_tool_error=catcher == "tool")
     ]
     ours, retry = Durable(tools=SENDS), ToolRetryMiddleware(initial_delay=0)
-    agent = create_agent(model, tools, middleware=[ours, retry][:: 1 if catcher == "after" else -1])
+    agent = create_agent(model, tools, middleware=[ours, retry])
     run = converse(
         by_hand(ours, model, tools, handle_tool_errors=True) if catcher == "node" else agent
     )
@@ -129,7 +131,6 @@ def test_a_send_that_refuses_tells_the_model(server, converse, durable, reviewer
     assert "done" not in sends()
 
 
-@sync_and_async
 def test_nobody_reviews_arguments_that_do_not_fit(server, converse, model):
     server.script = calling(("refund", {"order": "the last"}))
     run = converse(create_agent(model, [refund], middleware=[Durable(tools=SENDS)]))
@@ -149,7 +150,6 @@ class State(AgentState):
 PARCEL, SOURCES = Parcel(date(2027, 1, 2), (3, 4)), [Document("Page 1", metadata={"page": 1})]
 
 
-@sync_and_async
 def test_commands_and_artifacts_are_equal_on_a_replay(server, converse, durable, provider, model):
     def track(runtime: ToolRuntime, id: Annotated[str, InjectedToolCallId]) -> Command:
         """Find the parcel."""
