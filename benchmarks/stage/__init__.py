@@ -38,9 +38,9 @@ def scratch_space() -> Iterator[None]:
 
 
 @contextmanager
-def worker(processes: int) -> Iterator[None]:
+def worker(concurrency: int, *options: str) -> Iterator[None]:
     command = [sys.executable, "-m", "celery", "--quiet", "--app", "benchmarks.stage.tasks"]
-    command += ["worker", f"--concurrency={processes}", f"--hostname={SCRATCH}"]
+    command += ["worker", f"--concurrency={concurrency}", f"--hostname={SCRATCH}", *options]
     command += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     with subprocess.Popen(command, env={**os.environ, "C_FORCE_ROOT": "1"}) as process:
         try:
