@@ -7,7 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from durable_agent.codec import ZONE_KEYS, Tree, bare, canonical, has_notes, keeping, opened
 from durable_agent.codec.trees import noted
 
-_SECOND_PART = re.compile(r"\+[0-9a-f]{16}\b")
+#: Among a model call's input hashes, the key of that which covers only its conversation.
+CONVERSATION = "+conversation"
+
+_CONVERSATION = re.compile(rf'"{re.escape(CONVERSATION)}":"([0-9a-f]+)",?')
+_SECOND_PART = re.compile(rf"\+[0-9a-f]{{16}}\b|{_CONVERSATION.pattern}")
 
 
 def sha256(data: str | bytes) -> str:
@@ -29,10 +33,22 @@ def approval_digest(salt: str, task: str, payload: Tree, preview: Tree) -> str:
     return salted(salt, {"task": task, "arguments": payload, "preview": preview})
 
 
-def input_hashes(args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> str:
+def input_hashes(
+    args: Sequence[Tree], kwargs: Mapping[str, Tree], conversation: str | None = None
+) -> str:
     """One hash for each argument, by position or keyword, so that a replay can name a change."""
     named = [*enumerate(args), *((canonical(key)[1:-1], kwargs[key]) for key in sorted(kwargs))]
-    return "{" + ",".join(f'"{key}":"{input_hash(tree)}"' for key, tree in named) + "}"
+    entries = [f'"{CONVERSATION}":"{conversation}"'] if conversation else []
+    return "{" + ",".join(entries + [f'"{key}":"{input_hash(tree)}"' for key, tree in named]) + "}"
+
+
+def conversation_hash(tree: Tree) -> str:
+    return sha256(canonical(tree))[:32]
+
+
+def conversation_of(hashes: str) -> str | None:
+    found = _CONVERSATION.search(hashes)
+    return found[1] if found else None
 
 
 def input_hash(tree: Tree, length: int = 32) -> str:
@@ -53,7 +69,7 @@ def is_same_input(stored: str | None, now: str | None) -> bool:
 
 
 def without_notes(hashes: str) -> str:
-    """Text that has no second part comes back as the same object, which may be `Locked`."""
+    """As version 0.1.0 stored them. Such text comes back as the same object, perhaps `Locked`."""
     return _SECOND_PART.sub("", hashes) if _SECOND_PART.search(hashes) else hashes
 
 

@@ -4,10 +4,11 @@ A stored turn answers its conversation, whatever the model, the tools, the setti
 prompt are by now. Otherwise each change to one of those would block every open conversation.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 
-from durable_agent.codec import Tree, bare
+from durable_agent.codec import Tree, bare, canonical, has_notes
 
 # The fields of a request that carry the conversation, or name one that the provider keeps.
 _CONVERSATION = ("messages", "input", "previous_response_id", "conversation", "prompt")
@@ -25,23 +26,20 @@ class Conversation:
     def is_setting(self, name: str) -> bool:
         return self.takes_fields and name not in (*_CONVERSATION, "extra_body")
 
-    def differing(
-        self, names: Collection[str], before: Mapping[str, Tree], now: Mapping[str, Tree]
-    ) -> list[str]:
-        """Those of the named arguments in which the conversation itself differs."""
-        return [name for name in names if self._said(name, before) != self._said(name, now)]
+    def within(self, arguments: Iterable[tuple[str, Tree]]) -> list[Tree]:
+        """The names and values of the arguments, with all left out that is not conversation."""
+        said = ([name, self._said(name, tree)] for name, tree in arguments)
+        return sorted((pair for pair in said if pair[1] is not None), key=itemgetter(0))
 
-    def _said(self, name: str, arguments: Mapping[str, Tree]) -> Tree:
-        """The part of one argument that is conversation, or None."""
+    def _said(self, name: str, tree: Tree) -> Tree:
         if self.is_setting(name):
             return None
-        value = bare(arguments.get(name))
+        value = bare(tree) if has_notes(canonical(tree)) else tree
         if self.takes_fields and isinstance(value, dict):
             if name == "prompt":  # A system prompt that the provider keeps, with blanks to fill.
                 return value.get("variables")
             if name == "extra_body":
-                fields = {key: self._said(key, value) for key in value}
-                return {key: said for key, said in fields.items() if said is not None} or None
+                return self.within(value.items()) or None
         if isinstance(value, list):
             # If there are only system messages, they are the question.
             return [item for item in value if not _is_system_message(item)] or value

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 
 from django.utils.functional import cached_property
 
+from durable_agent import codec
 from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue
+from durable_agent.evidence.hashes import conversation_hash, conversation_of
 from durable_agent.models import Payload, Step
-from durable_agent.rules.plan import Plan, PlanNode
-from durable_agent.rules.states import Kind, OperationState
+from durable_agent.rules.plan import Plan
+from durable_agent.rules.states import Kind, OperationState, StepState
 from durable_agent.runs import revising
 from durable_agent.steps.spec import StepSpec
 from durable_agent.store.leases import Lease
@@ -22,35 +24,41 @@ from durable_agent.store.leases import Lease
 MAX_REPLACEMENTS = 3
 
 
+def hash_of(spec: StepSpec | None, args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> str | None:
+    """The hash of the conversation in these arguments. None unless the task calls a model."""
+    if not (spec and spec.conversation):
+        return None
+    named = [*((spec.types.name_at(at), tree) for at, tree in enumerate(args)), *kwargs.items()]
+    lasting = [(name, tree) for name, tree in named if name not in spec.volatile]
+    return conversation_hash(spec.conversation.within(lasting))
+
+
 class StoredTurns:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self._payloads: dict[object, Payload] | None = None
 
     def that_matter(
-        self, changed: list[str], stored: Step, node: PlanNode, spec: StepSpec | None
+        self, changed: list[str], stored: Step, hashes: str, spec: StepSpec | None
     ) -> list[str]:
         """Those of a stored step's `changed` arguments that make this call another one."""
         if not (changed and spec and spec.conversation and stored.kind == spec.kind):
             return changed
-        is_revised = stored.revision < self.lease.revision
-        if is_revised and revising.has_new_data_for(stored, self._plan):
+        if stored.revision < self.lease.revision and revising.has_new_data_for(stored, self._plan):
             return changed  # That data may be in the system prompt, or choose the model.
-        changed = [name for name in changed if not spec.conversation.is_setting(name)]
-        if not (changed and (payload := self._payload(stored))):
-            return changed
-        try:
-            before = _by_name(spec, *spec.types.spread(payload.arguments))
-        except InvalidValue:  # The task has lost a parameter since.
-            return changed
-        return spec.conversation.differing(changed, before, _by_name(spec, node.args, node.kwargs))
+        if changed := [name for name in changed if not spec.conversation.is_setting(name)]:
+            before = conversation_of(stored.input_hashes) or self._from_payload(stored, spec)
+            if before == conversation_of(hashes):
+                return []
+        return changed
 
     def can_replace(self, stored: Step, replacements: int) -> bool:
-        """Whether a turn with no answer yet gives way to a request with other settings.
+        """Whether the turn has no answer yet, and gives way to a request with other settings.
 
         One whose answer was lost does not. It is the same call that is bought once more, and the
         ledger must count that against `repeat_unknown`.
         """
+        if stored.state in (StepState.COMPLETED, StepState.FAILED):
+            return False
         if stored.operation_id is None:
             return True
         operation = self.lease.run.operation(stored.operation_id)
@@ -59,29 +67,32 @@ class StoredTurns:
         is_unanswered = operation.is_own and row.state == OperationState.PENDING
         return is_unanswered and (was_resumed or replacements < MAX_REPLACEMENTS)
 
+    def _from_payload(self, stored: Step, spec: StepSpec) -> str | None:
+        """Version 0.1.0 stored no hash of the conversation."""
+        payload = self._payloads.get(stored.operation_id)
+        if payload is None or payload.is_erased:
+            return None
+        try:
+            args, kwargs = spec.types.spread(payload.arguments)
+        except InvalidValue:  # The task has lost a parameter since.
+            return None
+        passed = codec.loads(stored.input_hashes)  # The payload has the defaults too.
+        named = {
+            spec.types.name_at(at): tree for at, tree in enumerate(args) if str(at) not in passed
+        }
+        args = [tree for at, tree in enumerate(args) if str(at) in passed]
+        return hash_of(spec, args, {k: v for k, v in (named | kwargs).items() if k in passed})
+
     @cached_property
     def _plan(self) -> Plan:
         return Plan.loads(self.lease.plan_json)
 
-    def _payload(self, stored: Step) -> Payload | None:
-        """A step has only hashes of its arguments. The run's payloads are read once in a pass."""
-        if self._payloads is None:
-            self._payloads = self.lease.read(self._load)
-        payload = self._payloads.get(stored.operation_id)
-        return None if payload is None or payload.is_erased else payload
+    @cached_property
+    def _payloads(self) -> dict[object, Payload]:
+        def load() -> dict[object, Payload]:
+            paid = Step.objects.filter(run=self.lease.run_id, kind=Kind.PAID).current()
+            rows = Payload.objects.filter(pk__in=paid.values("operation")).defer("result_json")
+            Payload.read_together(payloads := list(rows))
+            return {payload.pk: payload for payload in payloads}
 
-    def _load(self) -> dict[object, Payload]:
-        paid = Step.objects.filter(run=self.lease.run_id, kind=Kind.PAID).current()
-        rows = Payload.objects.filter(pk__in=paid.values("operation")).defer("result_json")
-        Payload.read_together(payloads := list(rows))
-        return {payload.pk: payload for payload in payloads}
-
-
-def _by_name(spec: StepSpec, args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> dict[str, Tree]:
-    """The items of a `*args` are one list."""
-    named: dict[str, Tree] = {}
-    for index, tree in enumerate(args):
-        name = spec.types.name_at(index)
-        is_variadic = name == spec.types.name_at(index + 1)
-        named[name] = [*named.get(name, ()), tree] if is_variadic else tree
-    return {**named, **kwargs}
+        return self.lease.read(load)

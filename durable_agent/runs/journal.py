@@ -4,20 +4,26 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from typing import TypeVar
 
 from django.db.models import F
 from django.utils.functional import cached_property
 
 from durable_agent import codec
-from durable_agent.evidence.hashes import is_same_input, without_notes
+from durable_agent.evidence.hashes import (
+    CONVERSATION,
+    conversation_of,
+    is_same_input,
+    without_notes,
+)
 from durable_agent.models import Run, Step
 from durable_agent.rules import causes
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import Kind, StepState
 from durable_agent.runs import revising
+from durable_agent.runs.conversations import StoredTurns
 from durable_agent.sends import results
 from durable_agent.steps import context
 from durable_agent.steps.call import Suspend
@@ -31,6 +37,7 @@ T = TypeVar("T")
 class Journal:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
+        self._model_calls = StoredTurns(lease)
         self._attempted: set[int] = set()  # The positions of steps whose call has been attempted.
         self._disputed: set[int] = set()
         steps = self._load() if lease.has_steps else []
@@ -80,8 +87,11 @@ class Journal:
 
     def peek(self, label: str, hashes: str, spec: StepSpec | None) -> tuple[Step | None, bool]:
         """The next step with this label if it is stored, and whether it had other input."""
-        step = self._live.get(self._next_name(label))
-        return step, step is not None and bool(_changes(step, hashes, spec))
+        if (step := self._live.get(self._next_name(label))) is None:
+            return None, False
+        return step, bool(
+            self._model_calls.that_matter(_changes(step, hashes, spec), step, hashes, spec)
+        )
 
     def first_unpassed(self, node_index: int, before: int | None) -> Step | None:
         """The oldest step of this revision that no branch has come to, if before that position."""
@@ -115,14 +125,15 @@ class Journal:
         """The stored step, or None if it is new or a revision has changed its input.
 
         This is the first guard. Any other change of its input blocks the run, since the stored
-        result would no longer be the answer to what is asked.
+        result would no longer be the answer to what is asked. A model's settings do not count.
         """
         step = self._live.get(name)
         self.is_up_to_date &= step is not None and has_ended(step)
         if step is None:
             return None
         is_revised = step.revision < self.lease.revision
-        if changed := _changes(step, hashes, spec):
+        different = _changes(step, hashes, spec)
+        if changed := self._model_calls.that_matter(different, step, hashes, spec):
             if not is_revised:
                 raise Suspend(causes.INPUT_CHANGED(step=name, arguments=changed))
             if spec and spec.kind == step.kind == Kind.CHILDREN:
@@ -134,6 +145,10 @@ class Journal:
                 raise Suspend(causes.SENT_WITH_OTHER_INPUT(step=name, arguments=changed))
             self.predecessors[name] += 1
             self.is_up_to_date = False
+            return None
+        if different and self._model_calls.can_replace(step, self.predecessors[name]):
+            self.supersede(step)
+            self.predecessors[name] += 1
             return None
         if is_revised:
             step.revision = self.lease.revision
@@ -238,13 +253,20 @@ class Journal:
                 if (step := self._live.get(name) or self._set_aside.get(name)) is None:
                     break
                 index[_lasting_input(step.input_hashes, spec)].append(step)
-        alike = self._by_input[label].get(_lasting_input(hashes, spec), deque())
+                if conversation := conversation_of(step.input_hashes):
+                    index[conversation].append(step)
+        alike = self._unpassed_under(_lasting_input(hashes, spec), label, branch)
+        # Failing that, a call to a model takes one with its conversation and other settings.
+        others = self._unpassed_under(conversation_of(hashes) or "", label, branch)
+        return next(chain((one for one in alike if not _changes(one, hashes, spec)), others), None)
+
+    def _unpassed_under(self, key: str, label: str, branch: str | None) -> Iterator[Step]:
+        alike = self._by_input[label].get(key, deque())
         while alike and self._is_passed(alike[0].name, label):
             alike.popleft()
         # A step that version 0.1.0 stored has no branch.
         of_branch = (one for its in (branch, "") for one in alike if its in (None, one.branch))
-        unpassed = (one for one in of_branch if not self._is_passed(one.name, label))
-        return next((one for one in unpassed if not _changes(one, hashes, spec)), None)
+        return (one for one in of_branch if not self._is_passed(one.name, label))
 
     def _is_passed(self, name: str, label: str) -> bool:
         number = int(name[len(label) + 1 :] or 1)
@@ -301,5 +323,6 @@ def _changes(stored: Step, hashes: str, spec: StepSpec | None) -> list[str]:
     if stored.is_kept or stored.input_hashes == hashes:
         return []
     before, now = codec.loads(stored.input_hashes), codec.loads(hashes)
-    different = (key for key in before | now if not is_same_input(before.get(key), now.get(key)))
+    keys = (key for key in before | now if key != CONVERSATION)
+    different = (key for key in keys if not is_same_input(before.get(key), now.get(key)))
     return [_name_of(key, spec) for key in different if not _is_volatile(key, spec)]

@@ -20,7 +20,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import GROUP, Plan, PlanNode, Route
 from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, Reason, StepState
-from durable_agent.runs import logs, steps, versions
+from durable_agent.runs import conversations, logs, steps, versions
 from durable_agent.runs.journal import Journal, has_ended
 from durable_agent.sends import gate, send
 from durable_agent.steps import context
@@ -52,7 +52,8 @@ class StepRequest:
 
     @cached_property
     def hashes(self) -> str:
-        return input_hashes(self.node.args, self.node.kwargs)
+        args, kwargs = self.node.args, self.node.kwargs
+        return input_hashes(args, kwargs, conversations.hash_of(self.spec, args, kwargs))
 
     @property
     def title(self) -> str:

@@ -206,6 +206,9 @@ async def openai_agent(ref: str) -> str:
     return result.final_output
 
 
+_WITH_ANOTHER_MODEL = set()  # The refs for which a deploy has changed how the model is asked.
+
+
 @task(WorkflowTask)
 def own_loop(ref: str, api: str) -> str:
     model, options = {
@@ -214,6 +217,9 @@ def own_loop(ref: str, api: str) -> str:
         "message": (message, {"model": "claude-sonnet-4-5", "max_tokens": 100}),
     }[api]
     history = [{"role": "user", "content": ref}]
+    if ref in _WITH_ANOTHER_MODEL:
+        options |= {"model": "newer", "temperature": 0}
+        history.insert(0, {"role": "system", "content": "Be kind."})
     while (answer := model(history, **options)).tool_calls:
         [call] = answer.tool_calls
         history += answer.with_results([{"look_up": step, "refund": reviewed}[call.name](ref)])
@@ -234,6 +240,15 @@ class _Agent(Case):
         notify(new.run(), "Bruges")
         assert new.reaches("completed").result.endswith(f" | send:{new.ref}")
         new.has_called("send", "model 3")
+
+
+class _RedeployedLoop(_Agent):
+    def after(self, new):
+        _WITH_ANOTHER_MODEL.add(new.ref)
+        try:
+            super().after(new)
+        finally:
+            _WITH_ANOTHER_MODEL.clear()
 
 
 class _FinishedAgent(_Agent):
@@ -259,7 +274,7 @@ MORE_CASES = {
     "FinishedPydanticAI": _FinishedAgent(pydantic_agent),
     "OpenAIAgents": _Agent(openai_agent),
     "FinishedOpenAIAgents": _FinishedAgent(openai_agent),
-    "Chat": _Agent(own_loop, "chat"),
+    "Chat": _RedeployedLoop(own_loop, "chat"),
     "Respond": _Agent(own_loop, "respond"),
-    "Message": _Agent(own_loop, "message"),
+    "Message": _RedeployedLoop(own_loop, "message"),
 }
