@@ -21,6 +21,7 @@ from celery import shared_task
 from durable_agent.errors import InvalidValue, Refused
 from durable_agent.evidence.hashes import sha256
 from durable_agent.integrations.agents.conversation import Answer, Message
+from durable_agent.rules.conversations import Conversation
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
 from durable_agent.rules.policies import Backoff, Duration, Limit, count, seconds
@@ -155,7 +156,8 @@ def call_model(
         "tools": tools,
     }
     payload["instructions"] = computed
-    return _step(model_request, name, body, payload, channel=model, **options)
+    options |= {"channel": model, "conversation": Conversation()}  # System messages may change too.
+    return _step(model_request, name, body, payload, **options)
 
 
 def call_tool(

@@ -25,18 +25,17 @@ def plain(value: Any) -> Any:
 
 
 def conversation(params: ModelRequestParams) -> tuple[list[Message], str]:
-    """The messages, and apart from them the instructions that functions wrote."""
+    """The messages, and apart from them the system prompts and the computed instructions."""
     parts = params.model_request_parameters.instruction_parts or ()
     fixed = "\n\n".join(part.content for part in parts if not part.dynamic)
     computed = [part.content for part in parts if part.dynamic]
-    literal = getattr(params.run_context.agent, "_system_prompts", ())
     told: list[Message] = [{"role": "system", "content": fixed}] if fixed else []
     for message in params.messages:
         if isinstance(message, ModelResponse):
             told.append(_said(message))
             continue
         for part in message.parts:
-            if isinstance(part, SystemPromptPart) and part.content not in literal:
+            if isinstance(part, SystemPromptPart):
                 computed.append(part.content)
             else:
                 told.append(_asked(part))

@@ -138,15 +138,15 @@ def test_an_answer_that_was_cut_short_is_a_known_outcome(play, server, monkeypat
     assert (Operation.objects.get().state, Charge.objects.get().tokens) == ("done", 120)
 
 
-def test_changed_instructions_block_a_waiting_run(play, server, durable, admin_user, provider):
+def test_changed_instructions_apply_to_new_turns(play, server, durable, admin_user, provider):
     server.script = calling(REFUND)
     run = play(wrap(clerk(refund), tools={"refund": SendTask}))
 
     play(wrap(clerk(refund, instructions="Be terse."), tools={"refund": SendTask}), run)
     durable.approve(run, admin_user)
 
-    assert (run.state, "messages" in run.detail) == ("blocked", True)
-    assert (len(server.requests), provider.received["refund"]) == (1, [])
+    assert [one.body["instructions"] for one in server.requests] == ["Be clerk.", "Be terse."]
+    assert (run.result, provider.received["refund"]) == ("refund-1", ["A1"])
 
 
 def test_computed_instructions_may_differ_on_a_replay(play, server, durable, admin_user):

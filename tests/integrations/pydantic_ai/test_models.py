@@ -55,8 +55,8 @@ def replayed(database, durable, task):
     return play
 
 
-async def output(agent, prompt="Help."):
-    return (await agent.run(prompt)).output
+async def output(agent, prompt="Help.", **given):
+    return (await agent.run(prompt, **given)).output
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -186,14 +186,18 @@ def test_a_replay_ignores_times_and_ids(server, agent, replayed):
     assert (run.result, len(server.requests)) == ("yes", 2)
 
 
-def test_a_changed_prompt_blocks_and_a_new_tool_does_not(server, agent, replayed):
+def test_another_question_blocks_and_a_new_tool_or_system_prompt_does_not(server, agent, replayed):
     support = wrap(agent)
     run = replayed(lambda: output(support), lambda: agent.tool_plain(name="new")(lambda: 1))
     assert run.state == "completed"
 
     told = ["Be terse.", "Be kind."]
-    run = replayed(lambda: support.run("Help.", instructions=told.pop()))
-    assert (run.reason, len(server.requests)) == ("input_changed", 2)
+    run = replayed(lambda: output(support, instructions=told.pop()))
+    assert (run.state, len(server.requests)) == ("completed", 2)
+
+    asked = ["Who?", "Where?"]
+    run = replayed(lambda: output(support, asked.pop()))
+    assert (run.reason, len(server.requests)) == ("input_changed", 3)
     assert "messages" in run.detail
 
 
