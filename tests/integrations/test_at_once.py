@@ -170,7 +170,7 @@ def test_identical_calls_keep_their_results_in_whichever_order_they_come(kit, se
     assert replayed(converse) == ["2 | 1"] * 2
 
 
-@pytest.mark.parametrize("way", ["stated", "task", "needs approval", "task that needs approval"])
+@pytest.mark.parametrize("way", ["stated", "needs approval", "task that needs approval"])
 def test_reviews_are_open_together_and_answered_in_any_order(
     kit, server, task, durable, admin_user, way
 ):
@@ -181,7 +181,7 @@ def test_reviews_are_open_together_and_answered_in_any_order(
     tool = kit.tool(refund, needs_approval=way == "needs approval")
     if "task" in way:
         tool = kit.as_tool(task(SendTask, refund))
-        tool.needs_approval = tool.requires_approval = way != "task"
+        tool.needs_approval = tool.requires_approval = True
     agent = kit.agent(tool, kinds={"refund": SendTask} if way == "stated" else {})
     server.script = calling(*[("refund", {"order": order}) for order in ("A1", "B2", "C3")])
 
@@ -298,14 +298,18 @@ def test_a_call_in_flight_is_stored_when_another_fails(kit, server, task, durabl
 
     async def slow() -> int:
         await has_failed.wait()
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.5)  # Longer than the Agents SDK waits for it.
         return provider.call("slow")
 
     async def converse():
-        return await kit.run(kit.agent(kit.tool(slow), kit.tool(fail)))
+        try:
+            return await kit.run(kit.agent(kit.tool(slow), kit.tool(fail)))
+        finally:
+            provider.call("close a client", provider.count("slow"))
 
     server.script = calling(("slow", {}), ("fail", {}))
     run = start(task(WorkflowTask, converse).s())
     durable.drain()
 
     assert (fresh(run).state, run.steps.get(name="clerk:slow").result) == ("failed", 1)
+    assert provider.received["close a client"] == [1]

@@ -84,6 +84,7 @@ async def with_changes_replayed(
     except Exception as error:
         if envelope := vars(error).pop(_ON_ERROR, None):
             await catch_up(envelope)
+        await log.until_unwatched(state)
         raise
     if _is_envelope(stored):
         await catch_up(stored)

@@ -6,11 +6,13 @@ together, beside those of its sends, and a call runs as soon as it is approved.
 
 import asyncio
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from agents import FunctionTool, RunContextWrapper, RunResult, RunState, ToolApprovalItem
 
 from durable_agent.integrations.agents import steps
+from durable_agent.integrations.agents.conversation import ToolCall
 from durable_agent.integrations.agents.tools import review, was_put_to_review
 from durable_agent.integrations.openai_agents.messages import parsed
 from durable_agent.integrations.openai_agents.scope import scope
@@ -24,8 +26,7 @@ async def must_interrupt(
     needs = policy(context, arguments, call_id) if callable(policy) else policy
     if not (await needs if inspect.isawaitable(needs) else needs):
         return False
-    # Version 0.1.0 asked at the interruption, which puts the turn's results in another order.
-    if run.checks_before_approval or was_put_to_review(tool.name, arguments):
+    if run.checks_before_approval or run.has_asked_at_interruption:
         return True
     if tool.qualified_name in run.send_tasks:
         run.left_to_sends.add(call_id)
@@ -35,6 +36,14 @@ async def must_interrupt(
     if rejection:
         run.rejections[call_id] = rejection
     return bool(rejection)
+
+
+def has_asked_at_interruption(calls: Iterable[ToolCall]) -> bool:
+    """Whether version 0.1.0 asked about one of a turn's calls. Its replay must do the same for all.
+
+    That puts the turn's results in another order, which the next request may be stored with.
+    """
+    return any(was_put_to_review(call["name"], call["arguments"]) for call in calls)
 
 
 async def decided(result: RunResult) -> RunState[Any]:

@@ -25,7 +25,7 @@ from durable_agent.errors import Unsupported
 from durable_agent.integrations import prices
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.conversation import Answer, Message
-from durable_agent.integrations.openai_agents import retries
+from durable_agent.integrations.openai_agents import approvals, retries
 from durable_agent.integrations.openai_agents.messages import answer_of, messages_of
 from durable_agent.integrations.openai_agents.results import USAGE
 from durable_agent.integrations.openai_agents.scope import scope
@@ -111,6 +111,8 @@ class StepModel(Model):
             settings={k: v for k, v in settings.to_traceable_dict().items() if v is not None},
             **({"timeout": timeout} if timeout else {}) | run.options.model,
         )
+        calls = answer["message"].get("tool_calls", ())
+        run.has_asked_at_interruption = approvals.has_asked_at_interruption(calls)
         return _response(answer)
 
     def _takes_a_cache_key(self, settings: ModelSettings) -> bool:

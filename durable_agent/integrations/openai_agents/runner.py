@@ -1,5 +1,6 @@
 """`Runner.run` in a workflow: the SDK's own loop, over copies of the agents that take steps."""
 
+import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +48,12 @@ class DurableRunner(AgentRunner):
                     options.pop("context", None)  # The state has it.
                     result = await super().run(agent, await approvals.decided(result), **options)
                 return result
+            except Exception:
+                # The SDK leaves a failed turn's other calls behind, and the workflow might close an
+                # MCP server or a client under them.
+                if calls := scope.get().calls:
+                    await asyncio.wait(calls)
+                raise
             finally:
                 scope.reset(token)
 

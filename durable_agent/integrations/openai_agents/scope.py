@@ -1,5 +1,6 @@
 """What holds while one `Runner.run` lasts."""
 
+import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,8 @@ class Scope:
     options: Options
     checks_before_approval: bool  # Tools' guardrails run before a person is asked.
     computes_instructions: bool = False
+    has_asked_at_interruption: bool = False  # In this turn, on an earlier pass.
+    calls: set[asyncio.Task[Any]] = field(default_factory=set)  # Of tools, until they end.
     send_tasks: set[str] = field(default_factory=set)  # Names of tools of this turn.
     left_to_sends: set[str] = field(default_factory=set)  # Ids of calls that still need approval.
     rejections: dict[str, str] = field(default_factory=dict)  # By call id, until the SDK is told.

@@ -112,6 +112,10 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
 
 
 async def _in_its_branch(invoke: Any, call: ToolContext[Any], arguments: str) -> Any:
+    calls, task = scope.get().calls, asyncio.current_task()
+    assert task is not None
+    calls.add(task)
+    task.add_done_callback(calls.discard)
     with steps.branch(call.tool_call_id):
         return await invoke(call, arguments)
 

@@ -8,12 +8,14 @@ import pytest
 from agents import (
     OpenAIConversationsSession,
     OpenAIResponsesCompactionSession,
+    OpenAIResponsesModel,
     Runner,
     SessionSettings,
     SQLiteSession,
     function_tool,
 )
 from asgiref.sync import async_to_sync
+from openai import AsyncOpenAI
 
 from durable_agent import NotSent, StepTask, sleep, start
 from durable_agent.integrations.openai_agents import durable as wrap
@@ -93,9 +95,11 @@ def test_a_crash_neither_doubles_an_item_nor_loses_one(workflow, durable, server
     """The session already holds the same words, and shows only its last item by default."""
     session = SQLiteSession("ada", tmp_path / "chats.db", session_settings=SessionSettings(limit=1))
 
+    agent = wrap(clerk(model=OpenAIResponsesModel("gpt-4o", AsyncOpenAI())), repeat_unknown=0)
+
     @workflow
     async def converse():
-        await Runner.run(wrap(clerk(), repeat_unknown=0), "Hello", session=session)
+        await Runner.run(agent, "Hello", session=session)
 
     def scenario():
         async_to_sync(session.clear_session)()

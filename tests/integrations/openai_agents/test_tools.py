@@ -111,15 +111,16 @@ def test_an_approval_that_was_opened_before_the_send_still_counts(
     play, server, task, durable, admin_user, decision, sent
 ):
     """Version 0.1.0 stored the same steps for a send task as this first agent does."""
-    server.script = calling(REFUND)
+    server.script = calling([REFUND, LOOK_UP])
     tool = function_tool(pay_back, name_override="refund", needs_approval=True)
-    run = play(clerk(tool), run_config=AT_THE_INTERRUPTION)
+    run = play(clerk(tool, look_up), run_config=AT_THE_INTERRUPTION)
     send = task(SendTask, pay_back, name="test.refund", review=None)
-    play(clerk(as_tool(send, needs_approval=True)), run)
+    play(clerk(as_tool(send, needs_approval=True), look_up), run)
 
     getattr(durable, decision)(run, admin_user)
 
     assert (run.state, run.approvals.count(), provider.received["refund"]) == ("completed", 1, sent)
+    assert run.result.startswith("A1 cost $15")  # The order in which that version told the model.
 
 
 @pytest.mark.parametrize("arguments", [{"order": [1]}, "{not json"])
