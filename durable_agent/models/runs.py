@@ -215,6 +215,11 @@ class Run(HasError, Table):
         """It has ended, and Celery's result backend or its errbacks have yet to hear of that."""
         return self.has_ended and self.due_at is not None
 
+    @property
+    def failed_steps(self) -> list[str]:
+        """The step whose error ended the run, and those of other branches that failed with it."""
+        return [self.failed_step, *(self.stop.params.get("other_steps", ()) if self.stop else ())]
+
     def waits_for(self, *reasons: str) -> bool:
         """Whether any of its branches is parked for one of these reasons."""
         return any(one in reasons for one in [self.reason, *self.other_reasons.split()])

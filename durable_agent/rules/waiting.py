@@ -17,7 +17,8 @@ _SHOWN_FIRST = (
     *(Reason.CHILDREN, Reason.LIMIT, Reason.EVENT, Reason.RETRY, Reason.TIMER),
 )
 # The sweeper looks for the end of these only in a run that shows them, as it does with `awaits`.
-_SWEPT = (Reason.SENDING_CLOSED, Reason.UNTRUSTED_KEY, Reason.CHILDREN)
+_SWEPT = (Reason.SENDING_CLOSED, Reason.UNTRUSTED_KEY)
+_CHILDREN_RECHECK_SECONDS = 300.0
 
 
 def together(stops: Sequence[Stop]) -> Stop:
@@ -40,6 +41,8 @@ def together(stops: Sequence[Stop]) -> Stop:
 
 
 def _when_to_look(hidden: Stop, shown: Stop) -> list[float | None]:
+    if hidden.reason == Reason.CHILDREN:  # Only in case the worker that should wake it dies.
+        return [_CHILDREN_RECHECK_SECONDS]
     if hidden.reason in _SWEPT:
         return [RECHECK_SECONDS]
     is_unwatched = hidden.awaits and hidden.awaits != shown.awaits

@@ -12,7 +12,6 @@ import heapq
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,15 +19,19 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from durable_agent import conf
+from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import Reason
 from durable_agent.runs import waits
 from durable_agent.runs.calls import QUIET_SECONDS, Called, Calls
 from durable_agent.runs.journal import ended_as, has_ended
+from durable_agent.runs.loops import EnginesTask, Shelter, come_to_rest, log_no_waits
 from durable_agent.steps.turns import Turn
 
-_MAX_ROUNDS_TO_REST = 200
-# Waits that the end of another call of this run may end.
+# How long the function has to unwind from a wait, before what it still awaits is cancelled.
+_UNWIND_SECONDS = 1.0
+# Waits by what may end them: another call's end, a change to the run, or time.
 _FOR_A_SIBLING = (Reason.LIMIT, Reason.SAME_KEY, Reason.BUDGET)
+_FOR_NEWS = (Reason.APPROVAL, Reason.EVENT, Reason.CHILDREN, Reason.UNKNOWN_OUTCOME)
 _BY_THE_CLOCK = (Reason.RETRY, Reason.TIMER, Reason.EVENT)
 
 
@@ -51,13 +54,6 @@ class PendingStep(asyncio.Future[Any]):
         return self.result()
 
 
-class _Task(asyncio.Task[None]):
-    """`asyncio.run` cancels every task at its end, but a step that was called must still run."""
-
-    def cancel(self, msg: Any = None) -> bool:
-        return False
-
-
 class Branches:
     """The steps that one pass calls on one event loop."""
 
@@ -69,7 +65,7 @@ class Branches:
         # Each open call is in one of these.
         self._stored: list[tuple[Any, Called]] = []  # A heap, by the order in which they ended.
         self._queued: deque[Called] = deque()
-        self._running: dict[Called, _Task] = {}
+        self._running: dict[Called, EnginesTask] = {}
         self._waiting: dict[Called, None] = {}
         self._outcomes: deque[Called] = deque()
 
@@ -80,9 +76,10 @@ class Branches:
         self._awaiting: set[asyncio.Task[Any] | None] = set()
         self._is_finishing = False
         self._news = asyncio.Event()
-        self._dispatcher: _Task | None = None
+        self._dispatcher: EnginesTask | None = None
         self._most = conf.MAX_STEPS_AT_ONCE()
-        self._threads = ThreadPoolExecutor(self._most + 1, "durable-step")
+        self._shelter = Shelter(self.loop, lambda: bool(self._open))
+        self._unwinding: asyncio.TimerHandle | None = None
 
     # For the workflow's function
 
@@ -91,7 +88,8 @@ class Branches:
         if self._is_finishing:  # By a branch that has outlived the function.
             pending.cancel()
             return pending
-        self.calls.match(called, has_company=bool(self._open))
+        if not self.calls.is_halted:
+            self.calls.match(called, has_company=bool(self._open))
         self._open[called] = pending
         if (step := called.request.stored) and has_ended(step):
             heapq.heappush(self._stored, (ended_as(step), called))
@@ -99,7 +97,7 @@ class Branches:
             self._queued.append(called)
         self._news.set()
         if self._dispatcher is None or self._dispatcher.done():
-            self._dispatcher = _Task(self._dispatch(), context=contextvars.Context())
+            self._dispatcher = EnginesTask(self._dispatch(), context=contextvars.Context())
         return pending
 
     async def result_of(self, called: Called, pending: PendingStep) -> Any:
@@ -107,6 +105,7 @@ class Branches:
         try:
             return await asyncio.shield(pending)
         except asyncio.CancelledError:
+            pending.was_read = True  # As with any task, nobody wants its error now.
             self._give_up(called)
             raise
         finally:
@@ -129,7 +128,9 @@ class Branches:
         if self._open and not (self.loop.is_running() or self.loop.is_closed()):
             with suppress(BaseException):  # `calls` has kept whatever ends the pass.
                 self.loop.run_until_complete(self.finish(has_failed=False))
-        self._threads.shutdown()
+        self._shelter.remove()
+        if self._unwinding:
+            self._unwinding.cancel()
 
     def abandon_the_worker(self) -> None:
         """The worker's thread was interrupted, so it will not take a step that waits for it."""
@@ -146,7 +147,7 @@ class Branches:
     async def _dispatch(self) -> None:
         try:
             while self._open:
-                await _come_to_rest()
+                await come_to_rest()
                 self._news.clear()
                 while self._left_the_engine:
                     self._sort_out(self._left_the_engine.popleft())
@@ -155,31 +156,42 @@ class Branches:
         except BaseException as error:  # Such as a time limit, if this is the worker's thread.
             self.calls.halt(error)
             self._end()
+        self._shelter.release()
 
     async def _move(self) -> bool:
         """Do one thing, if there is any to do."""
         if self.calls.is_halted:
             return False
         can_begin = self._holding_up is None and len(self._running) < self._most
-        # An error would unwind the function, which may close the loop or a client under a call.
-        if self._outcomes and not (self._outcomes[0].error and (self._running or self._queued)):
+        if self._outcomes:
             self._hand_back(self._outcomes.popleft())
         elif self._stored and can_begin:
             self._begin(heapq.heappop(self._stored)[1], runs_at_once=False)
-        elif self._queued and can_begin:
-            request = self._queued[0].request
-            if (patience := self.calls.patience_for(request)) and self._may_others_call():
+        elif can_begin and (called := self._next_to_begin()):
+            if (patience := self.calls.patience_for(called.request)) and self._may_others_call():
                 if await self._has_news_within(patience):
                     return True
                 self.calls.has_caught_up = True
-            self._begin(self._queued.popleft(), runs_at_once=self.calls.runs_at_once(request))
+            self._queued.remove(called)
+            self._begin(called, runs_at_once=self.calls.runs_at_once(called.request))
         else:
             return False
         return True
 
+    def _next_to_begin(self) -> Called | None:
+        """After a revision, a call with new input would take the name of an old step.
+
+        It lets the others go first, since they may yet come to that step.
+        """
+        free = (one for one in self._queued if not self.calls.may_replace_a_step(one.request))
+        return next(free, None) or (self._queued[0] if self._queued and not self._running else None)
+
     async def _wait_or_end(self) -> None:
         if self._running:
-            await self._news.wait()
+            stops = (one.stop for one in self._waiting)
+            times = (one.seconds for one in stops if one and one.reason in _BY_THE_CLOCK)
+            if not await self._has_news_within(min(filter(None, times), default=3600)):
+                self._try_again(lambda stop: stop.reason in _BY_THE_CLOCK and stop.is_due)
         elif self._open:
             patience = max(QUIET_SECONDS, self.calls.patience_for(None))
             if not (self._may_others_call() and await self._has_news_within(patience)):
@@ -188,9 +200,20 @@ class Branches:
     def _end(self) -> None:
         """Nothing can move, so the pass is over. Each branch unwinds from the step it is at."""
         self.calls.is_over = True
+        log_no_waits(self.loop)
+        stop = self.calls.stop or asyncio.CancelledError()
+        for calls in (self._stored, self._queued, self._waiting, self._outcomes):
+            calls.clear()
         for called in list(self._open):
-            called.error = self.calls.stop or asyncio.CancelledError()
+            called.error = stop
             self._hand_back(called)
+        self._unwinding = self._unwinding or self.loop.call_later(_UNWIND_SECONDS, self._unwind)
+
+    def _unwind(self) -> None:
+        """The function awaits something that a stopped branch would have done, such as a queue."""
+        for task in asyncio.all_tasks(self.loop):
+            task.cancel()
+        self._unwinding = self.loop.call_later(_UNWIND_SECONDS, self._unwind)
 
     def _begin(self, called: Called, *, runs_at_once: bool) -> None:
         if called.is_given_up:
@@ -208,9 +231,9 @@ class Branches:
         if is_for_the_worker and not borrows:
             job = sync_to_async(work)
         else:
-            job = sync_to_async(work, thread_sensitive=False, executor=self._threads)
+            job = sync_to_async(work, thread_sensitive=False, executor=self.calls.threads)
         self._holding_up = called
-        self._running[called] = _Task(self._run(called, job()), context=called.context.copy())
+        self._running[called] = EnginesTask(self._run(called, job()), context=called.context.copy())
 
     async def _run(self, called: Called, job: Coroutine[Any, Any, None]) -> None:
         try:
@@ -234,26 +257,25 @@ class Branches:
         if self._holding_up is called:
             self._holding_up = None
         if called.has_run_a_body:
-            self._try_again_what_may_be_free()
-        if not called.wait:
+            self._try_again(partial(_may_be_over, has_news=self.calls.has_run_changed()))
+        if called.has_ended:
             self._outcomes.append(called)
         elif called.is_given_up:
             del self._open[called]
         else:
             self._waiting[called] = None
 
-    def _try_again_what_may_be_free(self) -> None:
+    def _try_again(self, may_be_over: Callable[[Stop], bool]) -> None:
         """Otherwise these would wait until every other branch had stopped too."""
         again, lines = [], set()
         for called in self._waiting:
-            if (stop := called.stop) is None:
+            if (stop := called.stop) is None or not may_be_over(stop):
                 continue
             if stop.reason == Reason.LIMIT:  # One slot is free, for the first in its line.
-                if called.request.node.task in lines:
+                if stop.params["bucket"] in lines:
                     continue
-                lines.add(called.request.node.task)
-            if stop.reason in _FOR_A_SIBLING or (stop.reason in _BY_THE_CLOCK and stop.is_due):
-                again.append(called)
+                lines.add(stop.params["bucket"])
+            again.append(called)
         for called in reversed(again):
             del self._waiting[called]
             self._queued.appendleft(called)
@@ -268,6 +290,7 @@ class Branches:
 
     def _hand_back(self, called: Called) -> None:
         pending = self._open.pop(called)
+        self.calls.note_handed_back(called)
         if pending.done():
             return
         if called.error is None:
@@ -281,7 +304,7 @@ class Branches:
 
     def _may_others_call(self) -> bool:
         """Whether some task is not at a step. It may be on its way to one, or only gathering."""
-        if self._is_finishing or self._outcomes or self.calls.is_halted:
+        if self._is_finishing or self.calls.is_halted:
             return False
         return bool(asyncio.all_tasks() - self._awaiting - {self._dispatcher})
 
@@ -298,10 +321,8 @@ class Branches:
             self.loop.call_soon_threadsafe(callback)
 
 
-async def _come_to_rest() -> None:
-    """Let each branch go as far as it can. asyncio has no public way to ask if any still can."""
-    loop = asyncio.get_running_loop()
-    for _ in range(_MAX_ROUNDS_TO_REST):
-        await asyncio.sleep(0)
-        if not getattr(loop, "_ready", True):
-            return
+def _may_be_over(stop: Stop, *, has_news: bool) -> bool:
+    """Now that a call of another branch has ended."""
+    if stop.reason in _BY_THE_CLOCK and stop.is_due:
+        return True
+    return stop.reason in _FOR_A_SIBLING or (has_news and stop.reason in _FOR_NEWS)

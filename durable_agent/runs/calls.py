@@ -4,10 +4,14 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from django.utils.functional import cached_property
+
+from durable_agent import conf
 from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue
 from durable_agent.rules.causes import Stop
@@ -40,6 +44,7 @@ class Called:
     value: Any = None
     error: BaseException | None = None
     wait: parking.Wait | None = None
+    has_ended: bool = False
     has_run_a_body: bool = False
     is_given_up: bool = False
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -68,6 +73,20 @@ class Calls:
         self._halted_by: BaseException | None = None
         self._waiting: dict[Called, None] = {}
         self._thread = threading.get_ident()
+        self._change_count = replay.lease.change_count
+        #: Errors that the function has been given since it last called a step.
+        self.latest_failures: list[StepFailed] = []
+
+    @cached_property
+    def threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(conf.MAX_STEPS_AT_ONCE() + 1, "durable-step")
+
+    def close(self) -> None:
+        """After the function. It returns once every call in flight has ended, and is stored."""
+        self.is_over = True
+        if "threads" in vars(self):
+            self.threads.shutdown()
+        self.turns.wait_for_the_last()
 
     def is_workers_thread(self) -> bool:
         return threading.get_ident() == self._thread
@@ -77,7 +96,9 @@ class Calls:
     @property
     def is_halted(self) -> bool:
         """No step may begin, in any branch."""
-        return bool(self._halted_by or self.watch.refused or self.turns.interruption)
+        return bool(
+            self.is_over or self._halted_by or self.watch.refused or self.turns.interruption
+        )
 
     def halt(self, by: BaseException) -> None:
         """The first reason stands, unless it is only a wait and the second is worse."""
@@ -112,11 +133,15 @@ class Calls:
     def match(self, called: Called, *, has_company: bool) -> None:
         """Give a branch's call the stored step that has its input, wherever that stands."""
         self.turns.has_branched |= has_company
+        self.latest_failures.clear()
         if not self.order.is_trial:  # Which is about that very order.
             self.replay.match(called.request)
 
     def runs_at_once(self, request: StepRequest) -> bool:
         return bool(request.spec and request.spec.runs_at_once)
+
+    def may_replace_a_step(self, request: StepRequest) -> bool:
+        return request.name is None and self.replay.journal.has_older_steps(self.replay.position)
 
     def patience_for(self, request: StepRequest | None) -> float:
         """How long to let other branches come to the stored steps before this one, or to all."""
@@ -149,6 +174,15 @@ class Calls:
                 self.halt(stop)
             called.has_run_a_body = turn.has_run_a_body
 
+    def note_handed_back(self, called: Called) -> None:
+        if found := self.failures.get(id(called.error)):
+            self.latest_failures.append(found[1])
+
+    def has_run_changed(self) -> bool:
+        """Whether a commit has found news since this was last asked, such as an approval."""
+        before, self._change_count = self._change_count, self.replay.lease.run.row.change_count
+        return before != self._change_count
+
     def _step(self, called: Called) -> None:
         request, replay = called.request, self.replay
         replay.may_close_connections &= not self.watch.has_queried
@@ -156,7 +190,7 @@ class Calls:
             result = self.order.step(request)
         except StepFailed as failed:
             replay.lease.flush()
-            called.error = self._revive(failed, request)
+            called.error, called.has_ended = self._revive(failed, request), True
         except Suspend as suspend:
             if _concerns_every_branch(suspend, called):
                 raise
@@ -167,6 +201,7 @@ class Calls:
         else:
             replay.lease.flush()  # The function goes on from here, and it is the user's code.
             called.value = self.order.restore(partial(called.typed, result))
+            called.has_ended = True
 
     def _revive(self, failed: StepFailed, request: StepRequest) -> Exception:
         """It is revived the first time too, so that a replay is alike."""

@@ -69,7 +69,7 @@ def _fan_out(plans: Sequence[Plan], call: Call) -> Tree:
     """The first pass starts the children. The pass after the last has ended takes their results."""
     step, lease = call.step, call.lease
     try:
-        if step.pk is None:
+        if call.is_new:
             wanted = [starting.draft(plan, here=call.is_local) for plan in plans]
             made = lease.commit(partial(_spawn, step.snapshot(), wanted, call.replacing))
             if made is None:

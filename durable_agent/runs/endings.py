@@ -30,7 +30,8 @@ def fail(run: LoadedRun, failed: StepFailed, *, report: bool) -> None:
         cause = causes.STALE if failure.is_a(Stale) else causes.GIVEN_UP
     else:
         cause = causes.FAILED if state == RunState.FAILED else causes.REJECTED
-    stop = failed.stop or cause(step=failed.step, error=str(failure))
+    others = {"other_steps": failed.others} if failed.others else {}
+    stop = failed.stop or cause(step=failed.step, error=str(failure), **others)
     _end(run, state, stop, report=report, error_json=failure.dumps(), failed_step=failed.step)
 
 

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, count, takewhile
+from itertools import chain, count, islice, takewhile
 from typing import TypeVar
 
 from django.db.models import F
@@ -32,6 +32,8 @@ from durable_agent.store.connections import CALLERS
 from durable_agent.store.leases import Lease
 
 T = TypeVar("T")
+
+_MAX_COMPARED = 100
 
 
 class Journal:
@@ -63,6 +65,19 @@ class Journal:
         """`draft`, then `draft#2`: never an attempt number or a time."""
         with self._naming:
             self._pass(name := self._next_name(label), label)
+        return name
+
+    def name_closest(self, label: str, hashes: str) -> str:
+        """The same for a revised call of a branch, whose old step has most of its arguments."""
+        wanted = codec.loads(without_notes(hashes)).items()
+
+        def likeness(step: Step) -> int:
+            return len(wanted & codec.loads(without_notes(step.input_hashes)).items())
+
+        with self._naming:
+            ahead = (one for one in self._unpassed_of(label) if one.revision < self.lease.revision)
+            step = max(islice(ahead, _MAX_COMPARED), key=likeness, default=None)
+            self._pass(name := step.name if step else self._next_name(label), label)
         return name
 
     def pass_by_input(
@@ -99,6 +114,13 @@ class Journal:
             ours = (one for one in self.unpassed(node_index) if one.revision == self.lease.revision)
             step = next(ours, None)
         return step if step and (before is None or step.position < before) else None
+
+    def has_older_steps(self, node_index: int) -> bool:
+        """Whether steps of an earlier revision are still ahead of this pass."""
+        if not self.lease.revision:
+            return False
+        with self._naming:
+            return any(one.revision < self.lease.revision for one in self.unpassed(node_index))
 
     def note_waiting(self, step: Step) -> None:
         """This pass may come back to it, when another branch's call has ended."""
@@ -249,9 +271,7 @@ class Journal:
             return step
         if label not in self._by_input:
             index = self._by_input.setdefault(label, defaultdict(deque))
-            for name in map(partial(_numbered, label), count(self._occurrences[label] + 1)):
-                if (step := self._live.get(name) or self._set_aside.get(name)) is None:
-                    break
+            for step in self._unpassed_of(label):
                 index[_lasting_input(step.input_hashes, spec)].append(step)
                 if conversation := conversation_of(step.input_hashes):
                     index[conversation].append(step)
@@ -267,6 +287,13 @@ class Journal:
         # A step that version 0.1.0 stored has no branch.
         of_branch = (one for its in (branch, "") for one in alike if its in (None, one.branch))
         return (one for one in of_branch if not self._is_passed(one.name, label))
+
+    def _unpassed_of(self, label: str) -> Iterator[Step]:
+        for name in map(partial(_numbered, label), count(self._occurrences[label] + 1)):
+            if (step := self._live.get(name) or self._set_aside.get(name)) is None:
+                return
+            if name not in self._passed_ahead:
+                yield step
 
     def _is_passed(self, name: str, label: str) -> bool:
         number = int(name[len(label) + 1 :] or 1)

@@ -144,6 +144,8 @@ class Replay:
     def _step(self, request: StepRequest) -> Tree:
         if request.has_missed and not request.name:
             self.match(request)
+        if request.has_missed and self.lease.revision and self.journal.has_branched:
+            request.name = request.name or self.journal.name_closest(request.title, request.hashes)
         name = request.name = request.name or self.journal.name_next(request.title)
         self.reached = None if request.perform else logs.Reached(name, request.node.task)
         stored = self.journal.find(name, request.hashes, request.spec, request.plans)
@@ -163,38 +165,38 @@ class Replay:
         step = stored or self._new_step(request, spec, name)
         step.end_order = request.turn.turns.next_order() if request.turn else None
         call = self.call(spec, node if node.id else self._with_id(node, name), step)
-        call.turn = request.turn
+        call.turn, call.is_new = request.turn, not stored
         try:
             if not request.perform:
-                self._be_ready(call, is_new=not stored)
-            return self._perform(request, call, is_new=not stored)
+                self._be_ready(call)
+            return self._perform(request, call)
         except Suspend:
             self.journal.note_waiting(step)
             raise
         finally:  # Other steps may have been reached while its body ran.
             self.reached = None if request.perform else logs.Reached(name, node.task, step)
 
-    def _be_ready(self, call: Call, *, is_new: bool) -> None:
+    def _be_ready(self, call: Call) -> None:
         """Return if the step may be worked on here and now. The run may have woken for another."""
         step = call.step
         if step.wake_at and (left := (step.wake_at - self.lease.run.now).total_seconds()) > 0:
             raise call.retry_after(left, step.shown_error)
         step.wake_at = None
         try:
-            self.be_in_place(step.name, call.node, is_new=is_new)
+            self.be_in_place(step.name, call.node, is_new=call.is_new)
         except Suspend:
             is_a_branch = call.turn and call.turn.turns.has_branched
             if is_a_branch and step.operation_id and (stop := gate.open_review(call)):
                 raise Suspend(stop) from None
             raise
 
-    def _perform(self, request: StepRequest, call: Call, *, is_new: bool) -> Tree:
+    def _perform(self, request: StepRequest, call: Call) -> Tree:
         spec, step, name = call.spec, call.step, call.step.name
         if step.kind != spec.kind:
             if step.operation_id or step.state == StepState.RUNNING or request.perform:
                 raise Suspend(causes.KIND_CHANGED(step=name, before=step.kind, now=spec.kind))
             step.kind = spec.kind  # A deploy changed the base class of a step that is unfinished.
-        if (kind := request.worst_call) and (is_new or spec.kind not in MAKES_RUNS):
+        if (kind := request.worst_call) and (call.is_new or spec.kind not in MAKES_RUNS):
             self.journal.guard(step, kind)
         self.has_business_key |= spec.key is not None
         call.replacing = self.journal.replaced.get(name)

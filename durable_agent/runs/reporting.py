@@ -63,11 +63,14 @@ def report(run: Run, database: Database) -> None:
 def _wake(child: Run) -> Run | None:
     """This end has committed, so of the last two children to end, one sees both."""
     assert child.parent_id is not None
-    siblings = Run.objects.filter(parent=child.parent_id, parent_position=child.parent_position)
-    if siblings.awaited().exists():
+    awaited = Run.objects.awaited().filter(parent=child.parent_id)
+    if awaited.filter(parent_position=child.parent_position).exists():
         return None
     with locked(child.parent_id) as parent:
-        if parent.row.state == RunState.RUNNING or parent.row.waits_for(Reason.CHILDREN):
+        if parent.row.waits_for(Reason.CHILDREN) and parent.row.other_reasons and awaited.exists():
+            # It is left to the sweeper, so that many children's ends share one replay.
+            parent.change(parent.row, due_at=parent.now)
+        elif parent.row.state == RunState.RUNNING or parent.row.waits_for(Reason.CHILDREN):
             transitions.wake(parent)
     # Even if a sibling has queued it: the claim for that wake-up may have met this lock.
     return parent.row if parent.row.state == RunState.QUEUED else None

@@ -205,7 +205,7 @@ def _record_order(run: LoadedRun, step: Step, revision: Revision) -> None:
 def _stopped_the_run(run: Run, step: Step) -> bool:
     """The error that ended the run is asked again. One that a workflow caught stays history."""
     given_up = step.operation is not None and step.operation.state == OperationState.ABANDONED
-    return step.name == run.failed_step or (given_up and step.state == StepState.PENDING)
+    return step.name in run.failed_steps or (given_up and step.state == StepState.PENDING)
 
 
 def _named(run: Run, steps: Sequence[Step], name: str) -> Step:

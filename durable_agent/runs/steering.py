@@ -140,9 +140,8 @@ def _reopen_steps(run: LoadedRun) -> None:
     if disputed := row.operations.disputed().first():
         raise Conflict(f"{disputed} is disputed ({disputed.dispute}). Resolve it instead.")
     unfinished = row.steps.filter(state__in=[StepState.PENDING, StepState.RUNNING])
-    failed = [
-        one.pk for one in row.steps.filter(state=StepState.FAILED) if one.name == row.failed_step
-    ]
+    names = row.failed_steps
+    failed = [one.pk for one in row.steps.filter(state=StepState.FAILED) if one.name in names]
     steps = [*unfinished.values_list("pk", flat=True), *failed]
     row.steps.filter(pk__in=failed).update(wake_at=None)
     afresh = {"failures": 0, "outages": 0, "failing_since": None}

@@ -9,7 +9,7 @@ from typing import Any
 from durable_agent import codec, registry
 from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue, Unsupported
-from durable_agent.evidence.hashes import input_hashes
+from durable_agent.evidence.hashes import input_hashes, sha256
 from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.policies import Duration, Review, seconds
 from durable_agent.rules.states import Kind
@@ -53,8 +53,9 @@ def parallel(plans: list[Plan]) -> Any:
 
 def sleep(duration: Duration) -> Any:
     is_past = (duration.total_seconds() if isinstance(duration, timedelta) else duration) < 0
-    perform = partial(waits.sleep, 0 if is_past else seconds(duration, "The time to sleep"))
-    request = StepRequest(PlanNode("sleep", ""), waits.SLEEP, perform=perform)
+    length = 0 if is_past else seconds(duration, "The time to sleep")
+    request = StepRequest(PlanNode("sleep", ""), waits.SLEEP, perform=partial(waits.sleep, length))
+    request.branch = _with_length(request.branch, length)
     return _flow("sleep()").take(request, codec.decode)
 
 
@@ -64,6 +65,7 @@ def wait_for(name: str, timeout: Duration | None) -> Any:
     request = StepRequest(
         PlanNode("wait_for", ""), waits.WAIT_FOR, f"wait_for:{name}", perform=perform
     )
+    request.branch = _with_length(request.branch, limit)
     return _flow("wait_for()").take(request, codec.decode)
 
 
@@ -94,6 +96,11 @@ def notify(name: str, facts: Tree, deliver: Callable[[], bool]) -> Any:
     request = StepRequest(PlanNode("notify", "", [facts]), waits.NOTIFY, f"notify:{name}")
     request.perform = partial(waits.notify, deliver)
     return _flow("notify()").take_unawaited(request, bool)
+
+
+def _with_length(branch: str, length: float | None) -> str:
+    """A deploy may change a wait's length, so that is no input. But it tells branches apart."""
+    return sha256(f"{branch}/{length}")[:32]
 
 
 def _hint_of(content: Any) -> Any:

@@ -20,7 +20,7 @@ from durable_agent.runs import children, set_orders, side_effects
 from durable_agent.runs.branches import Branches
 from durable_agent.runs.calls import Called, Calls, EngineError
 from durable_agent.runs.replay import Replay, StepRequest
-from durable_agent.steps import sentry
+from durable_agent.steps import context, sentry
 from durable_agent.steps.call import StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec
 from durable_agent.steps.turns import Turn
@@ -28,9 +28,9 @@ from durable_agent.store.leases import StartOver
 
 _CONTROL_FLOW = (Suspend, StartOver, set_orders.Strayed)
 
-# The pass in which this thread's branch has met a wait.
-_stopped_in: contextvars.ContextVar[Calls | None] = contextvars.ContextVar(
-    "durable_agent.stopped_in", default=None
+# The pass in which this thread has last taken a step, and whether it had to wait.
+_last_step: contextvars.ContextVar[tuple[Calls, bool] | None] = contextvars.ContextVar(
+    "durable_agent.last_step", default=None
 )
 
 
@@ -89,10 +89,9 @@ class Flow:
 
     def close(self) -> None:
         """After the function. It returns once every call in flight has ended, and is stored."""
-        self.calls.is_over = True
         for branches in list(self._branches.values()):
             branches.close()
-        self.turns.wait_for_the_last()
+        self.calls.close()
 
     def failure_behind(self, error: BaseException | None) -> StepFailed | None:
         """The step whose error this is, or was raised `from`. `resume` goes on there."""
@@ -120,33 +119,45 @@ class Flow:
         except RuntimeError:
             return None
         if loop not in self._branches:
+            for closed in [one for one in list(self._branches) if one.is_closed()]:
+                self._branches.pop(closed, None)
             self._branches[loop] = Branches(self.calls)
         return self._branches[loop]
 
     def _take_on_this_thread(self, called: Called) -> Any:
         """Any thread but the worker's is a branch, whose wait lets the others go on."""
-        calls = self.calls
-        is_a_branch = not calls.is_workers_thread()
-        has_stopped = calls.is_over or _stopped_in.get() is calls or not is_a_branch
-        if has_stopped and (stop := calls.stop):  # Someone caught even that, and went on.
-            raise stop
+        calls, is_a_branch = self.calls, not self.calls.is_workers_thread()
+        if is_a_branch and not calls.is_halted:
+            calls.match(called, has_company=bool(self._threads))
+        else:
+            calls.latest_failures.clear()
+        if (stop := calls.stop) and not (is_a_branch and self._may_pass_a_wait(called.request)):
+            raise stop  # Someone caught even that, and went on.
         self._threads.add(called)
         try:
             if is_a_branch:
-                calls.match(called, has_company=len(self._threads) > 1)
                 calls.catch_up(called.request)
             calls.work_on(called, Turn(self.turns, runs_at_once=is_a_branch))
         finally:
             self._threads.remove(called)
-        if called.wait or calls.is_halted:
-            if is_a_branch:
-                _stopped_in.set(calls)
-            else:
-                calls.is_over = True
+        if is_a_branch:
+            _last_step.set((calls, bool(called.wait)))
+        if called.wait or not called.has_ended:
+            calls.is_over |= not is_a_branch
             raise calls.stop or asyncio.CancelledError from None
         if called.error:
+            calls.note_handed_back(called)
             raise called.error
         return called.value
+
+    def _may_pass_a_wait(self, request: StepRequest) -> bool:
+        """Whether this thread is a branch beside the one that waits, and no work that follows it.
+
+        A function that ignores its threads' errors would otherwise go on as if the wait were over.
+        """
+        if (last := _last_step.get()) and last[0] is self.calls:
+            return not last[1]
+        return bool(context.branch.get() or request.name)
 
 
 def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
@@ -212,6 +223,11 @@ def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
             failed = behind
         else:
             failed = StepFailed(behind.step if behind else spec.types.task, Failure.of(error))
+        failed.others = [
+            one.step
+            for one in flow.calls.latest_failures
+            if one.step != failed.step and one.failure.ends == RunState.FAILED and behind
+        ]
         is_news = failed.failure.ends == RunState.FAILED and failed not in flow.calls.reported
         execution.failed(error, is_news=is_news)
         raise failed from None

@@ -43,8 +43,11 @@ def _slot(call: Call, limit: Limit, payload: Callable[[], Mapping[str, Tree]]) -
         with call.asking("limit"):
             name = f"task:{call.step.task}:{call.spec.ask(limit.key, payload())}"
     lease, bucket_id, position = call.lease, sha256(name), call.step.position
-    if not lease.commit(partial(_enter, bucket_id, position, limit)):
-        raise Suspend(causes.LIMIT(step=call.step.name))
+    # Of a run's steps that find no room, only the first stands in line. The rest follow it.
+    is_first = lease.first_in_line.setdefault(bucket_id, position) == position
+    if not (is_first and lease.commit(partial(_enter, bucket_id, position, limit))):
+        raise Suspend(causes.LIMIT(step=call.step.name, bucket=bucket_id))
+    del lease.first_in_line[bucket_id]
     try:
         yield
     finally:

@@ -37,6 +37,8 @@ class StepFailed(Exception):
     def __init__(self, step: str, failure: Failure, stop: Stop | None = None) -> None:
         """`stop` says why the run ends, where the error alone would not tell."""
         self.step, self.failure, self.stop = step, failure, stop
+        #: Steps of other branches that failed with it. A resume tries those again too.
+        self.others: list[str] = []
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Call:
     root_id: str
     parent_id: str | None
     version: Any = None
+    is_new: bool = False  # Its step has no row yet.
     is_local: bool = False  # It runs in its starter's process, as in eager mode.
     is_first_since_claim: bool = False
     may_close_connections: bool = False

@@ -65,6 +65,7 @@ class Lease:
         self.has_left_evidence = False  # After it had lost the run.
         self.renewed_at = time.monotonic()
         self.fragments: list[Fragment[str]] | None = None  # See `sends.history`.
+        self.first_in_line: dict[str, int] = {}  # See `sends.limits`.
         #: Django's connections in the thread that works on the run, once one does.
         self.callers = Connections([])
         self._uncommitted: list[_Decided] = []

@@ -19,7 +19,9 @@ def note_parked(run: LoadedRun) -> None:
     row = run.row
     if row.state == RunState.BLOCKED:
         # It is the same wait until its cause changes, or a person or evidence moves the run.
-        _note(run, row.reason, [row.detail, row.change_count, row.revision])
+        # News for another branch moves it too, and is no new wait.
+        moves = 0 if row.other_reasons else row.change_count
+        _note(run, row.reason, [row.detail, moves, row.revision])
     if row.waits_for(Reason.APPROVAL) and _media():
         pending = Approval.objects.pending().filter(run=run.id)
         for pk in run.read(lambda: list(pending.values_list("pk", flat=True))):

@@ -6,7 +6,7 @@ skipped, so any number of sweepers can work at once.
 
 from collections.abc import Callable
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from durable_agent import db
 from durable_agent.celery import wakeups
@@ -59,8 +59,13 @@ def expire_leases() -> list[Run]:
 
 
 def expire_attempts() -> list[Run]:
-    """An attempt past its deadline is unknown, even while its worker lives and its body hangs."""
-    overdue = Operation.objects.filter(state=OperationState.IN_FLIGHT, deadline__lt=db.Now())
+    """An attempt past its deadline is unknown, even while its worker lives and its body hangs.
+
+    That takes the run from its worker, so the calls of its other branches get their time first.
+    """
+    in_flight = Operation.objects.filter(state=OperationState.IN_FLIGHT)
+    in_time = in_flight.filter(run=OuterRef("run"), deadline__gte=db.Now())
+    overdue = in_flight.filter(~Exists(in_time), deadline__lt=db.Now())
     return _take_back(
         Q(pk__in=list(overdue.values_list("run_id", flat=True)[:BATCH])),
         "its deadline passed",

@@ -179,7 +179,7 @@ DOCUMENTED |= {"_exit"}  # Of `os`.
 EXCEPTIONS = {
     "codec/encoding.py": {"_filename"},  # dateutil keeps a zone's name nowhere else.
     "steps/sentry.py": {"_register_control_flow_exception"},  # Used only if it is there.
-    "runs/branches.py": {"_ready"},  # Without it, a fixed number of rounds is waited.
+    "runs/loops.py": {"_ready"},  # Without it, a fixed number of rounds is waited.
     # asyncio exports these for those who write event loops.
     "worker/greenlets.py": {"_get_running_loop", "_set_running_loop", "_enter_task", "_leave_task"},
 }

@@ -28,52 +28,11 @@ from durable_agent.runs import dry_replay
 from tests.conftest import on_postgresql
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
+from tests.workflows.branching import ask, decide, go_on, in_a_group, mail, race, until
+
+__all__ = ["ask", "mail", "race"]
 
 pytestmark = on_postgresql
-
-
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not condition():
-            await asyncio.sleep(0.002)
-
-
-class Race:
-    """Calls that all begin before any ends, and then end in a given order."""
-
-    def __init__(self):
-        self.order, self.begun, self.ended = [], set(), set()
-
-    async def run(self, name):
-        self.begun.add(name)
-        if name in self.order:
-            await until(lambda: self.begun >= set(self.order))
-            if earlier := self.order[: self.order.index(name)]:
-                await until(lambda: self.ended >= set(earlier))
-                await asyncio.sleep(0.03)  # For the one before it to be stored.
-        self.ended.add(name)
-
-
-@pytest.fixture
-def race():
-    return Race()
-
-
-@pytest.fixture
-def ask(task, race):
-    async def ask(text: str) -> str:
-        await race.run(text)
-        return f"{text}{provider.call('ask', text)}"
-
-    return task(PaidTask, ask)
-
-
-@pytest.fixture
-def mail(task):
-    async def mail(text: str) -> str:
-        return f"mail-{provider.call('mail', text)}"
-
-    return task(SendTask, mail)
 
 
 @pytest.fixture
@@ -89,28 +48,6 @@ def gauge():
         return number
 
     return fly
-
-
-def go_on(run, event="go"):
-    durable_agent.notify(run, event)
-    drain()
-    return fresh(run)
-
-
-def decide(user, text, how=durable_agent.approve):
-    (one,) = [one for one in Approval.objects.pending() if text in one.content.values()]
-    how(
-        one,
-        user=user,
-        **({"digest": one.digest} if how is durable_agent.approve else {"note": "No"}),
-    )
-    drain()
-
-
-async def in_a_group(*calls):
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(call) for call in calls]
-    return [one.result() for one in tasks]
 
 
 @pytest.mark.parametrize("together", [asyncio.gather, in_a_group])
@@ -359,6 +296,7 @@ def test_each_branch_keeps_its_own_time_and_hears_its_own_news(database, task, w
 
     run = go_on(started(mixed.s()))
     go_on(Run.objects.filter(parent=run).earliest("parent_position"), "child")
+    advance(0)
     advance(11)
     assert provider.received["ask"] == ["heard", "joined", "slept"]
     advance(200)
