@@ -184,7 +184,11 @@ class Branches:
         It lets the others go first, since they may yet come to that step.
         """
         free = (one for one in self._queued if not self.calls.may_replace_a_step(one.request))
-        return next(free, None) or (self._queued[0] if self._queued and not self._running else None)
+        if not self._running:
+            return next(free, None) or next(iter(self._queued), None)
+        # An atomic step keeps the engine for all its body, so no outcome could be stored meanwhile.
+        called = next(free, None)
+        return None if called and called.request.spec and called.request.spec.atomic else called
 
     async def _wait_or_end(self) -> None:
         if self._running:

@@ -201,6 +201,7 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
         lease.read(tell_breaker)
         raise
     lease.read(tell_breaker)
+    lease.run.forget_pauses()
     return dispute
 
 

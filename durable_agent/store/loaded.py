@@ -117,6 +117,10 @@ class LoadedRun:
             self._fence([self.known_pauses.switch], ["revision"], is_shared=True)
         return self.known_pauses
 
+    def forget_pauses(self) -> None:
+        """No fence covers an outage's start or end, and other branches may be about to call."""
+        vars(self).pop("known_pauses", None)
+
     def commits_before(self, moment: datetime) -> bool:
         """False if that moment has come. Otherwise the commit is refused once it has."""
         if self.now < moment and self.changes:

@@ -445,3 +445,16 @@ def test_a_run_that_was_stored_one_step_at_a_time_replays_in_that_order(
     configure(MAX_STEPS_AT_ONCE=20)
     assert go_on(run).state == "completed"
     assert provider.received["results"] == [[("a1", "same4"), ("b2", "same5"), ("c3", "same6")]] * 2
+
+
+def test_an_atomic_step_waits_until_the_calls_in_flight_are_stored(database, task, workflow, ask):
+    def stored() -> int:
+        return Step.objects.using(database).filter(state="completed").count()
+
+    stored = task(StepTask, stored, atomic=True)
+
+    @workflow
+    async def three():
+        return await asyncio.gather(ask("a"), ask("b"), stored())
+
+    assert started(three.s()).result[2] == 2

@@ -448,3 +448,24 @@ def test_a_wait_in_a_task_that_nobody_awaits_logs_no_error(database, workflow, c
     started(patient.s())
     gc.collect()
     assert [one.message[:40] for one in caplog.records if one.levelname == "ERROR"] == []
+
+
+def test_the_breaker_holds_the_other_branches_too(database, task, workflow, configure):
+    async def ask(number: int) -> int:
+        if provider.call("try") < 100 and not provider.count("back"):
+            raise NotSent("The provider is away.")
+        return number
+
+    configure(MAX_STEPS_AT_ONCE=2)
+    ask = task(PaidTask, ask)
+
+    @workflow
+    async def many():
+        return await asyncio.gather(*map(ask, range(12)))
+
+    run = started(many.s())
+    assert (run.reason, provider.count("try") <= 7) == ("paused", True)
+    provider.call("back")
+    for _ in range(3):
+        advance(30)
+    assert fresh(run).result == list(range(12))
