@@ -140,14 +140,14 @@ class Execution:
         if self.turn:
             self.turn.has_run_a_body = True
         is_async = self.stands_aside and inspect.iscoroutinefunction(self.task.run)
-        value = body() if is_async else self._aside(body, has_begun=True)
+        value = body() if is_async else self._aside(body, begins_the_body=True)
         return self._aside(partial(self._wait_for, value)) if inspect.iscoroutine(value) else value
 
-    def _aside(self, work: Callable[[], Any], *, has_begun: bool = False) -> Any:
+    def _aside(self, work: Callable[[], Any], *, begins_the_body: bool = False) -> Any:
         """While it runs, the run's other steps may use the engine."""
         if not (self.turn and self.stands_aside):
             return work()
-        if has_begun:
+        if begins_the_body:  # An async one says so itself, once it is on the event loop.
             self.turn.on_body()
         return self.turn.stand_aside(self.step, work)
 

@@ -4,6 +4,12 @@ A workflow's branches must take the same course on every replay, though their st
 order. So outcomes are handed back one at a time, each once the event loop has come to rest, and a
 replay hands the stored ones back in the order in which they first ended. Only when it has none left
 does any step begin, since until then the journal's guards would take steps for skipped.
+
+    called ─┬─► stored ─┬─► running ─┬─► outcome ─► handed back to its branch
+            └─► queued ─┘            └─► waiting ─► the pass ends, once nothing else can move
+                  ▲─────────────────────────┘ tried again, when another call ends
+
+One task, the dispatcher, makes each of these moves. Running is the only part on another thread.
 """
 
 import asyncio
@@ -84,12 +90,13 @@ class Branches:
     # For the workflow's function
 
     def add(self, called: Called) -> PendingStep:
+        """Take a call on. Its step runs whether or not anybody awaits the future."""
         pending = PendingStep()
         if self._is_finishing:  # By a branch that has outlived the function.
             pending.cancel()
             return pending
         if not self.calls.is_halted:
-            self.calls.match(called, has_company=bool(self._open))
+            self.calls.match(called, are_others_open=bool(self._open))
         self._open[called] = pending
         if (step := called.request.stored) and has_ended(step):
             heapq.heappush(self._stored, (ended_as(step), called))
@@ -101,7 +108,8 @@ class Branches:
         return pending
 
     async def result_of(self, called: Called, pending: PendingStep) -> Any:
-        self._awaiting.add(task := asyncio.current_task())
+        called.awaited_by = task = asyncio.current_task()
+        self._awaiting.add(task)
         try:
             return await asyncio.shield(pending)
         except asyncio.CancelledError:
@@ -159,7 +167,7 @@ class Branches:
         self._shelter.release()
 
     async def _move(self) -> bool:
-        """Do one thing, if there is any to do."""
+        """Hand an outcome back, or else read a stored one, or else begin a step. False if none."""
         if self.calls.is_halted:
             return False
         can_begin = self._holding_up is None and len(self._running) < self._most
@@ -168,8 +176,10 @@ class Branches:
         elif self._stored and can_begin:
             self._begin(heapq.heappop(self._stored)[1], runs_at_once=False)
         elif can_begin and (called := self._next_to_begin()):
-            if (patience := self.calls.patience_for(called.request)) and self._may_others_call():
-                if await self._has_news_within(patience):
+            if (
+                seconds := self.calls.seconds_to_catch_up(called.request)
+            ) and self._may_others_call():
+                if await self._has_news_within(seconds):
                     return True
                 self.calls.has_caught_up = True
             self._queued.remove(called)
@@ -197,8 +207,8 @@ class Branches:
             if not await self._has_news_within(min(filter(None, times), default=3600)):
                 self._try_again(lambda stop: stop.reason in _BY_THE_CLOCK and stop.is_due)
         elif self._open:
-            patience = max(QUIET_SECONDS, self.calls.patience_for(None))
-            if not (self._may_others_call() and await self._has_news_within(patience)):
+            seconds = max(QUIET_SECONDS, self.calls.seconds_to_catch_up(None))
+            if not (self._may_others_call() and await self._has_news_within(seconds)):
                 self._end()
 
     def _end(self) -> None:
@@ -220,13 +230,18 @@ class Branches:
         self._unwinding = self.loop.call_later(_UNWIND_SECONDS, self._unwind)
 
     def _begin(self, called: Called, *, runs_at_once: bool) -> None:
+        """Start the step on a thread.
+
+        A plain step, or one that is alone, gets the worker's thread and so its connections. If the
+        loop itself blocks that thread, the step borrows those connections on another. Steps that
+        overlap get threads of their own, and leave the worker's to the function's own queries.
+        """
         if called.is_given_up:
             called.request.perform = waits.give_up
         turn = Turn(self.calls.turns, runs_at_once=runs_at_once)
         turn.on_end = partial(self._left_the_engine.append, called)
         if runs_at_once:
             turn.on_body = partial(self._soon, partial(self._let_others_begin, called))
-        # A step that has company leaves the worker's thread free, for the function's own queries.
         if not self._for_the_worker and (len(self._open) == 1 or not runs_at_once):
             self._for_the_worker = called
         is_for_the_worker = self._for_the_worker is called
@@ -254,6 +269,7 @@ class Branches:
             self._news.set()
 
     def _sort_out(self, called: Called) -> None:
+        """A step has left the engine, with an outcome or a wait."""
         if self._running.pop(called, None) is None:
             return
         if self._for_the_worker is called:
@@ -271,14 +287,14 @@ class Branches:
 
     def _try_again(self, may_be_over: Callable[[Stop], bool]) -> None:
         """Otherwise these would wait until every other branch had stopped too."""
-        again, lines = [], set()
+        again, buckets = [], set()
         for called in self._waiting:
             if (stop := called.stop) is None or not may_be_over(stop):
                 continue
             if stop.reason == Reason.LIMIT:  # One slot is free, for the first in its line.
-                if stop.params["bucket"] in lines:
+                if stop.params["bucket"] in buckets:
                     continue
-                lines.add(stop.params["bucket"])
+                buckets.add(stop.params["bucket"])
             again.append(called)
         for called in reversed(again):
             del self._waiting[called]
@@ -294,7 +310,8 @@ class Branches:
 
     def _hand_back(self, called: Called) -> None:
         pending = self._open.pop(called)
-        self.calls.note_handed_back(called)
+        if id(called.error) in self.calls.failures:
+            self.calls.latest_errors.append(called)
         if pending.done():
             return
         if called.error is None:

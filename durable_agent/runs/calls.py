@@ -1,5 +1,6 @@
 """A workflow's calls of steps, from whichever thread: their outcomes, and what ends the pass."""
 
+import asyncio
 import contextvars
 import threading
 import time
@@ -47,11 +48,18 @@ class Called:
     has_ended: bool = False
     has_run_a_body: bool = False
     is_given_up: bool = False
+    awaited_by: asyncio.Task[Any] | None = None
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
 
     @property
     def stop(self) -> Stop | None:
         return self.wait.stop if self.wait else None
+
+    @property
+    def was_caught(self) -> bool:
+        """Whether the task that awaited it went on, and did not end with an error or a cancel."""
+        task = self.awaited_by
+        return task is not None and not (task.done() and (task.cancelled() or task.exception()))
 
     @property
     def is_a_plain_wait(self) -> bool:
@@ -74,8 +82,8 @@ class Calls:
         self._waiting: dict[Called, None] = {}
         self._thread = threading.get_ident()
         self._change_count = replay.lease.change_count
-        #: Errors that the function has been given since it last called a step.
-        self.latest_failures: list[StepFailed] = []
+        #: Calls whose errors async code has been given since it last called a step.
+        self.latest_errors: list[Called] = []
 
     @cached_property
     def threads(self) -> ThreadPoolExecutor:
@@ -130,10 +138,10 @@ class Calls:
 
     # Before a step
 
-    def match(self, called: Called, *, has_company: bool) -> None:
+    def match(self, called: Called, *, are_others_open: bool) -> None:
         """Give a branch's call the stored step that has its input, wherever that stands."""
-        self.turns.has_branched |= has_company
-        self.latest_failures.clear()
+        self.turns.has_branched |= are_others_open
+        self.latest_errors.clear()
         if not self.order.is_trial:  # Which is about that very order.
             self.replay.match(called.request)
 
@@ -143,7 +151,7 @@ class Calls:
     def may_replace_a_step(self, request: StepRequest) -> bool:
         return request.name is None and self.replay.journal.has_older_steps(self.replay.position)
 
-    def patience_for(self, request: StepRequest | None) -> float:
+    def seconds_to_catch_up(self, request: StepRequest | None) -> float:
         """How long to let other branches come to the stored steps before this one, or to all."""
         if self.has_caught_up:
             return 0
@@ -155,8 +163,8 @@ class Calls:
     def catch_up(self, request: StepRequest) -> None:
         """For a branch that is a thread."""
         began = time.monotonic()
-        while (patience := self.patience_for(request)) and not self.is_halted:
-            self.has_caught_up |= time.monotonic() > began + patience
+        while (seconds := self.seconds_to_catch_up(request)) and not self.is_halted:
+            self.has_caught_up |= time.monotonic() > began + seconds
             time.sleep(0.002)
 
     # A step
@@ -174,9 +182,9 @@ class Calls:
                 self.halt(stop)
             called.has_run_a_body = turn.has_run_a_body
 
-    def note_handed_back(self, called: Called) -> None:
-        if found := self.failures.get(id(called.error)):
-            self.latest_failures.append(found[1])
+    def uncaught_failures(self) -> list[StepFailed]:
+        """Of the latest errors, those that no branch has handled."""
+        return [self.failures[id(one.error)][1] for one in self.latest_errors if not one.was_caught]
 
     def has_run_changed(self) -> bool:
         """Whether a commit has found news since this was last asked, such as an approval."""

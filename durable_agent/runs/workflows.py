@@ -128,9 +128,9 @@ class Flow:
         """Any thread but the worker's is a branch, whose wait lets the others go on."""
         calls, is_a_branch = self.calls, not self.calls.is_workers_thread()
         if is_a_branch and not calls.is_halted:
-            calls.match(called, has_company=bool(self._threads))
+            calls.match(called, are_others_open=bool(self._threads))
         else:
-            calls.latest_failures.clear()
+            calls.latest_errors.clear()
         if (stop := calls.stop) and not (is_a_branch and self._may_pass_a_wait(called.request)):
             raise stop  # Someone caught even that, and went on.
         self._threads.add(called)
@@ -146,7 +146,6 @@ class Flow:
             calls.is_over |= not is_a_branch
             raise calls.stop or asyncio.CancelledError from None
         if called.error:
-            calls.note_handed_back(called)
             raise called.error
         return called.value
 
@@ -225,7 +224,7 @@ def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
             failed = StepFailed(behind.step if behind else spec.types.task, Failure.of(error))
         failed.others = [
             one.step
-            for one in flow.calls.latest_failures
+            for one in flow.calls.uncaught_failures()
             if one.step != failed.step and one.failure.ends == RunState.FAILED and behind
         ]
         is_news = failed.failure.ends == RunState.FAILED and failed not in flow.calls.reported

@@ -272,13 +272,17 @@ def identity_is_verified(send: AtGate) -> Objection | None:
 def within_budget(send: AtGate) -> Objection | None:
     def why_not(usage: BudgetUsage) -> Stop | None:
         stop = budgets.why_over_budget(send.step_name, usage.limits, usage.totals)
-        if stop is None and has_company and budgets.lacks_a_cost(usage.limits, usage.totals):
+        if (
+            stop is None
+            and are_others_in_flight
+            and budgets.lacks_a_cost(usage.limits, usage.totals)
+        ):
             return causes.FIRST_COST(step=send.step_name)
         return stop and stop.until_changed(usage)
 
     if send.spec.kind != Kind.PAID:
         return None
-    has_company = any(one.row.kind == Kind.PAID for one in ledger.in_flight(send.run))
+    are_others_in_flight = any(one.row.kind == Kind.PAID for one in ledger.in_flight(send.run))
     return send.run.use_budget(why_not)
 
 

@@ -101,7 +101,7 @@ class Durable:
 
     def approve(
         self,
-        run: Run | AsyncResult,
+        run: Run | AsyncResult | Approval,
         user: Any,
         *,
         note: str = "",
@@ -112,7 +112,9 @@ class Durable:
         api.approve(approval, user=user, digest=approval.digest, edits=edits, note=note)
         return self._drained(run)
 
-    def reject(self, run: Run | AsyncResult, user: Any, *, note: str = "Rejected.") -> Run:
+    def reject(
+        self, run: Run | AsyncResult | Approval, user: Any, *, note: str = "Rejected."
+    ) -> Run:
         """As `approve`. The send raises `Rejected` with this note."""
         run, approval = self._pending(run, user)
         api.reject(approval, user=user, note=note)
@@ -183,9 +185,11 @@ class Durable:
         run.refresh_from_db()
         return run
 
-    def _pending(self, handle: Run | AsyncResult, user: Any) -> tuple[Run, Approval]:
+    def _pending(self, handle: Run | AsyncResult | Approval, user: Any) -> tuple[Run, Approval]:
         """The oldest pending approval, preferring one on which the user has not voted."""
         self.drain()
+        if isinstance(handle, Approval):
+            return handle.run, handle
         run = handle if isinstance(handle, Run) else _run_of(handle)
         run.refresh_from_db()
         family = Run.objects.family([run.pk])

@@ -6,7 +6,16 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import IntegrityError, transaction
 
-from durable_agent import Backoff, PaidTask, SendTask, StepTask, WorkflowTask, start
+from durable_agent import (
+    Backoff,
+    PaidTask,
+    Rejected,
+    SendTask,
+    StepTask,
+    WorkflowTask,
+    approval,
+    start,
+)
 from tests.site.models import Note
 from tests.support.provider import provider
 
@@ -91,3 +100,16 @@ def test_check_crashes_passes_for_branches_unless_an_effect_is_outside_the_ledge
     else:
         with pytest.raises(pytest.fail.Exception, match="changes the outcome"):
             check()
+
+
+def test_open_approvals_are_answered_in_any_order(durable, task, admin_user):
+    async def three():
+        asked = (approval(name, title=name) for name in "abc")
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        return [isinstance(one, Rejected) or one for one in answers]
+
+    run = start(task(WorkflowTask, three).s())
+    durable.drain()
+    durable.reject(run.approvals.get(title="b"), admin_user)
+    durable.approve(run.approvals.get(title="c"), admin_user)
+    assert durable.approve(run, admin_user).result == ["a", True, "c"]

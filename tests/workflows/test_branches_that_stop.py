@@ -133,16 +133,20 @@ def test_a_caught_error_does_not_change_the_order_of_a_replay(database, workflow
     assert (run.state, run.reason) == ("completed", "")
 
 
-def test_one_resume_goes_on_after_several_branches_failed(database, workflow, broken):
+def test_one_resume_tries_each_failed_step_that_no_branch_caught(database, workflow, broken):
     @workflow
     async def many():
-        return await asyncio.gather(*map(broken, "abcde"))
+        async def optional():
+            with suppress(KeyError):
+                return await broken("caught")
+
+        return await asyncio.gather(optional(), *map(broken, "abcde"))
 
     run = started(many.s())
     provider.call("mended")
     durable_agent.resume(run)
     drain()
-    assert fresh(run).result == list("abcde")
+    assert fresh(run).result == [None, *"abcde"]
 
 
 def test_a_task_group_whose_errors_are_caught_does_not_fail_the_run(
