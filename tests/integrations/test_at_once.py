@@ -10,7 +10,7 @@ import pydantic_ai
 import pytest
 from pydantic_ai.capabilities import Hooks
 
-from durable_agent import SendTask, StepTask, WorkflowTask, approve, reject, sleep, start
+from durable_agent import Refused, SendTask, StepTask, WorkflowTask, approve, reject, sleep, start
 from durable_agent.integrations import openai_agents as for_openai
 from durable_agent.integrations import pydantic_ai as for_pydantic
 from tests.conftest import on_postgresql
@@ -313,3 +313,37 @@ def test_a_call_in_flight_is_stored_when_another_fails(kit, server, task, durabl
 
     assert (fresh(run).state, run.steps.get(name="clerk:slow").result) == ("failed", 1)
     assert provider.received["close a client"] == [1]
+
+
+def test_agents_that_took_turns_under_the_release_go_on_at_once(
+    kit, server, task, durable, admin_user
+):
+    """Version 0.1.0 had not begun the second agent, and stored neither branches nor their order."""
+
+    def look(order: str) -> None:
+        provider.call("look", order)
+        raise Refused("Not found.")
+
+    def refund(order: str) -> str:
+        return f"refunded {order}"
+
+    def script(request):
+        order = "B2" if "B2" in str(request.body["input"][0]) else "A1"
+        turns = [Reply(calls=[(name, {"order": order})]) for name in ("look", "refund")]
+        return [*turns, "Done."][len(request.results)]
+
+    async def converse():
+        return await asyncio.gather(*(kit.run(agent, order) for order in orders))
+
+    agent = kit.agent(kit.tool(look), kit.tool(refund), kinds={"refund": SendTask})
+    server.script, orders = script, ["A1"]
+    durable.enable_sending()
+    run = start(task(WorkflowTask, converse).s())
+    durable.drain()
+    run.steps.update(branch="", end_order=None)
+
+    orders.append("B2")
+    durable.approve(run, admin_user)
+
+    assert durable.approve(run, admin_user).result == ["Done."] * 2, run.detail
+    assert (provider.received["look"], len(server.requests)) == (["A1", "B2"], 6)

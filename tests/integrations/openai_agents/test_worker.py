@@ -13,11 +13,11 @@ def test_an_agent_goes_on_after_its_worker_is_killed(site, provider, server, rev
     server.script = calling(("transfer_to_billing", {}), [REFUND, LOOK_UP])
     hold = provider.hold("look_up")
     worker = site.worker(f"--include={worker_tasks.__name__}")
-    run = reaches(start(worker_tasks.converse.s("Hello")), "waiting", "approval")
-    approve(pending := run.approvals.get(), user=reviewer, digest=pending.digest)
+    run = start(worker_tasks.converse.s("Hello"))
 
-    hold.reached()
+    hold.reached()  # The refund's review is open beside it.
     worker.kill()
+    approve(pending := run.approvals.get(), user=reviewer, digest=pending.digest)
     site.worker(f"--include={worker_tasks.__name__}")
 
     assert reaches(run, "completed").result.endswith("Refunded. | $15")
