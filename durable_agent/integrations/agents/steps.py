@@ -167,6 +167,8 @@ def call_tool(
     payload = {"tool": tool, "arguments": arguments}
     title = storable(tool, workflow_calls.MAX_NAME)
     options |= {"channel": title, "title": title}
+    # A deploy may state or change the tool's kind, and its completed calls stand.
+    options["also_stored_as"] = tuple(task.name for task in TOOL_TASKS.values())
     if kind is PaidTask:
         options["errors"] = _unless_paid
     return _step(TOOL_TASKS[kind], name, body, payload, **options)

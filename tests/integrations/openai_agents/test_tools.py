@@ -144,6 +144,16 @@ def test_a_tool_of_unstated_kind_needs_a_person_after_a_crash(play, server, dura
     assert (len(server.requests), provider.received["refund"]) == (1, ["A1"])
 
 
+def test_stating_a_kind_leaves_completed_calls_standing(play, server, durable, admin_user):
+    server.script = calling(LOOK_UP, REFUND)
+    run = play(wrap(clerk(look_up, refund), tools={"refund": SendTask}))
+
+    play(wrap(clerk(look_up, refund), tools={"look_up": StepTask, "refund": SendTask}), run)
+
+    assert durable.approve(run, admin_user).result == "A1 cost $15 | refund-1"
+    assert provider.received["look_up"] == ["A1"]
+
+
 def doubtful(how):
     async def refund(order: str) -> str:
         provider.call("refund", order)
