@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -28,6 +29,15 @@ class Site:
         self.folder, self.state = folder, folder / "state"
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_SITES_OWN)}
         self.environment |= {"DESK_STATE": str(self.state), "COLUMNS": "200", "no_proxy": "*"}
+        self._path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        self._search([str(Path(__file__).with_name("without_sdks")), *self._path])
+
+    def install_sdks(self):
+        """A site has no model's SDK until this is called, as after `make demo`."""
+        self._search(self._path)
+
+    def _search(self, folders):
+        self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
     def start(self, *arguments, **options):
         pipes = {
@@ -68,9 +78,25 @@ def counts(output):
     return {label: int(number.replace(",", "")) for label, number in rows}
 
 
+@pytest.fixture(scope="session")
+def empty_tables(tmp_path_factory):
+    """The site's SQLite file, migrated once for all tests."""
+    site = Site(tmp_path_factory.mktemp("migrated"))
+    site.run("manage.py", "migrate")
+    return site.state / "db.sqlite3"
+
+
 @pytest.fixture
-def site(tmp_path):
+def new_site(tmp_path):
+    """As a newcomer finds it, with no database."""
     return Site(tmp_path)
+
+
+@pytest.fixture
+def site(new_site, empty_tables):
+    new_site.state.mkdir(mode=0o700)
+    shutil.copy(empty_tables, new_site.state)
+    return new_site
 
 
 @pytest.fixture

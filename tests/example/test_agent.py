@@ -5,7 +5,6 @@ import json
 HANDLE_ONE = """
 from django.core.management import call_command
 from durable_agent.runs.runner import run_here
-call_command("migrate", verbosity=0)
 User.objects.create_user("ada")
 call_command("agent_start", "The mug is chipped.", by="ada", email="Jonas <jonas@example.org>")
 run_here(Run.objects.get().pk)

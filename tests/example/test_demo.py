@@ -76,7 +76,8 @@ def wait_until_gone(groups):
         time.sleep(0.1)
 
 
-def test_it_runs_with_no_server_and_no_key(site):
+def test_it_runs_with_no_server_and_no_key(new_site):
+    (site := new_site).install_sdks()  # The other tests do without.
     output = site.run(*DEMO)
 
     check(output)

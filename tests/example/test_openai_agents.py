@@ -7,7 +7,6 @@ ASK = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
-call_command("migrate", verbosity=0)
 user = User.objects.create_superuser("ada")
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_openai_agents", "--input", '"Any lost cards?"')
@@ -27,6 +26,7 @@ def test_the_analyst_hands_off_and_the_e_mail_waits_for_a_person(site):
     )
 
     with ModelServer(script) as server:
+        site.install_sdks()
         site.environment |= server.environment
         result = site.ask(ASK)
 

@@ -6,7 +6,6 @@ ASK = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
-call_command("migrate", verbosity=0)
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_pydantic_ai", "--input", '"Any lost cards?"')
 run = Run.objects.get()
@@ -21,6 +20,7 @@ def test_it_searches_and_hears_of_a_rejection(site):
     calls = [("find_tickets", {"text": "card"}), ("email_team", {"note": "One."})]
 
     with ModelServer(lambda it: "|".join(it.results) or Reply(calls=calls)) as server:
+        site.install_sdks()
         site.environment |= server.environment
         found, sent = site.ask(ASK).split("|")
 

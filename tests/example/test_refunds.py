@@ -18,7 +18,6 @@ from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
 from durable_agent.sweeper.sweeps import sweep
-call_command("migrate", verbosity=0)
 call_command("durable", "start", "pay_refund", "record_refund", "--each", path)
 user, runs = User.objects.create_superuser("ada"), Run.objects.order_by("pk")
 for run in runs.all():

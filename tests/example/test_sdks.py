@@ -6,7 +6,6 @@ ASK_BOTH = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
-call_command("migrate", verbosity=0)
 user = User.objects.create_superuser("ada")
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 for task in ("ask_openai", "ask_anthropic"):
@@ -19,8 +18,7 @@ answer = [run.result for run in Run.objects.all()], [one.tokens for one in Charg
 """
 
 WITHOUT_EXTRAS = """
-import os, sys, django
-sys.modules.update(dict.fromkeys(["agents", "anthropic", "genai_prices", "openai", "pydantic_ai"]))
+import os, django
 os.environ["DJANGO_SETTINGS_MODULE"] = "project.settings"
 django.setup()
 from project import celery_app
@@ -37,6 +35,7 @@ def test_each_sdks_example_uses_its_tools_and_records_its_tokens(site):
     ]
 
     with ModelServer(lambda it: "|".join(it.results) or Reply(calls=calls)) as server:
+        site.install_sdks()
         site.environment |= server.environment
         results, tokens = site.ask(ASK_BOTH)
 

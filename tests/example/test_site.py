@@ -5,12 +5,10 @@ import stat
 import pytest
 
 ANSWER_ONE = """
-from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
 from project.desk.schemas import Message
 from project.desk.tasks import answer as chain
-call_command("migrate", verbosity=0)
 run = durable_agent.start(chain(Message(text="Where is my card?", name="Ada")))
 run_here(run.pk)
 run.refresh_from_db()
@@ -24,7 +22,6 @@ answer = {
 START_EACH = """
 from django.core.management import call_command
 from durable_agent.runs.runner import run_here
-call_command("migrate", verbosity=0)
 call_command("durable", "start", "gather", "draft", "send_email", "--each", {path!r})
 for run in Run.objects.order_by("pk"):
     run_here(run.pk)
@@ -60,6 +57,7 @@ def test_by_default_sending_is_closed_and_the_secret_is_the_sites_own(site, tmp_
 
 
 def test_the_site_passes_its_checks_and_lacks_no_migration(site):
+    site.install_sdks()
     assert "no issues" in site.run("-Wa", "manage.py", "check", "--fail-level", "WARNING")
     apps = ["agent", "desk", "refunds"]
     assert "No changes" in site.run("manage.py", "makemigrations", *apps, "--check")

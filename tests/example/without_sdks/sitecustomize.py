@@ -1,0 +1,8 @@
+"""Python runs this as it starts, if this folder is on its path. It hides the models' SDKs.
+
+The site imports each that it finds, which would be most of the time that a test takes.
+"""
+
+import sys
+
+sys.modules.update(dict.fromkeys(["agents", "anthropic", "genai_prices", "openai", "pydantic_ai"]))
