@@ -13,7 +13,11 @@ from tests.site import app
 from tests.support import services
 from tests.support.provider import provider as the_provider
 
-SLOW_FOLDERS = ["machine", "example", "upgrade", "workers"]
+# Their files take longest. Under xdist they come early, so that no process ends on one alone.
+SLOW_FOLDERS = ["machine", "example", "upgrade"]
+
+# By default Python looks for cycles after each 700 new objects, which costs 4% of these tests.
+gc.set_threshold(10_000)
 
 
 def on(name):
@@ -81,16 +85,24 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """Under xdist, start the slow files early, so that no process is left to finish one alone.
+    """Under xdist, keep the cores busy from the first file to the last.
 
-    Most of them wait for real workers. They take turns with the rest, which keep the cores busy.
+    The tests of real workers mostly wait, and the others compute. So their files are spread evenly
+    among those others, up to the last fifth, which leaves short files to end on.
     """
     if not hasattr(config, "workerinput"):
         return
     files = list(dict.fromkeys(item.path for item in items))
     slow = [path for folder in SLOW_FOLDERS for path in files if path.parent.name == folder]
-    rest = [path for path in files if path not in slow]
-    turn = {path: number for group in (slow, rest) for number, path in enumerate(group)}
+    waiting = [path for path in files if path.parent.name == "workers"]
+    # The longest of them has no database, so pytest-django has put it last.
+    waiting.sort(key=lambda path: path.name != "test_chaos.py")
+    rest = [path for path in files if path not in (*slow, *waiting)]
+    turn = {
+        path: reach * number / len(group)
+        for group, reach in [(slow, 0.4), (waiting, 0.8), (rest, 1)]
+        for number, path in enumerate(group)
+    }
     items.sort(key=lambda item: (turn[item.path], item.path))
 
 

@@ -119,9 +119,15 @@ def test_each_action_needs_its_own_permission(walker):
         assert not offered & {one.address for one in own if one.view != "approval_next"}, codename
 
 
-@pytest.mark.parametrize("codename", all_but("view_payload", "adopt_run"))
-def test_one_permission_opens_its_own_pages_and_links_to_no_other(walker, codename):
-    client, requests = walker("una", codename)
+def test_one_permission_opens_its_own_pages_and_links_to_no_other(walker, staff, subtests):
+    client, requests = walker("una")
+    for codename in all_but("view_payload", "adopt_run"):
+        with subtests.test(codename):
+            client.force_login(staff(codename, codename))
+            opens_only_its_own(client, requests, codename)
+
+
+def opens_only_its_own(client, requests, codename):
     links = set()
     for request in requests:
         if (request.view in READS or request.view == "overview") and not request.fields:

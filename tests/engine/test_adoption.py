@@ -6,6 +6,7 @@ import durable_agent
 from durable_agent import Absent, Found, ProviderKey, SendTask, current
 from durable_agent.reports import verification
 from durable_agent.runs import runner
+from tests.conftest import on_postgresql
 from tests.site.tasks import main_job
 from tests.support.backups import backup
 from tests.support.provider import provider
@@ -45,6 +46,7 @@ def test_after_a_restore_the_next_call_starts_as_unknown(task, options):
     assert verification.problems(fresh(run)) == []
 
 
+@on_postgresql
 def test_doubt_lasts_until_a_call_is_shown_not_to_have_happened(task):
     step = task(SendTask, send, review=None, lookup=lookup, channel=lambda *_: "mail")
     run = durable_agent.start(step.s() | step.s() | step.s() | step.s())
@@ -60,6 +62,7 @@ def test_doubt_lasts_until_a_call_is_shown_not_to_have_happened(task):
     assert len(set(provider.received["send"])) == provider.count("send") == 4
 
 
+@on_postgresql
 def test_a_lookup_cannot_clear_a_try_from_before_the_deploy(task):
     task(SendTask, send, review=None, lookup=lookup).apply_async(retries=1)
     drain()
@@ -67,6 +70,7 @@ def test_a_lookup_cannot_clear_a_try_from_before_the_deploy(task):
     assert provider.count("send") == 0
 
 
+@on_postgresql
 def test_a_run_that_has_ended_is_left_alone(task):
     run = started(task(SendTask, send, review=None).s())
     assert durable_agent.adopt(run, restored=True).restored_at is None
@@ -83,6 +87,7 @@ def test_a_rejection_after_a_restore_does_not_free_a_key_that_was_used(task, rev
     assert (started(keyed.s()).reason, provider.count("send")) == ("key_conflict", 1)
 
 
+@on_postgresql
 def test_after_a_restore_a_lookup_cannot_clear_what_another_run_may_have_sent(task):
     keyed = task(SendTask, send, key=lambda: "refund:1", review=None, lookup=lookup)
     runs = [durable_agent.start(keyed.s()) for _ in range(2)]

@@ -127,6 +127,7 @@ def test_a_call_that_leaves_a_transaction_open_is_recorded(task, leak, provider)
     assert_sent_once_and_committed(provider, started(task(SendTask, send, review=None).s()))
 
 
+@on_postgresql  # The next test has an option that leaks on each database.
 @pytest.mark.parametrize("option", ["channel", "verify", "ref"])
 def test_after_an_option(leak, send, provider, option):
     run = started(send(**{option: lambda *_: leak() and None}).s())

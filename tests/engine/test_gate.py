@@ -14,6 +14,7 @@ from durable_agent.models import Operation, Run
 from durable_agent.rules import causes
 from durable_agent.sends import gate
 from durable_agent.testing.kit import Durable
+from tests.conftest import on_postgresql
 from tests.site.tasks import deliver, draft, main_job
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
@@ -25,6 +26,7 @@ def send(text: str) -> None:
     provider.call("send", text)
 
 
+@on_postgresql
 @pytest.mark.parametrize("flag", ["false", "true", 1, False, ...])
 def test_only_true_opens_the_flag_and_approved_sends_wait_for_it(
     flag, settings, configure, reviewer
@@ -43,6 +45,7 @@ def test_only_true_opens_the_flag_and_approved_sends_wait_for_it(
     assert (fresh(run).state, provider.count("deliver")) == ("completed", 1)
 
 
+@on_postgresql
 def test_the_flag_applies_where_review_is_waived(task, configure):
     configure(SEND_ENABLED=False)
     run = started(task(SendTask, send, review=None).s("hi"))
@@ -75,6 +78,7 @@ def test_pausing_everything_holds_paid_calls_too():
     assert provider.count("draft") == 1
 
 
+@on_postgresql
 @pytest.mark.parametrize("option", ["verify", "preview", "precondition", "review", "channel"])
 def test_an_error_in_a_check_holds_the_send_until_it_is_gone(task, option):
     answers = {"review": None, "channel": "mail"}
@@ -93,6 +97,7 @@ def test_an_error_in_a_check_holds_the_send_until_it_is_gone(task, option):
     assert fresh(run).reason == ("approval" if option == "preview" else "")
 
 
+@on_postgresql
 def test_a_verify_that_returns_false_holds_the_send(task):
     run = started(task(SendTask, send, review=None, verify=lambda text: False).s("hi"))
     assert (run.reason, provider.count("send")) == ("held", 0)
@@ -114,6 +119,7 @@ def test_the_receipt_names_the_approver_the_findings_and_the_effect(
     assert (facts["digest"], facts["gate"]["verify"], facts["effect"]) == (digest, finding, "id-7")
 
 
+@on_postgresql
 def test_a_false_precondition_opens_no_review(task):
     run = started(task(SendTask, send, precondition=lambda text: False).s("hi"))
     assert (run.state, run.error.name, run.approvals.count()) == ("cancelled", "Stale", 0)
@@ -143,6 +149,7 @@ def test_a_copy_under_another_key_pays_and_sends_nothing(settings, reviewer):
     assert (fresh(waiting).state, fresh(unstarted).reason) == ("completed", "approval")
 
 
+@on_postgresql
 def test_a_copy_cannot_pay_through_a_run_that_a_step_starts(task, settings):
     def delegate():
         draft.delay({"text": "hi"})
@@ -163,6 +170,7 @@ def test_the_body_runs_outside_a_transaction_with_its_intent_committed(task, dat
     assert started(task(PaidTask, look, timeout=5).s()).result == ["in_flight", False, True]
 
 
+@on_postgresql
 def test_a_direct_call_cannot_go_around_the_ledger(task):
     def sneak():
         deliver({"to": "a@example.com", "body": "hi"})
@@ -186,6 +194,7 @@ def office(monkeypatch):
     return office
 
 
+@on_postgresql
 @pytest.mark.parametrize("worker", ["real", "the kit's"])
 def test_a_new_check_holds_a_send(task, office, settings, worker):
     kit = Durable(settings)

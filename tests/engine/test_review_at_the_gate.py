@@ -3,6 +3,7 @@
 import pytest
 
 from durable_agent import Review, SendTask
+from tests.conftest import on_postgresql
 from tests.support.provider import provider
 from tests.support.world import approved, pending, started
 
@@ -46,6 +47,7 @@ def test_approvals_that_are_no_longer_enough_open_it_again(approved_as_it_change
     assert (run.state, provider.count("pay")) == ("completed", 1)
 
 
+@on_postgresql
 @pytest.mark.parametrize(
     "other",
     [None, Review(expires=60), Review(who=lambda user, run: user.username == "reviewer")],

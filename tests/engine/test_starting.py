@@ -11,6 +11,7 @@ from django.utils import timezone
 import durable_agent
 from durable_agent import Backoff, Conflict, InvalidValue, StepTask, Unsupported
 from durable_agent.models import Run
+from tests.conftest import on_postgresql
 from tests.site.tasks import draft, gather, main_job
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, started
@@ -34,6 +35,7 @@ def test_the_same_key_and_input_give_the_same_run():
     assert Run.objects.count() == 2
 
 
+@on_postgresql
 def test_one_chain_object_delayed_twice_is_two_runs():
     job = gather.s("a") | draft.s()
     job.delay()
@@ -48,6 +50,7 @@ def test_a_run_knows_its_starter_labels_and_time(reviewer):
     assert Run.objects.get(labels__tenant="acme", started_by=reviewer) == run
 
 
+@on_postgresql
 @pytest.mark.parametrize("options", [{"key": ""}, {"key": 7}, {"labels": {"a": "\0"}}])
 def test_a_bad_key_or_label_is_refused(options):
     with pytest.raises(InvalidValue):
@@ -81,6 +84,7 @@ def test_a_retry_that_has_less_left_to_start_starts_the_rest(task):
     assert sorted(one["text"] for one in provider.received["draft"]) == ["a", "b", "c"]
 
 
+@on_postgresql
 def test_a_task_of_another_celery_app_is_refused():
     def stray():
         pass
@@ -99,6 +103,7 @@ def test_a_router_that_reads_from_a_replica_is_ignored(settings, reviewer):
     assert approved(started(main_job()), reviewer).state == "completed"
 
 
+@on_postgresql
 def test_nested_chains_and_a_chains_own_arguments_are_flattened():
     job = chain(chain(gather.s(), draft.s()))
     job.args = ("hi",)
@@ -131,6 +136,7 @@ def test_the_members_of_a_leading_group_are_runs():
     assert result.get(timeout=1) == [{"text": "a"}, {"text": "b"}]
 
 
+@on_postgresql
 def test_a_later_step_that_cannot_take_its_arguments_raises_at_the_start():
     with pytest.raises(InvalidValue, match="draft cannot take these arguments"):
         (gather.s("a") | draft.s("extra")).delay()

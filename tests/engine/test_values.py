@@ -12,6 +12,7 @@ import durable_agent
 from durable_agent import InvalidValue, PaidTask, SendTask, StepTask
 from durable_agent.models import Run
 from durable_agent.reports import verification
+from tests.conftest import on_postgresql
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
@@ -73,6 +74,7 @@ class Point:
     tags: tuple[str, ...]
 
 
+@on_postgresql
 def test_a_first_execution_sees_what_a_replay_sees(task):
     def make() -> Point:
         return {"x": "1", "tags": ["a"]}
@@ -86,12 +88,14 @@ def test_a_first_execution_sees_what_a_replay_sees(task):
     assert provider.received["take"] == [(Point(1, ("a",)), [1, {"x": 2, "tags": []}])] * 2
 
 
+@on_postgresql
 def test_input_of_the_wrong_type_is_refused_at_the_start(task):
     with pytest.raises(InvalidValue, match=r"'value' of test\.typed.*big: Field required"):
         task(StepTask, typed).delay({"nul": "", "surrogate": "", "emoji": ""})
     assert not Run.objects.exists()
 
 
+@on_postgresql
 def test_a_result_that_cannot_be_stored_fails_the_step(task):
     def odd():
         return object()
