@@ -84,17 +84,12 @@ def kept() -> Iterator[None]:
                 connection.set_tenant(tenant, include_public)
 
 
-def follow(others: Sequence[Any]) -> None:
-    """Put this thread's connections in the schema that those of another thread are in."""
-    for other in others:
-        if hasattr(other, "set_tenant"):
-            ours: Any = connections[other.alias]
-            ours.set_tenant(other.tenant, other.include_public_schema)
-
-
 def chosen_here() -> dict[str, tuple[Any, bool]]:
+    return chosen_on(connections.all(initialized_only=True))
+
+
+def chosen_on(every: Sequence[Any]) -> dict[str, tuple[Any, bool]]:
     """The tenant of each connection that is not in the public schema, for `entered`."""
-    every: Sequence[Any] = connections.all(initialized_only=True)
     return {
         one.alias: (one.tenant, one.include_public_schema)
         for one in every

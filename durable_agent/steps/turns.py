@@ -117,7 +117,7 @@ class Turn:
                 self._callers = turns.workers_callers.with_open_blocks()
             else:
                 exits.callback(connections.close_all)
-                tenants.follow(turns.workers_connections)
+                exits.enter_context(tenants.entered(tenants.chosen_on(turns.workers_connections)))
                 self._callers = Connections(connections.all())
             turns.under_way.append(self)
             turns.lease.callers = self._callers
