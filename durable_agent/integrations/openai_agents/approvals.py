@@ -5,11 +5,12 @@ together, beside those of its sends, and a call runs as soon as it is approved.
 """
 
 import asyncio
-import inspect
+import json
 from collections.abc import Iterable
 from typing import Any
 
 from agents import FunctionTool, RunContextWrapper, RunResult, RunState, ToolApprovalItem
+from agents.util._approvals import evaluate_function_tool_approval
 
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.conversation import ToolCall
@@ -22,10 +23,12 @@ async def must_interrupt(
     tool: FunctionTool, context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
 ) -> bool:
     """The copied tool's `needs_approval`. The SDK takes a rejection only at an interruption."""
-    policy, run = tool.needs_approval, scope.get()
-    needs = policy(context, arguments, call_id) if callable(policy) else policy
-    if not (await needs if inspect.isawaitable(needs) else needs):
+    # The SDK requires approval if the function would get other arguments than the policy sees, as
+    # when "5000" becomes 5000. It cannot tell that from our copy, so it is asked about the original.
+    verdict = await evaluate_function_tool_approval(tool, context, json.dumps(arguments), call_id)
+    if verdict.outcome == "invoke":
         return False
+    run = scope.get()
     if run.checks_before_approval or run.has_asked_at_interruption:
         return True
     if tool.qualified_name in run.send_tasks:

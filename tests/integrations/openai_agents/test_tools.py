@@ -106,6 +106,26 @@ def test_a_call_that_needs_no_approval_keeps_its_waiver(play, server, task):
     assert (run.reason, provider.received["refund"]) == ("approval", ["A1"])
 
 
+@pytest.mark.parametrize("form", ["tool", "task"])
+@pytest.mark.parametrize(
+    ("given", "reason"), [({"cents": "5000"}, "approval"), ({}, "approval"), ({"cents": 5}, "")]
+)
+def test_a_policy_decides_only_on_what_the_tool_will_get(play, server, task, form, given, reason):
+    def pay(cents: int = 5000) -> None:
+        provider.call("pay", cents)
+
+    def is_large(context, arguments, call_id):
+        return arguments.get("cents") == 5000
+
+    wrapped = task(SendTask, pay, review=None) if form == "task" else pay
+    tool = (as_tool if form == "task" else function_tool)(wrapped, needs_approval=is_large)
+    server.script = calling(("pay", given))
+
+    run = play(clerk(tool))
+
+    assert (run.reason or "", provider.received["pay"]) == (reason, [] if reason else [5])
+
+
 @pytest.mark.parametrize(("decision", "sent"), [("approve", ["A1"]), ("reject", [])])
 def test_an_approval_that_was_opened_before_the_send_still_counts(
     play, server, task, durable, admin_user, decision, sent
