@@ -1,4 +1,4 @@
-"""A graph's calls at the same time: room for them all, and each one's own result on a replay."""
+"""A graph's calls at the same time: all begin, and each gets its own result on a replay."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,10 +12,8 @@ from weakref import WeakKeyDictionary
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import get_runtime
 
-from durable_agent import conf, hooks
 from durable_agent.integrations.agents import steps
 from durable_agent.steps import context
 from durable_agent.steps.call import Suspend
@@ -38,20 +36,6 @@ _passes: WeakKeyDictionary[Any, _Pass] = WeakKeyDictionary()
 
 def _this_pass() -> _Pass:
     return _passes.setdefault(context.flow(), _Pass())
-
-
-@contextmanager
-def _with_enough_threads() -> Iterator[None]:
-    """`invoke` sizes its pool by the machine's cores before any middleware runs, unless told."""
-    default: RunnableConfig = {"max_concurrency": conf.MAX_STEPS_AT_ONCE()}
-    token = var_child_runnable_config.set(default | (var_child_runnable_config.get() or {}))
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
-
-
-hooks.around_workflows.append(_with_enough_threads)
 
 
 def note_node(metadata: Mapping[str, Any]) -> None:

@@ -5,18 +5,21 @@ callback handler to every LangChain call in the process. It does nothing outside
 """
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
+from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 
+from durable_agent import conf, hooks
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import delegates, steps
 from durable_agent.integrations.langchain import branches, costs
@@ -26,9 +29,9 @@ from durable_agent.runs.side_effects import guarded
 CHARGED = "durable_agent:charged"
 
 INSTEAD_OF_INTERRUPT = (
-    "LangGraph's interrupt() was called, by your code or by HumanInTheLoopMiddleware, and nothing "
-    "would resume it. To have a tool's calls approved, state it as a SendTask in "
-    "Durable(tools=...). In a node, call approval() or wait_for()."
+    "The graph was interrupted, by interrupt(), interrupt_before=, interrupt_after= or "
+    "HumanInTheLoopMiddleware, and nothing would resume it. To have a tool's calls approved, state "
+    "it as a SendTask in Durable(tools=...). In a node, call approval() or wait_for()."
 )
 
 
@@ -94,6 +97,36 @@ class _Guard(BaseCallbackHandler):
             for first, *_others in filter(None, response.generations):
                 costs.record(getattr(first, "message", None))
 
+
+class _Breakpoints(GraphCallbackHandler):
+    """At `interrupt_before=` a graph raises nothing, and returns its state as if it had ended."""
+
+    raise_error = run_inline = True
+
+    def on_interrupt(self, event: GraphInterruptEvent) -> None:
+        if steps.in_workflow():
+            raise Unsupported(INSTEAD_OF_INTERRUPT)
+
+
+@contextmanager
+def _with_our_config() -> Iterator[None]:
+    """What a graph reads from its config before any middleware runs.
+
+    Otherwise `invoke` sizes its pool by the machine's cores. And a global handler is not told of
+    breakpoints.
+    """
+    ours: RunnableConfig = {
+        "max_concurrency": conf.MAX_STEPS_AT_ONCE(),
+        "callbacks": [_Breakpoints()],
+    }
+    token = var_child_runnable_config.set(ours | (var_child_runnable_config.get() or {}))
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+hooks.around_workflows.append(_with_our_config)
 
 _GUARD = _Guard()
 register_configure_hook(ContextVar("durable_agent.langchain", default=_GUARD), inheritable=True)

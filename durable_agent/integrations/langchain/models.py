@@ -105,9 +105,12 @@ class _Request:
         guard.require_workflow(self.config)
         options: Options = self.model._durable
         told, instructions = messages.conversation(self.messages)
+        # Nodes often differ only in their system prompt, which a deploy may change. Under one name,
+        # a node that a deploy adds would be given the stored answer of another.
+        node = self.config.get("metadata", {}).get("langgraph_node", "model")
         with branches.of_call(self.config):
             return steps.call_model(
-                f"{agent_name(options.agent, self.config)}:model",
+                f"{agent_name(options.agent, self.config)}:{node}"[:200],
                 body,
                 model=self.name,
                 computed=instructions,

@@ -28,7 +28,9 @@ class _DurableTool:
 
     def invoke(self: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
         call: Call = self._durable
-        run = sync_to_async(partial(call.tool.invoke, input, config, **kwargs))
+        run: Body = sync_to_async(partial(call.tool.invoke, input, config, **kwargs))
+        if _is_only_async(call.tool):  # Its `invoke` raises, which would leave a send in doubt.
+            run = partial(call.tool.ainvoke, input, config, **kwargs)
         return call.run(run, input["args"])
 
     async def ainvoke(self: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
@@ -175,6 +177,10 @@ def _is_async(tool: BaseTool) -> bool:
     if hasattr(tool, "coroutine"):
         return tool.coroutine is not None
     return type(tool)._arun is not BaseTool._arun  # A subclass of BaseTool defines it, or not.
+
+
+def _is_only_async(tool: BaseTool) -> bool:
+    return _is_async(tool) and getattr(tool, "func", True) is None
 
 
 def _why_invalid(tool: BaseTool, arguments: dict[str, Any]) -> ValidationError | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -12,6 +13,7 @@ from langchain.agents.middleware import (
     wrap_tool_call,
 )
 from langchain.tools import InjectedToolCallId, ToolException, ToolRuntime, tool
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import StructuredTool
@@ -233,6 +235,7 @@ def asking(order: int) -> str:
             "state it as a SendTask",
         ),
         ({"tools": [tool("refund")(asking)]}, "state it as a SendTask"),
+        ({"interrupt_before": ["tools"]}, "state it as a SendTask"),
     ],
 )
 def test_what_cannot_work_says_what_to_use(server, converse, provider, model, options, advice):
@@ -241,6 +244,63 @@ def test_what_cannot_work_says_what_to_use(server, converse, provider, model, op
     run = converse(agent, config={"configurable": {"thread_id": "1"}})
     assert (run.state, provider.received["refund"]) == ("failed", [])
     assert advice in run.detail
+
+
+@pytest.mark.parametrize("way", ["ainvoke"])
+def test_a_breakpoint_is_refused_beside_the_users_own_callbacks(server, converse, model):
+    server.script = calling(REFUND)
+    agent = create_agent(model, [refund], middleware=[Durable()], interrupt_after=["model"])
+    run = converse(agent, config={"callbacks": [BaseCallbackHandler()]})
+    assert (run.state, "interrupt_after=" in run.detail) == ("failed", True)
+
+
+def test_outside_a_workflows_function_langgraph_interrupts_as_ever(
+    server, converse, provider, model, task
+):
+    def approved_at_once() -> str:
+        asks = HumanInTheLoopMiddleware({"refund": True})
+        config = {"configurable": {"thread_id": "1"}}
+        agent = create_agent(model, [refund], middleware=[asks], checkpointer=InMemorySaver())
+        assert "__interrupt__" in agent.invoke({"messages": ["Help."]}, config)
+        approval = Command(resume={"decisions": [{"type": "approve"}]})
+        return agent.invoke(approval, config)["messages"][-1].text
+
+    server.script = calling(REFUND)
+    step = task(StepTask, approved_at_once)
+    graph = StateGraph(MessagesState).add_edge(START, "node")
+    graph.add_node("node", lambda state: {"messages": [step()]})
+
+    assert approved_at_once() == converse(graph.compile()).result == "refunded 1"
+
+
+def test_invoke_runs_a_send_that_is_only_async(server, converse, durable, reviewer, model):
+    async def refund(order: int) -> str:
+        """Pay an order back."""
+        return f"refunded {order}"
+
+    server.script = calling(REFUND)
+    run = converse(create_agent(model, [refund], middleware=[Durable(tools=SENDS)]))
+    assert durable.approve(run, reviewer).result == "refunded 1"
+
+
+def test_a_node_that_a_deploy_adds_is_not_given_the_answer_of_another(
+    server, converse, durable, model
+):
+    heard, steps = [], Durable().model(model)
+
+    def graph_of(*nodes):
+        def ask(node, state):
+            heard.append((node, steps.invoke([("system", node), *state["messages"]]).text))
+
+        sequence = [(node, partial(ask, node)) for node in nodes]
+        return StateGraph(MessagesState).add_sequence(sequence).add_edge(START, nodes[0]).compile()
+
+    server.script = lambda request: request.body["messages"][0]["content"]
+    run = converse(graph_of("reply"), then=lambda: sleep(60))
+    converse.graph = graph_of("triage", "reply")
+    durable.advance(60)
+
+    assert (heard, fresh(run).reason) == ([("reply", "reply")], "operation_skipped")
 
 
 def test_a_tool_that_later_middleware_swaps_in_is_refused(server, converse, provider, model):
