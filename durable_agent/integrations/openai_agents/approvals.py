@@ -24,7 +24,7 @@ async def must_interrupt(
 ) -> bool:
     """The copied tool's `needs_approval`. The SDK takes a rejection only at an interruption."""
     # The SDK requires approval if the function would get other arguments than the policy sees, as
-    # when "5000" becomes 5000. It cannot tell that from our copy, so it is asked about the original.
+    # when "5000" becomes 5000. It cannot tell that from our copy, so we ask it about the original.
     verdict = await evaluate_function_tool_approval(tool, context, json.dumps(arguments), call_id)
     if verdict.outcome == "invoke":
         return False
