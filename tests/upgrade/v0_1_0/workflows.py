@@ -1,7 +1,9 @@
 """Workflows that wait, fan out, hold a long conversation, or have caught errors."""
 
+import asyncio
 import errno
 import subprocess
+from contextlib import suppress
 from decimal import Decimal
 
 import httpx
@@ -173,6 +175,18 @@ def redrafting(ref: str) -> str:
         return reviewed(ref, paid(ref, refusal.note))
 
 
+@task(WorkflowTask)
+async def gathering(ref: str) -> list:
+    async def branch(name):
+        with suppress(KeyError):
+            await failing(f"{ref}/{name}/optional", "KeyError")
+        alike = await send(f"{ref}/alike")
+        await paid(f"{ref}/{name}", alike)  # A replay blocks if the branches swap that result.
+        return await reviewed(f"{ref}/{name}")
+
+    return await asyncio.gather(branch("a"), branch("b"))
+
+
 def approve_below(site, run):
     for one in run.children.filter(state="waiting"):
         site.runs["child"] = one.pk
@@ -318,3 +332,16 @@ class CaughtRejection(Case):
     def after(self, new):
         new.approve()
         new.completes(f"send:{new.ref}", "send")
+
+
+class Gathered(Case):
+    """The release took these branches one step at a time, and stopped at the first review."""
+
+    def before(self, old):
+        old.leave(gathering.s(old.ref), "approval")
+
+    def after(self, new):
+        new.approve()
+        new.approve_new()
+        new.reaches("completed")
+        new.has_called("send/a", "send/b")
