@@ -317,6 +317,13 @@ INPUT_CHANGED = Cause(
     "which pays for no answer again, or undo the change and resume. Revising without that pays "
     "again for each call whose input has changed.",
 )
+TURN_TAKEN = Cause(
+    "turn_taken",
+    Reason.INPUT_CHANGED,
+    "The answer of {step} would go to a model call that a deploy has put before it: make that call "
+    "only in runs of a new version of the workflow and resume, or revise the run and name that "
+    "step in redo.",
+)
 KIND_CHANGED = Cause(
     "kind_changed",
     Reason.INPUT_CHANGED,

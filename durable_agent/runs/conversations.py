@@ -11,7 +11,7 @@ from django.utils.functional import cached_property
 from durable_agent import codec
 from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue
-from durable_agent.evidence.hashes import conversation_hash, conversation_of
+from durable_agent.evidence.hashes import conversation_hash, conversation_of, without_notes
 from durable_agent.models import Payload, Step
 from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import Kind, OperationState, StepState
@@ -36,6 +36,20 @@ def hash_of(spec: StepSpec | None, args: Sequence[Tree], kwargs: Mapping[str, Tr
 class StoredTurns:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
+        # The turns that this pass gave to a call with other settings, by their task and input.
+        self._given_away: dict[tuple[str, str], str] = {}
+
+    def note_given(self, stored: Step) -> None:
+        self._given_away[stored.task, without_notes(stored.input_hashes)] = stored.name
+
+    def given_away(self, hashes: str, spec: StepSpec | None) -> str | None:
+        """The turn that is exactly this call's, if an earlier call has taken it for its own.
+
+        A deploy has then added or moved that earlier call, and not merely changed its settings.
+        """
+        if not (self._given_away and spec):
+            return None
+        return self._given_away.get((spec.types.task, without_notes(hashes)))
 
     def that_matter(
         self, changed: list[str], stored: Step, hashes: str, spec: StepSpec | None

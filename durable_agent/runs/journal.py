@@ -94,11 +94,11 @@ class Journal:
             self._pass(step.name, label)
         return step.name, self._live.get(step.name)
 
-    def has_unpassed(self, label: str, hashes: str) -> bool:
-        """Whether a step with this label and input is stored, and still ahead of this pass."""
+    def ahead(self, label: str, hashes: str) -> Step | None:
+        """A stored step with this label and input that this pass has not come to."""
         with self._naming:
             step = self._first_with_input(label, hashes, None, None)
-        return step is not None and step.name in self._live
+        return self._live.get(step.name) if step else None
 
     def peek(self, label: str, hashes: str, spec: StepSpec | None) -> tuple[Step | None, bool]:
         """The next step with this label if it is stored, and whether it had other input."""
@@ -151,10 +151,12 @@ class Journal:
         """
         step = self._live.get(name)
         self.is_up_to_date &= step is not None and has_ended(step)
+        different = _changes(step, hashes, spec) if step else []
+        if (different or not step) and (taken := self._model_calls.given_away(hashes, spec)):
+            raise Suspend(causes.TURN_TAKEN(step=taken))
         if step is None:
             return None
         is_revised = step.revision < self.lease.revision
-        different = _changes(step, hashes, spec)
         if changed := self._model_calls.that_matter(different, step, hashes, spec):
             if not is_revised:
                 raise Suspend(causes.INPUT_CHANGED(step=name, arguments=changed))
@@ -172,6 +174,8 @@ class Journal:
             self.supersede(step)
             self.predecessors[name] += 1
             return None
+        if different:
+            self._model_calls.note_given(step)
         if is_revised:
             step.revision = self.lease.revision
             self.save(step)

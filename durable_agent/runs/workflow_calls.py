@@ -89,7 +89,14 @@ def approval(content: Any, title: str, review: Review) -> Any:
 def has_asked_approval(content: Any) -> bool:
     """Whether an earlier pass called `approval()` with this content at this point."""
     hashes = input_hashes([codec.encode(content, "The content of approval()")], {})
-    return _flow("approval()").replay.journal.has_unpassed("approval", hashes)
+    return _flow("approval()").replay.journal.ahead("approval", hashes) is not None
+
+
+def has_completed(label: str, kwargs: Mapping[str, Any]) -> bool:
+    """Whether an earlier pass completed a step of this name, with these arguments, after here."""
+    hashes = input_hashes([], {name: codec.encode(one, label) for name, one in kwargs.items()})
+    step = _flow(label).replay.journal.ahead(label, hashes)
+    return step is not None and step.result_json is not None
 
 
 def notify(name: str, facts: Tree, deliver: Callable[[], bool]) -> Any:

@@ -12,6 +12,7 @@ from durable_agent.models import Approval, Run
 from tests.conftest import on_postgresql
 
 
+@on_postgresql
 @pytest.mark.parametrize("kind", [None, StepTask, PaidTask])
 @pytest.mark.parametrize("is_async", [True, False])
 def test_a_closure_runs_on_its_own_loop_with_the_workers_connection(
@@ -23,7 +24,7 @@ def test_a_closure_runs_on_its_own_loop_with_the_workers_connection(
         loop = asyncio.get_running_loop()
 
         async def body():
-            theirs = await sync_to_async(lambda: connections[database])()
+            theirs = await sync_to_async(lambda: connections[database].cursor().db)()
             return [asyncio.get_running_loop() is loop, theirs is ours]
 
         return await steps.call_tool("look", body, tool="look", arguments={}, kind=kind)

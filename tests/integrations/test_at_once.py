@@ -347,3 +347,22 @@ def test_agents_that_took_turns_under_the_release_go_on_at_once(
 
     assert durable.approve(run, admin_user).result == ["Done."] * 2, run.detail
     assert (provider.received["look"], len(server.requests)) == (["A1", "B2"], 6)
+
+
+def test_a_call_that_was_made_stands_once_its_tool_is_stated_as_a_send(kit, server, durable, task):
+    def refund(order: int, reason: str = "late") -> int:
+        return provider.call("refund", order)
+
+    kinds = {}
+    server.script = calling(("refund", {"order": 1}))
+
+    async def converse():
+        answer = await kit.run(kit.agent(kit.tool(refund), kinds=dict(kinds)))
+        await sleep(60)
+        return answer
+
+    run = start(task(WorkflowTask, converse).s())
+    durable.drain()
+    kinds["refund"] = SendTask
+    durable.advance(60)
+    assert (fresh(run).state, provider.received["refund"]) == ("completed", [1])

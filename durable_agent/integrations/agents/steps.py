@@ -161,10 +161,24 @@ def call_model(
 
 
 def call_tool(
-    name: str, body: Body, *, tool: str, arguments: Any, kind: ToolKind | None, **options: Any
+    name: str,
+    body: Body,
+    *,
+    tool: str,
+    arguments: Any,
+    kind: ToolKind | None,
+    as_sent: Any = None,
+    **options: Any,
 ) -> Any:
-    """The result must be plain data. A changed `tool` or `arguments` blocks a replay."""
-    payload = {"tool": tool, "arguments": arguments}
+    """The result must be plain data. A changed `tool` or `arguments` blocks a replay.
+
+    A send's `arguments` have its defaults filled in, for its reviewer. `as_sent` is what the model
+    gave, which is how the call was stored if it completed before the tool was stated as a send.
+    """
+    payload, earlier = {"tool": tool, "arguments": arguments}, {"tool": tool, "arguments": as_sent}
+    is_filled_in = kind is SendTask and as_sent is not None and as_sent != arguments
+    if is_filled_in and workflow_calls.has_completed(_label(name), earlier):
+        payload = earlier
     title = storable(tool, workflow_calls.MAX_NAME)
     options |= {"channel": title, "title": title}
     # A deploy may state or change the tool's kind, and its completed calls stand.
@@ -189,14 +203,17 @@ async def to_the_end(step: Awaitable[Any]) -> Any:
             await asyncio.gather(taken, return_exceptions=True)
 
 
+def _label(name: str) -> str:
+    return workflow_calls.check_name(name.replace("#", "_"), "A step of the agent")
+
+
 def _step(task: Any, name: str, body: Body, payload: dict[str, Any], **options: Any) -> Any:
     """The step's result or, in an event loop, an awaitable that gives it."""
     spec = find_spec(task.name)
     assert spec is not None
     token = _body.set(body)
     try:
-        label = workflow_calls.check_name(name.replace("#", "_"), "A step of the agent")
-        taken = workflow_calls.step(replace(spec, **options), (), payload, label)
+        taken = workflow_calls.step(replace(spec, **options), (), payload, _label(name))
         return to_the_end(taken) if inspect.isawaitable(taken) else taken
     finally:
         _body.reset(token)

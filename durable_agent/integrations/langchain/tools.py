@@ -137,10 +137,9 @@ class Call:
         return self._step(body, arguments, StepTask)
 
     def _step(self, body: Body, arguments: Any, kind: ToolKind | None) -> Any:
-        options = {
-            "types": outputs.types_for(steps.TOOL_TASKS[kind].name),
-            "also_stored_as": tuple(task.name for task in steps.TOOL_TASKS.values()),
-        }
+        options = {"types": outputs.types_for(steps.TOOL_TASKS[kind].name), "as_sent": arguments}
+        if kind is SendTask:  # A reviewer also sees the defaults of what the model left out.
+            arguments = with_defaults(arguments, {"properties": self.tool.args})
         # The model may have made the name up.
         label = f"{self.agent}:{self.name if self.name.isprintable() else '?'}"[:200]
         return steps.call_tool(
@@ -148,14 +147,13 @@ class Call:
         )
 
     def _without_injected(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """What the model chose. A reviewer also sees the defaults of what it left out."""
+        """What the model chose."""
         given, declared = self.request.tool_call["args"], self.tool.args
-        chosen = {
+        return {
             name: value
             for name, value in arguments.items()
             if name in declared or (name in given and given[name] is value)
         }
-        return with_defaults(chosen, {"properties": declared}) if self.kind is SendTask else chosen
 
     def _stored(self, output: Any) -> Any:
         return outputs.stored(output, self.name, self.id)

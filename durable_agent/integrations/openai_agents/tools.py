@@ -152,7 +152,14 @@ async def _take_step(
     except ModelBehaviorError as error:
         return await _tell_the_model(tool, call, error)
     shown = checked if kind is SendTask else parsed(arguments)
-    take_step = partial(steps.call_tool, name, tool=tool.qualified_name, arguments=shown, kind=kind)
+    take_step = partial(
+        steps.call_tool,
+        name,
+        tool=tool.qualified_name,
+        arguments=shown,
+        kind=kind,
+        as_sent=parsed(arguments),
+    )
     meter = results.Meter(call.usage)
     try:
         result = await state.with_changes_replayed(take_step, body, call.context, meter)

@@ -138,7 +138,10 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
         def take_step(step_body: Body) -> Any:
             name = f"{self.agent}:{tool}"
-            return steps.call_tool(name, step_body, tool=tool, arguments=arguments, kind=kind)
+            as_sent = call.args if call else None
+            return steps.call_tool(
+                name, step_body, tool=tool, arguments=arguments, kind=kind, as_sent=as_sent
+            )
 
         run = partial(outcomes.of_call, body, params, tool, kind, is_local)
         try:

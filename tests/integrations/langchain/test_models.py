@@ -128,26 +128,31 @@ def test_a_deploy_leaves_stored_turns_standing(server, converse, durable, review
         """Where a parcel is."""
         return "in Leeds"
 
+    def alert(parcel: str, urgent: bool = False) -> str:
+        """Tell the carrier."""
+        return f"alert {provider.call('alert')}"
+
     def stricter(order: int, shop: str) -> str:
         """Look an order up."""
 
     stricter.__name__ = "find_order"
-    first = [FIND, ("track", {"parcel": "p"}), ("made_up", {})]
-    turns = {0: Reply(calls=first), 3: Reply(calls=[REFUND])}
+    first = [FIND, ("track", {"parcel": "p"}), ("alert", {"parcel": "p"}), ("made_up", {})]
+    turns = {0: Reply(calls=first), 4: Reply(calls=[REFUND])}
     server.script = lambda request: turns.get(len(request.results), " | ".join(request.results))
     middleware = [Durable(tools={"refund": SendTask, "find_order": StepTask})]
-    tools = [find_order, track, refund]
+    tools = [find_order, track, alert, refund]
     run = converse(create_agent(MODELS["chat"](), tools, system_prompt="A.", middleware=middleware))
     model = MODELS["anthropic"](temperature=0.5)
+    middleware = [Durable(tools={"refund": SendTask, "alert": SendTask})]
     converse.graph = create_agent(
-        model, [stricter, refund], system_prompt="B.", middleware=middleware
+        model, [stricter, alert, refund], system_prompt="B.", middleware=middleware
     )
 
     assert durable.approve(run, reviewer).state == "completed", run.detail
 
-    found, tracked, made_up, refunded = run.result.split(" | ")
-    assert (found, tracked, refunded) == ("found 1", "in Leeds", "refunded 1")
-    assert "try one of [find_order, track, refund]" in made_up
+    found, tracked, alerted, made_up, refunded = run.result.split(" | ")
+    assert (found, tracked, alerted, refunded) == ("found 1", "in Leeds", "alert 1", "refunded 1")
+    assert "try one of [find_order, track, alert, refund]" in made_up
     assert [one.body["model"] for one in server.requests] == ["gpt-4o"] * 2 + ["claude-sonnet-4-5"]
     assert (server.requests[-1].body["system"], provider.received["find_order"]) == ("B.", [1])
 

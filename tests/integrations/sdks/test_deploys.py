@@ -208,3 +208,23 @@ def test_a_revision_asks_again_only_if_it_brings_new_data(deploy, server):
 def test_what_counts_as_the_conversation(before, now, differs):
     within = Conversation(takes_fields=True).within
     assert (within(before.items()) != within(now.items())) == differs
+
+
+@on_postgresql
+def test_a_call_that_a_deploy_adds_does_not_pass_for_the_one_after_it(database, server, task):
+    prompts = ["Reply."]
+
+    def talk() -> list[str]:
+        answers = [chat(system(prompt) + HELLO, model="gpt-4o").text for prompt in prompts]
+        wait_for("reply")
+        return answers
+
+    run = started(task(WorkflowTask, talk).s())
+    prompts.insert(0, "Moderate.")
+    assert (replied(run).reason, len(server.requests)) == ("input_changed", 1)
+    assert "a deploy has put before it" in fresh(run).detail
+
+    revise(run, redo=["chat"])
+    drain()
+    asked = [request.body["messages"][0]["content"] for request in server.requests]
+    assert (fresh(run).state, asked) == ("completed", ["Reply.", "Moderate.", "Reply."])
