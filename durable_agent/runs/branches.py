@@ -277,7 +277,7 @@ class Branches:
         if self._holding_up is called:
             self._holding_up = None
         if called.has_run_a_body:
-            self._try_again(partial(_may_be_over, has_news=self.calls.has_run_changed()))
+            self._try_again(partial(_may_be_over, has_news=called.has_seen_news))
         if called.has_ended:
             self._outcomes.append(called)
         elif called.is_given_up:

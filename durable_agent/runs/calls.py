@@ -47,6 +47,7 @@ class Called:
     wait: parking.Wait | None = None
     has_ended: bool = False
     has_run_a_body: bool = False
+    has_seen_news: bool = False  # Its commits found that the run had changed, as by an approval.
     is_given_up: bool = False
     awaited_by: asyncio.Task[Any] | None = None
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -172,7 +173,7 @@ class Calls:
     def work_on(self, called: Called, turn: Turn, *, borrows_connections: bool = False) -> None:
         """Take the step on this thread, and leave what came of it in `called`."""
         self._waiting.pop(called, None)
-        called.wait, called.request.turn = None, turn
+        called.wait, called.request.turn, called.has_run_a_body = None, turn, False
         is_for_the_worker = borrows_connections or self.is_workers_thread()
         with side_effects.watched_by(None), turn.taken(is_for_the_worker=is_for_the_worker):
             try:
@@ -180,16 +181,16 @@ class Calls:
                     self._step(called)
             except BaseException as stop:
                 self.halt(stop)
-            called.has_run_a_body = turn.has_run_a_body
+            if turn.has_run_a_body:
+                before, self._change_count = (
+                    self._change_count,
+                    self.replay.lease.run.row.change_count,
+                )
+                called.has_run_a_body, called.has_seen_news = True, before != self._change_count
 
     def uncaught_failures(self) -> list[StepFailed]:
         """Of the latest errors, those that no branch has handled."""
         return [self.failures[id(one.error)][1] for one in self.latest_errors if not one.was_caught]
-
-    def has_run_changed(self) -> bool:
-        """Whether a commit has found news since this was last asked, such as an approval."""
-        before, self._change_count = self._change_count, self.replay.lease.run.row.change_count
-        return before != self._change_count
 
     def _step(self, called: Called) -> None:
         request, replay = called.request, self.replay

@@ -70,7 +70,7 @@ class Lease:
         self.callers = Connections([])
         self._uncommitted: list[_Decided] = []
         self._stamps = count(token.int % 2**62)  # The token's last 62 bits are random.
-        self._is_in_callers_transaction = False
+        self._is_in_callers_transaction = self._is_deciding = False
         # Whether the loaded run is what was committed, with each uncommitted decision made on it.
         self._is_sound = True
         self._keep(run)
@@ -82,7 +82,8 @@ class Lease:
     @property
     def run(self) -> LoadedRun:
         """As this worker knows it. Others may have changed it since, which a commit finds out."""
-        self._run.now = self.clock.now()
+        if not self._is_deciding:  # Its rows and their receipts must all state one moment.
+            self._run.now = self.clock.now()
         return self._run
 
     def holds(self, run: LoadedRun) -> bool:
@@ -164,9 +165,13 @@ class Lease:
             run.changes.fence(run.row, ("lease_token", "change_count", "last_commit"))
             run.changes.not_before = run.now - clock.MAX_LEAD
             run.changes.expire_at(run.now + clock.MAX_LAG)
-            with suppress(FenceFailed):
-                result = decide(run)
-                self._is_sound = True
+            self._is_deciding = True
+            try:
+                with suppress(FenceFailed):
+                    result = decide(run)
+                    self._is_sound = True
+            finally:
+                self._is_deciding = False
         self._uncommitted.append(_Decided(decide, result, is_evidence))
 
     def _commit(self, *, is_last_awaited: bool) -> Any:

@@ -166,3 +166,15 @@ def test_no_time_is_signed_that_the_database_does_not_confirm(pay, monkeypatch, 
     times.append(durable_agent.start(pay.s(0)).created_at)
     assert times == sorted(times)
     assert (run.state, provider.count("pay")) == ("completed", 1)
+
+
+def test_time_stands_still_within_a_decision_whoever_looks_at_the_run(database):
+    durable_agent.start(gather.s("Hello"))
+    lease = claims.claim()
+
+    def decide(run):
+        before = run.now
+        assert lease.run
+        return run.now - before
+
+    assert not lease.commit(decide)
