@@ -183,7 +183,7 @@ class Branches:
                     return True
                 self.calls.has_caught_up = True
             self._queued.remove(called)
-            self._begin(called, runs_at_once=self.calls.runs_at_once(called.request))
+            self._begin(called, runs_at_once=called.runs_at_once)
         else:
             return False
         return True

@@ -63,6 +63,10 @@ class Called:
         return task is not None and not (task.done() and (task.cancelled() or task.exception()))
 
     @property
+    def runs_at_once(self) -> bool:
+        return bool(self.request.spec and self.request.spec.runs_at_once)
+
+    @property
     def is_a_plain_wait(self) -> bool:
         return bool(self.request.spec and self.request.spec.kind in (Kind.TIMER, Kind.EVENT))
 
@@ -146,9 +150,6 @@ class Calls:
         if not self.order.is_trial:  # Which is about that very order.
             self.replay.match(called.request)
 
-    def runs_at_once(self, request: StepRequest) -> bool:
-        return bool(request.spec and request.spec.runs_at_once)
-
     def may_replace_a_step(self, request: StepRequest) -> bool:
         return request.name is None and self.replay.journal.has_older_steps(self.replay.position)
 
@@ -182,11 +183,9 @@ class Calls:
             except BaseException as stop:
                 self.halt(stop)
             if turn.has_run_a_body:
-                before, self._change_count = (
-                    self._change_count,
-                    self.replay.lease.run.row.change_count,
-                )
-                called.has_run_a_body, called.has_seen_news = True, before != self._change_count
+                changes = self.replay.lease.run.row.change_count
+                called.has_run_a_body = True
+                called.has_seen_news, self._change_count = changes != self._change_count, changes
 
     def uncaught_failures(self) -> list[StepFailed]:
         """Of the latest errors, those that no branch has handled."""

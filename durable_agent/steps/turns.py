@@ -19,7 +19,7 @@ from django.db import connections
 
 from durable_agent import hooks, tenants
 from durable_agent.models import Step
-from durable_agent.store.connections import CALLERS
+from durable_agent.store.connections import CALLERS, standing_in
 from durable_agent.store.leaks import Connections
 from durable_agent.store.leases import Lease
 
@@ -84,8 +84,8 @@ class Turns:
                 held.enter_context(_using(self.workers_connections))
                 held.enter_context(hooks.active.around_queries())
 
-            stand_ins = [_Unclaimed(one.alias, claim) for one in self.workers_connections]
-            held.enter_context(_standing_in(stand_ins))
+            for connection in self.workers_connections:
+                held.enter_context(standing_in(_Unclaimed(connection.alias, claim)))
             return work()
 
 
@@ -177,17 +177,5 @@ def _using(workers: list[Any]) -> Iterator[None]:
         for connection in workers:
             connection.inc_thread_sharing()
             exits.callback(connection.dec_thread_sharing)
-        exits.enter_context(_standing_in(workers))
+            exits.enter_context(standing_in(connection))
         yield
-
-
-@contextmanager
-def _standing_in(others: list[Any]) -> Iterator[None]:
-    before = [connections[one.alias] for one in others]
-    for one in others:
-        connections[one.alias] = one
-    try:
-        yield
-    finally:
-        for one in before:
-            connections[one.alias] = one
