@@ -124,6 +124,7 @@ def test_after_a_crash_a_call_does_not_take_the_result_of_a_later_one_with_its_i
     advance(31)
     assert fresh(run).result == ["test.roll", "test.roll#2"]
     assert provider.received["rolled"] == ["test.roll#2", "test.roll"]
+    assert [step.result for step in run.steps.all()] == ["test.roll", "test.roll#2"]
 
 
 def test_approvals_are_open_together_and_each_branch_goes_on_once_its_own_is_answered(
