@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-STRIPE_MOCK := .npm/node_modules/stripe-stateful-mock
+NPM_PACKAGES := .npm/node_modules/@ag-ui/client
 PSYCOPG2 := .psycopg2/psycopg2
 CELERY_TYPES := $(VENV)/celery-types/celery-stubs
 MODEL_VENV ?= $(VENV)/model
@@ -29,8 +29,8 @@ real-model: $(VENV)/.demo $(MODEL_VENV)/.installed
 bench: $(BENCH_VENV)/.installed
 	@exec $(BENCH_VENV)/bin/python -u -m benchmarks.peers $(ARGS)
 
-# Without npm, the tests that need the Stripe mock are skipped.
-test: $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(STRIPE_MOCK))
+# Without npm, the tests that need the Stripe mock or AG-UI's client are skipped.
+test: $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(NPM_PACKAGES))
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/.dev $(CELERY_TYPES)
@@ -68,6 +68,6 @@ $(CELERY_TYPES): | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(@D) \
 		celery-types
 
-$(STRIPE_MOCK):
+$(NPM_PACKAGES):
 	npm install --prefix .npm --no-save --ignore-scripts --no-audit --no-fund --loglevel error \
-		stripe-stateful-mock@0.0.16
+		stripe-stateful-mock@0.0.16 @ag-ui/client@1.0.5

@@ -2,6 +2,7 @@
 
 from durable_agent.models.activity import Activity
 from durable_agent.models.channels import Channel
+from durable_agent.models.feed import Feed, FeedEntry
 from durable_agent.models.flow import Bucket, Event, Slot
 from durable_agent.models.ledger import Attempt, Observation, Operation
 from durable_agent.models.notices import Digest, Notice
@@ -23,6 +24,8 @@ __all__ = [
     "Decision",
     "Digest",
     "Event",
+    "Feed",
+    "FeedEntry",
     "Notice",
     "Observation",
     "Operation",

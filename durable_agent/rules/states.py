@@ -215,3 +215,13 @@ class Action(StrEnum):
     RESEND = "resend"
     ABANDON = "abandon"
     COMPENSATE = "compensate"
+
+
+class FeedKind(StrEnum):
+    """What a run's feed stores. An answer is named by the position of its model call."""
+
+    EVENT = "event"  # From `emit`.
+    TEXT = "text"  # A piece to add to an answer that is still being written.
+    ANSWER = "answer"  # The whole answer, now stored. Its pieces are deleted as it is added.
+    RETRACT = "retract"  # The pieces were of an attempt that failed. They are deleted too.
+    RESET = "reset"  # The run was revised, and all that came before is deleted.

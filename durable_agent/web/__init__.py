@@ -1,0 +1,1 @@
+"""Pages and streams for people outside the admin. `durable_agent.urls` has their addresses."""
