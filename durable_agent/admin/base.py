@@ -56,7 +56,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
     @property
     def own_media(self) -> forms.Media:
-        sheets = ["durable_agent/admin.css", *self.stylesheets]
+        sheets = ["durable_agent/admin.css", "durable_agent/content.css", *self.stylesheets]
         return forms.Media(css={"all": sheets}, js=list(self.scripts))
 
     def for_list(self, rows: Rows) -> Rows:

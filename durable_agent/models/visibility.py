@@ -56,3 +56,15 @@ def limit(rows: QuerySet[M], user: Any, run: str = "run_id") -> QuerySet[M]:
 
 def runs(user: Any) -> QuerySet[Run]:
     return limit(Run.objects.all(), user)
+
+
+def is_starter(user: Any, run: Run) -> bool:
+    """Whether the run was started with `by=user`, whatever `VISIBLE` says.
+
+    With django-tenants each schema may have its own users, so an id means that user only in the
+    schema in which the run was started.
+    """
+    if run.started_by_id is None or run.started_by_id != user.pk:
+        return False
+    here = tenants.Tenant.of(tenants.labels_here())
+    return tenants.schema() is None or here.schema == tenants.Tenant.of(run.labels).schema

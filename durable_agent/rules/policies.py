@@ -18,6 +18,9 @@ DEFAULT_SETTLE = 60
 # What `score=` returns for content that has no score. Unlike None, it is not a failure to score.
 UNSCORED = object()
 
+# The `who` of a review that is decided by the user who started the run, and by nobody else.
+STARTER = "starter"
+
 
 def seconds(duration: Duration, what: str = "A duration") -> float:
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
@@ -164,10 +167,16 @@ class Review:
     def __post_init__(self) -> None:
         count(self.quorum, "Review's quorum", least=1)
         seconds(self.expires or 0, "Review's expires")
-        if not callable(self.who) and not (isinstance(self.who, str) and "." in self.who):
+        if self.who == STARTER:
+            if self.quorum > 1 or self.exclude_starter:
+                raise InvalidValue(
+                    f"Review's who is {STARTER!r}, which is one person, so it could never be "
+                    "approved with a quorum or exclude_starter. Ask the others in a second review."
+                )
+        elif not callable(self.who) and not (isinstance(self.who, str) and "." in self.who):
             raise InvalidValue(
                 f"Review's who is {self.who!r}. Give a permission, such as "
-                f"{permissions.DECIDE!r}, or a function of (user, run)."
+                f"{permissions.DECIDE!r}, or {STARTER!r}, or a function of (user, run)."
             )
         if isinstance(self.editable, str):
             raise InvalidValue(f"Review's editable is one string. Write [{self.editable!r}].")

@@ -1,5 +1,6 @@
 """Deciding an approval: who may do it, what it is checked against, and waking the run."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -8,12 +9,12 @@ from django.core.exceptions import PermissionDenied
 
 from durable_agent import access, codec
 from durable_agent.celery import wakeups
-from durable_agent.errors import Conflict, InvalidValue
-from durable_agent.models import Approval, Run
+from durable_agent.errors import Conflict, InvalidValue, Unreadable
+from durable_agent.models import Approval, Run, visibility
 from durable_agent.rules.edits import InvalidEdit, apply_edits, misfits
 from durable_agent.rules.mail import without_stale_parts
 from durable_agent.rules.people import Person
-from durable_agent.rules.policies import Review
+from durable_agent.rules.policies import STARTER, Review
 from durable_agent.rules.states import Kind
 from durable_agent.runs import dry_replay
 from durable_agent.sends import approvals, review
@@ -22,12 +23,38 @@ from durable_agent.steps import context
 from durable_agent.steps.context import Current
 from durable_agent.steps.spec import StepSpec, find_spec
 
+log = logging.getLogger(__name__)
+
+
+def may_decide(approval: Approval, user: Any) -> bool:
+    """Whether `approve` and `reject` would accept this user. It does not say if it is still open.
+
+    It never raises: if the project's code cannot give an answer, the user may not decide.
+    """
+    try:
+        return is_within_reach(approval, user) and why_not_decider(approval, user) is None
+    except Exception:
+        log.exception("Could not tell who may see %s.", approval)
+        return False
+
+
+def is_within_reach(approval: Approval, user: Any) -> bool:
+    """Whether the approval exists for this user, as far as their account and `VISIBLE` go."""
+    if not user.is_active:
+        return False
+    row = Approval.objects.filter(pk=approval.pk)
+    return _asks_as_starter(approval, user) or visibility.limit(row, user).exists()
+
 
 def why_not_decider(approval: Approval, user: Any) -> str | None:
-    """None if the review's rules let `user` decide it."""
-    who = approval.permission or _who_by_function(approval)
-    with context.inside(_current(approval)) if callable(who) else nullcontext():
-        return _why_not(Review(who, exclude_starter=approval.exclude_starter), user, approval.run)
+    """None if the review's rules let `user` decide it. An error in them is a reason too."""
+    try:
+        return _ask_review(approval, user)
+    except (Conflict, Unreadable) as error:
+        return str(error)
+    except Exception as error:
+        log.exception("Could not tell who may decide %s.", approval)
+        return f"the code of its review raised {type(error).__name__}. The log has the traceback."
 
 
 def approve(
@@ -66,10 +93,22 @@ def types_of(approval: Approval) -> codec.Types:
 
 
 def _decider(approval: Approval, user: Any, note: str) -> Person:
-    access.require_visible(user, approval)
-    if why_not := why_not_decider(approval, user):
+    if not _asks_as_starter(approval, user):
+        access.require_visible(user, approval)
+    if why_not := _ask_review(approval, user):
         raise PermissionDenied(f"{user} may not decide {approval}: {why_not}")
     return access.person_of(user, note)
+
+
+def _asks_as_starter(approval: Approval, user: Any) -> bool:
+    """Such a review holds even if `VISIBLE` hides the run: a site may show its customers none."""
+    return approval.permission == STARTER and visibility.is_starter(user, approval.run)
+
+
+def _ask_review(approval: Approval, user: Any) -> str | None:
+    who = approval.permission or _who_by_function(approval)
+    with context.inside(_current(approval)) if callable(who) else nullcontext():
+        return _why_not(Review(who, exclude_starter=approval.exclude_starter), user, approval.run)
 
 
 def _why_not(policy: Review, user: Any, run: Run) -> str | None:
@@ -77,6 +116,8 @@ def _why_not(policy: Review, user: Any, run: Run) -> str | None:
         return "the account is not active."
     if policy.exclude_starter and run.started_by_id == user.pk:
         return "whoever started the run is excluded from its review."
+    if policy.who == STARTER:
+        return None if visibility.is_starter(user, run) else "its review asks the run's starter."
     if callable(policy.who):
         return None if policy.who(user, run) else "its review names other people."
     return None if user.has_perm(policy.who) else f"that needs the permission {policy.who}."

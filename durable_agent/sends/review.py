@@ -16,7 +16,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import valid_score
 from durable_agent.rules.people import Person
-from durable_agent.rules.policies import UNSCORED, Review, seconds
+from durable_agent.rules.policies import STARTER, UNSCORED, Review, seconds
 from durable_agent.steps import context, option_errors
 from durable_agent.steps.spec import StepSpec
 from durable_agent.text import short_name
@@ -84,6 +84,8 @@ def is_met(review: Review, approval: Approval, run: Run, approvers: Sequence[Per
     who = review.who
     if who == approval.permission:
         return len(ids) >= review.quorum
+    if who == STARTER:
+        return str(run.started_by_id) in ids
     users = get_user_model()._default_manager.filter(pk__in=ids)
     entitled = [one for one in users if (who(one, run) if callable(who) else one.has_perm(who))]
     return len(entitled) >= review.quorum

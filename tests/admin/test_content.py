@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from durable_agent.admin.inbox import diffs
-from durable_agent.admin.inbox.content import parts
-from durable_agent.admin.inbox.html_mail import outline
+from durable_agent.content.html_mail import outline
+from durable_agent.content.layout import parts
 from durable_agent.senders import send_email, send_webhook
 from tests.admin.pages import url
 from tests.conftest import on_sqlite
@@ -63,7 +63,7 @@ def test_every_value_is_shown_as_text(content):
         inner = value.values() if isinstance(value, dict) else value
         return [value] if isinstance(value, str) else [x for one in inner for x in leaves(one)]
 
-    html = render_to_string("admin/durable_agent/approval/parts.html", {"parts": parts(content)})
+    html = render_to_string("durable_agent/content/parts.html", {"parts": parts(content)})
 
     assert "<blink" not in html
     assert all(unescape(html).count(one) >= leaves(content).count(one) for one in leaves(content))

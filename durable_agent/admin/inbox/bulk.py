@@ -6,8 +6,9 @@ from typing import Any
 from durable_agent import api
 from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import PageContext, Rows
-from durable_agent.admin.inbox import content, deciding, page
+from durable_agent.admin.inbox import deciding, page
 from durable_agent.bulk.acts import REFUSALS
+from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval
 from durable_agent.rules.states import ApprovalState
@@ -28,7 +29,7 @@ def confirmation(rows: Rows, chosen: Rows, user: Any) -> PageContext:
         try:
             deciding.check(approval, user)
             _check_fit(approval, user)
-            shown = content.shown(approval)
+            shown = layout.shown(approval)
             if "unreadable" in shown:
                 raise Unreadable(f"{approval} cannot be shown. {shown['unreadable']}")
             if len(shown["content"]) + len(shown["preview"]) > _LONGEST:

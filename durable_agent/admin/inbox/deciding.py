@@ -8,8 +8,9 @@ from django.http import HttpRequest
 
 from durable_agent import api
 from durable_agent.admin.actions import Done, note_of
-from durable_agent.admin.inbox import content, queue
+from durable_agent.admin.inbox import queue
 from durable_agent.admin.inbox.editing import EditForm, typed_edits
+from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
 from durable_agent.reports import review_queue
@@ -22,7 +23,7 @@ from durable_agent.runs import deciding
 def approve(request: HttpRequest, approval: Approval) -> Done:
     typed = request.POST.dict()
     check(approval, request.user)
-    content.reviewed(approval)  # Nobody approves what nobody can read.
+    layout.reviewed(approval)  # Nobody approves what nobody can read.
     try:
         edits = EditForm(approval, typed).edits() if typed_edits(typed) else None
         options = {"digest": typed.get("digest", ""), "edits": edits, "note": note_of(request)}
@@ -38,7 +39,7 @@ def approve(request: HttpRequest, approval: Approval) -> Done:
     if after.state != ApprovalState.PENDING:
         return Done(said, changed)
     votes = after.decisions.filter(action=Action.APPROVE).count()
-    if not votes and queue.why_not_decider(after, request.user):
+    if not votes and deciding.why_not_decider(after, request.user):
         said = f"Saved your changes as {after}, which someone else must approve.{dropped}"
         return Done(said, changed)
     if not votes:
@@ -61,7 +62,7 @@ def check(approval: Approval, user: Any) -> None:
     state, own = queue.state_of(approval), str(user.pk)
     if state != ApprovalState.PENDING and not approval.decisions.filter(user_id=own).exists():
         raise _too_late(approval, state, user)
-    if why_not := queue.why_not_decider(approval, user):
+    if why_not := deciding.why_not_decider(approval, user):
         raise PermissionDenied(f"You may not decide {approval}: {why_not}")
 
 

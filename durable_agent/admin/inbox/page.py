@@ -7,12 +7,14 @@ from django.http import HttpRequest
 
 from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import PageContext
-from durable_agent.admin.inbox import content, queue, versions
+from durable_agent.admin.inbox import queue, versions
 from durable_agent.admin.inbox.editing import EditForm, typed_edits
 from durable_agent.codec import storage
+from durable_agent.content import layout
 from durable_agent.models import Approval
 from durable_agent.reports import run_rows
 from durable_agent.rules.states import Action, ApprovalState, Kind
+from durable_agent.runs import deciding
 from durable_agent.text import short_name
 
 # Of a long run, the page shows how it began and what came just before.
@@ -24,10 +26,10 @@ def context(request: HttpRequest, approval: Approval) -> PageContext:
     is_open = state == ApprovalState.PENDING
     decisions = list(approval.decisions.all())
     votes = [one for one in decisions if one.action == Action.APPROVE]
-    why_not = queue.why_not_decider(approval, user) if is_open else None
+    why_not = deciding.why_not_decider(approval, user) if is_open else None
     may_decide = is_open and not why_not
     may_read = may_decide or queue.may_read(approval, user)
-    shown = content.shown(approval) if may_read else {}
+    shown = layout.shown(approval) if may_read else {}
     successor = None if is_open else versions.latest(approval)
     has_voted = any(one.user_id == str(user.pk) for one in votes)
     may_approve = may_decide and "content" in shown and not has_voted

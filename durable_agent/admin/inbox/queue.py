@@ -1,6 +1,5 @@
 """The review queue: its filter, who may read and decide what, and who is handed what."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,16 +7,13 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from durable_agent.admin.base import Rows
-from durable_agent.errors import Conflict, Unreadable
 from durable_agent.models import Approval
 from durable_agent.reports import review_queue
 from durable_agent.reports.joins import by_run
 from durable_agent.rules.permissions import VIEW_PAYLOAD
+from durable_agent.rules.policies import STARTER
 from durable_agent.rules.states import ApprovalState
 from durable_agent.runs import deciding
-
-log = logging.getLogger(__name__)
-
 
 # Asking who may decide can run the project's own code, so the search for the next one is bounded.
 _BATCHES, _BATCH = 5, 50
@@ -46,17 +42,6 @@ class StateFilter(admin.SimpleListFilter):
         yield from choices
 
 
-def why_not_decider(approval: Approval, user: Any) -> str | None:
-    """The review's answer. If the project's code cannot give one, the user may not decide."""
-    try:
-        return deciding.why_not_decider(approval, user)
-    except (Conflict, Unreadable) as error:
-        return str(error)
-    except Exception as error:
-        log.exception("Could not tell who may decide %s.", approval)
-        return f"the code of its review raised {type(error).__name__}. The log has the traceback."
-
-
 def may_read(approval: Approval, user: Any) -> bool:
     """Whoever may decide an approval sees its content. Anyone else needs the permission for it."""
     if user.has_perm(VIEW_PAYLOAD):
@@ -64,13 +49,15 @@ def may_read(approval: Approval, user: Any) -> bool:
     # Once a workflow has gone on, the function that named its reviewers cannot be asked again.
     if not approval.permission and approval.decisions.filter(user_id=str(user.pk)).exists():
         return True
-    return why_not_decider(approval, user) is None
+    return deciding.why_not_decider(approval, user) is None
 
 
 def may_skim(approval: Any, user: Any) -> bool:
     """The same for a row of the list, which runs no query and none of the project's code."""
     is_excluded = approval.exclude_starter and approval.starter == user.pk
-    decides = approval.permission and not is_excluded and user.has_perm(approval.permission)
+    decides = (
+        _names_a_permission(approval) and not is_excluded and user.has_perm(approval.permission)
+    )
     return bool(decides or user.has_perm(VIEW_PAYLOAD))
 
 
@@ -94,10 +81,10 @@ def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
     rows = review_queue.free_for(user).exclude(pk__in=skipped)
     for _ in range(_BATCHES):
         batch = list(rows[:_BATCH])
-        needed = {one.permission for one in batch if one.permission}
+        needed = {one.permission for one in batch if _names_a_permission(one)}
         lacking = {permission for permission in needed if not user.has_perm(permission)}
         for one in batch:
-            may_decide = one.permission not in lacking and not why_not_decider(one, user)
+            may_decide = one.permission not in lacking and not deciding.why_not_decider(one, user)
             if may_decide and review_queue.take(one, user):
                 return one
         if len(batch) < _BATCH:
@@ -105,3 +92,7 @@ def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
         tried = [one.pk for one in batch if one.permission not in lacking]
         rows = rows.exclude(permission__in=lacking).exclude(pk__in=tried)
     return None
+
+
+def _names_a_permission(approval: Approval) -> bool:
+    return approval.permission not in ("", STARTER)

@@ -5,8 +5,9 @@ from typing import Any
 from django.db.models import Q
 
 from durable_agent.admin.base import PageContext
-from durable_agent.admin.inbox import content, queue
+from durable_agent.admin.inbox import queue
 from durable_agent.admin.inbox.diffs import diff
+from durable_agent.content import layout
 from durable_agent.errors import Unreadable
 from durable_agent.models import Approval
 from durable_agent.rules.states import ApprovalState
@@ -33,7 +34,7 @@ def changes(old: Approval | None, new: Approval | None, user: Any) -> PageContex
     if not (old and new and queue.may_read(old, user) and queue.may_read(new, user)):
         return None
     try:
-        (was, old_preview), (now, new_preview) = content.reviewed(old), content.reviewed(new)
+        (was, old_preview), (now, new_preview) = layout.reviewed(old), layout.reviewed(new)
     except Unreadable:
         return None
     diffs = [("", diff(was, now)), ("Preview", diff(old_preview, new_preview))]

@@ -8,8 +8,7 @@ from typing import Any
 from django.template.loader import render_to_string
 
 from durable_agent import codec
-from durable_agent.admin.base import PageContext
-from durable_agent.admin.inbox.html_mail import outline
+from durable_agent.content.html_mail import outline
 from durable_agent.errors import Unreadable
 from durable_agent.models import Approval
 from durable_agent.rules import mail
@@ -45,7 +44,7 @@ class Part:
         return outline(self.html or "")
 
 
-def shown(approval: Approval) -> PageContext:
+def shown(approval: Approval) -> dict[str, Any]:
     """`content` and `preview` as HTML, or else `unreadable`."""
     try:
         content, preview = reviewed(approval)
@@ -83,7 +82,7 @@ def parts(content: Any, method: str | None = None) -> list[Part]:
 
 
 def _html(found: list[Part]) -> str:
-    return render_to_string("admin/durable_agent/approval/parts.html", {"parts": found})
+    return render_to_string("durable_agent/content/parts.html", {"parts": found})
 
 
 def _shaped(value: Any, method: str | None) -> Part | None:

@@ -1,0 +1,1 @@
+"""What an approval asks about, laid out by the same code wherever a person reads it."""
