@@ -30,6 +30,7 @@ class Reply:
     # "hang": no answer until `release`. "drop": the connection closes with no answer. "cut": it
     # closes half way. "short": a stream ends half way, in good order. "error": with an error event.
     # "page": the status comes with a proxy's page. "early error": a stream has only the error.
+    # "pause": a stream stops half way, until `release`.
     fault: str | None = None
 
 
@@ -98,10 +99,13 @@ class ModelServer(ThreadingHTTPServer):
         reply = self.script(request)
         reply = replace(Reply(reply) if isinstance(reply, str) else reply, **changes)
         if reply.fault == "hang":
-            released = self._released
-            self.hanging.set()
-            released.wait()
+            self.hang()
         return request, reply
+
+    def hang(self):
+        released = self._released
+        self.hanging.set()
+        released.wait()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -128,7 +132,12 @@ class _Handler(BaseHTTPRequestHandler):
             if value is not None:
                 self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content[: len(content) // 2] if reply.fault == "cut" else content)
+        half = len(content) // 2
+        if reply.fault == "pause":
+            self.wfile.write(content[:half])
+            self.server.hang()
+            content = content[half:]
+        self.wfile.write(content[:half] if reply.fault == "cut" else content)
 
     def log_message(self, *_):
         pass
