@@ -1,5 +1,6 @@
 """Ready-made send tasks, and the parts from which to build your own."""
 
+from durable_agent.senders.email.attachments import Attachment
 from durable_agent.senders.email.checks import verify_email
 from durable_agent.senders.email.delivery import deliver_email
 from durable_agent.senders.email.message import Address, Email, Sent
@@ -12,6 +13,7 @@ from durable_agent.senders.provider_keys import brevo_key, resend_key, stripe_v1
 
 __all__ = [
     "Address",
+    "Attachment",
     "Email",
     "EmailTask",
     "HttpReply",

@@ -282,7 +282,7 @@ def suppressed(kind, *addresses):
 def through(esp, use, send):
     """Sends through a backend whose provider gives this answer. Returns the run."""
 
-    def through(backend, reply):
+    def through(backend, reply, **fields):
         if backend == "amazon_ses":
             login = {"aws_access_key_id": "a", "aws_secret_access_key": "b"}
             place = {"endpoint_url": esp.url, "region_name": "us-east-1"}
@@ -291,7 +291,7 @@ def through(esp, use, send):
         else:
             use(backend, api_url=f"{esp.url}/", **LOGINS[backend])
         esp.will(reply)
-        run = send()
+        run = send(**fields)
         assert len(esp.seen) == 1
         return run
 
@@ -313,6 +313,26 @@ def test_a_400_is_a_refusal_at_every_provider(through, backend):
 
     assert (run.state, outcome(run)) == ("failed", "refused")
     assert "No such sender" in run.detail
+
+
+@pytest.mark.filterwarnings("ignore:.*SendGrid")
+@pytest.mark.parametrize("backend", [*LOGINS, "amazon_ses"])
+def test_every_provider_is_given_the_very_bytes_and_the_whole_link(esp, through, settings, backend):
+    settings.DEFAULT_CHARSET = "iso-8859-1"
+    files = {"all.pdf": bytes(range(256)), "lines.csv": "é,1\r\n2\n3\r".encode()}
+    link = f"<https://example.com/leave/{'x' * 200}>"
+
+    through(
+        backend, says(400, {}), attachments=list(files.items()), headers={"List-Unsubscribe": link}
+    )
+
+    body = esp.seen[0].body
+    if backend == "amazon_ses":
+        body = base64.b64decode(json.loads(body)["Content"]["Raw"]["Data"]).replace(b"\n", b"")
+    for name, content in files.items():
+        assert name.encode() in body
+        assert (content if backend == "mailgun" else base64.b64encode(content)) in body
+    assert link.encode() in body
 
 
 @pytest.mark.parametrize(

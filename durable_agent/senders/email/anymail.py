@@ -42,6 +42,8 @@ def send(backend: Any, message: Any, origin: Origin) -> tuple[int, dict[str, str
     Anymail counts some refused messages as sent, and raises after some that were accepted. So the
     provider's answer decides whenever there is one.
     """
+    # Given a tuple, Anymail would encode a text file anew, in the site's DEFAULT_CHARSET.
+    message.attachments = message.attachments_as_parts()
     _fit(message, backend, origin)
     try:
         _open_for_one_request(backend)

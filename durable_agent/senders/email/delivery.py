@@ -1,11 +1,10 @@
 """The body of the send: one message, handed to the project's mail backend."""
 
-from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
 
 from durable_agent.api import current
 from durable_agent.errors import DurableError, NotSent
-from durable_agent.senders.email import anymail, backends, checks, headers, repeats, smtp
+from durable_agent.senders.email import anymail, backends, checks, headers, mime, repeats, smtp
 from durable_agent.senders.email.message import Email, Sent
 from durable_agent.senders.email.origin import Origin
 
@@ -26,7 +25,7 @@ def deliver_email(email: Email) -> Sent:
         raise NotSent(str(error)) from error
     origin = Origin(operation_id, domain, repeat)
     sent = origin.as_sent()
-    message = _compose(email, sent.message_id)
+    message = mime.compose(email, sent.message_id)
     if isinstance(backend, SmtpBackend):
         count, sent.refused, sent.tls = smtp.send(backend, message)
     elif anymail.owns(backend):
@@ -39,19 +38,3 @@ def deliver_email(email: Email) -> Sent:
             f"reason. Ask the provider whether it has {sent.message_id}."
         )
     return sent
-
-
-def _compose(email: Email, message_id: str) -> EmailMultiAlternatives:
-    message = EmailMultiAlternatives(
-        subject=email.subject,
-        body=email.body,
-        from_email=email.from_email,
-        to=email.to,
-        cc=email.cc,
-        bcc=email.bcc,
-        reply_to=email.reply_to,
-        headers={"Message-ID": message_id},
-    )
-    if email.html:
-        message.attach_alternative(email.html, "text/html")
-    return message

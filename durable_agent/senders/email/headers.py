@@ -6,10 +6,11 @@ from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.utils import quote
 from encodings.idna import nameprep
-from typing import cast
+from typing import Any, cast
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
+from django.utils.functional import Promise
 
 MAX_LINE = 998  # RFC 5322's limit.
 
@@ -20,15 +21,20 @@ _ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?", re.IGNORECASE)
 _ENCODED_NAME = re.compile(r" *((?:=\?[\w-]+\?[bBqQ]\?[!->@-~]*\?= *)+)(<[^<>]*>) *")
 
 
+def translated(value: Any) -> Any:
+    """Lazy text is put into the language that is active now, so that the reviewer reads it too."""
+    return str(value) if isinstance(value, Promise) else value
+
+
 def text(value: str) -> str:
     if found := re.search(r"[\x00\ud800-\udfff]", value):
         raise ValueError(f"it holds {found[0]!a}, which mail cannot carry. Remove that")
     return value
 
 
-def line(value: str) -> str:
-    if len(value) > MAX_LINE:
-        raise ValueError(f"it is longer than the limit of {MAX_LINE} characters. Shorten it")
+def line(value: str, limit: int = MAX_LINE) -> str:
+    if len(value) > limit:
+        raise ValueError(f"it is longer than the limit of {limit} characters. Shorten it")
     if found := _CONTROL.search(text(value)):
         raise ValueError(f"it holds {found[0]!a}, which could start another header. Remove that")
     if _ENCODED_WORD.search(value):

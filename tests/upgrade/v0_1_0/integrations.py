@@ -14,6 +14,7 @@ from durable_agent import (
     SendTask,
     StepTask,
     WorkflowTask,
+    cancel,
     notify,
     reject,
     wait_for,
@@ -21,7 +22,17 @@ from durable_agent import (
 from durable_agent.integrations import openai_agents, pydantic_ai
 from durable_agent.integrations.anthropic import message
 from durable_agent.integrations.openai import chat, respond
-from durable_agent.senders import Email, HttpRequest, Webhook, send_email, send_http, send_webhook
+from durable_agent.senders import (
+    Email,
+    EmailTask,
+    HttpRequest,
+    Sent,
+    Webhook,
+    deliver_email,
+    send_email,
+    send_http,
+    send_webhook,
+)
 from tests.upgrade.outside import HOST, provider
 from tests.upgrade.site import Case
 from tests.upgrade.v0_1_0.tasks import reviewed, step, task
@@ -48,6 +59,40 @@ def announcing(ref: str) -> list:
     step(ref, [*replies, send_email(email(f"{ref}/3"))])
     send_email(email(f"{ref}/4"))
     return [reply.status for reply in replies]
+
+
+@task(EmailTask, key=lambda email: f"mail:{email.subject}")
+def mail_once(email: Email) -> Sent:
+    return deliver_email(email)
+
+
+class EmailsWithBusinessKeys(Case):
+    """`Email` has gained fields since. A message that does not use them is the same work."""
+
+    def before(self, old):
+        old.leave(mail_once.s(email(old.ref)), "approval")
+        old.approve()
+        old.reaches("completed")
+        old.leave(mail_once.s(email(f"{old.ref}/2")), "approval", "pending")
+
+    def after(self, new):
+        sent, waiting = email(new.ref), new.operation("pending")
+        new.start(mail_once.s(sent), "same")
+        new.start(mail_once.s(dict(sent, attachments=[], headers={})), "empty")
+        for name in ("same", "empty"):
+            new.completes(new.run().result, name=name)
+        for more in ({"attachments": [("a.pdf", b"%PDF")]}, {"headers": {"X-Ticket": "7"}}):
+            new.start(mail_once.s(dict(sent, **more)), "other")
+            cancel(new.reaches("key_conflict", "other"))
+
+        new.start(mail_once.s(email(f"{new.ref}/2")), "joined")
+        new.approve("pending")
+        new.reaches("completed", "pending")
+        new.advance(60)
+        new.completes(new.run("pending").result, "mail/2", name="joined")
+        assert new.operation("pending").payload_hash == waiting.payload_hash
+        message_id = new.received("mail", "/2").message()["Message-ID"]
+        assert message_id == f"<{waiting.pk}@example.com>"
 
 
 class PendingEmail(Case):
