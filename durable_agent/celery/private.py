@@ -5,6 +5,7 @@ assumes, so a release of Celery that changes one fails there first.
 """
 
 import inspect
+import os
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -138,6 +139,22 @@ def wrap_redis_reader(channel: Any, wrap: Callable[[Any], Any]) -> None:
     readers = getattr(channel, "handlers", {})
     if "BRPOP" in readers:
         readers["BRPOP"] = wrap(readers["BRPOP"])
+
+
+def before_closing_a_redis_socket(channel: Any, notice: Callable[[Any], None]) -> None:
+    """Call `notice` with each socket that the channel listens on, while that is still open.
+
+    Not in a forked process, which shares the event loop's epoll with the worker.
+    """
+    connection_class, worker = channel.async_pool.connection_class, os.getpid()  # Its very own.
+    disconnect = connection_class.disconnect
+
+    def disconnect_with_notice(connection: Any, *args: Any, **kwargs: Any) -> None:
+        if connection._sock and os.getpid() == worker:
+            notice(connection._sock)
+        disconnect(connection, *args, **kwargs)
+
+    connection_class.disconnect = disconnect_with_notice
 
 
 def before_terminating_a_child(pool: Any, notice: Callable[[int], None]) -> None:

@@ -13,7 +13,7 @@ from durable_agent.celery import private
 from durable_agent.celery.worker import this_worker
 from durable_agent.store import connections
 from durable_agent.sweeper.supervisor import Supervisor
-from durable_agent.worker import acks, garbled, greenlets, idleness, shutdown, tasks
+from durable_agent.worker import garbled, greenlets, idleness, redis_outages, shutdown, tasks
 
 
 @signals.worker_init.connect
@@ -23,7 +23,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     greenlets.keep_event_loops_apart()
     tasks.add_rate_limited_wake_ups(sender.app)
     sender.app.steps["consumer"].add(garbled.DropUnreadableEnvelopes)
-    sender.app.steps["consumer"].add(acks.FreePrefetchSlots)
+    sender.app.steps["consumer"].add(redis_outages.KeepListening)
     # Imported before the fork, so that the pool and the sweeper share the module.
     sender.app.connection_for_write().get_transport_cls()
     if threading.current_thread() is threading.main_thread():  # Not embedded in another program.

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import socket
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -144,6 +145,18 @@ def test_kombu_reads_a_redis_queue_through_the_wrapped_function(app, monkeypatch
     transport.cycle._fd_to_chan[0] = channel, "BRPOP"
     transport.cycle.on_readable(0)
     assert len(reads) == 1
+
+
+def test_one_redis_channel_says_when_it_is_about_to_close_a_socket(app, monkeypatch):
+    monkeypatch.setattr(redis.Channel, "client", SimpleNamespace(ping=lambda: None))
+    transport, were_open = app.connection_for_read("redis://").transport, []
+    channels = [transport.create_channel(transport) for _ in range(2)]
+    private.before_closing_a_redis_socket(channels[0], lambda it: were_open.append(it.fileno() > 0))
+    for channel in channels:
+        connection = channel.async_pool.make_connection()
+        connection._sock = socket.socket()
+        connection.disconnect()
+    assert were_open == [True]
 
 
 def test_a_worker_calls_the_wrapped_revoke_command(app, monkeypatch):

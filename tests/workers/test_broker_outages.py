@@ -1,6 +1,7 @@
 """A broker that stops or freezes delays no start, and loses no run."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -74,6 +75,29 @@ def test_a_worker_whose_prefetched_messages_met_the_outage_listens_again(site, s
     replace_if_kombu_gave_up(site, worker)
 
     assert reaches(start(add_one.s(1)), "completed").result == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has epoll.")
+def test_a_worker_stops_watching_a_closed_socket_that_its_pool_has_inherited(site, provider):
+    """It would take that socket's events for the next one's, and wait for a reply for ever."""
+    redis, gathering = site.broker.client, provider.hold("gather")
+    site.configure(worker_enable_remote_control=False)
+    worker = site.worker("--prefetch-multiplier=1", "--max-tasks-per-child=1", LEASE_SECONDS=60)
+    inherited_nothing = set(worker.ready().pool())
+    reaches(start(add_one.s(0)), "completed")
+    eventually(lambda: set(worker.pool()) - inherited_nothing, "a new pool process")
+    start(gather.s("Hello"))
+    gathering.reached()
+    waiting = start(add_one.s(1))
+    eventually(lambda: redis.hlen(site.broker.key("unacked")), "a prefetch")
+    sockets = worker.open_files() & worker.watched_files()
+
+    redis.client_kill_filter(_type="normal")
+
+    eventually(lambda: sockets - worker.open_files(), "the worker to close its socket")
+    assert worker.watched_files() <= worker.open_files()
+    gathering.release()
+    assert [reaches(run, "completed").result for run in (waiting, start(add_one.s(2)))] == [2, 3]
 
 
 @pytest.mark.parametrize("was_connected", [True, False], ids=["connected", "connecting"])

@@ -89,6 +89,21 @@ class Worker(Process):
         others = {self.leader.pid, *self.sweepers()}
         return [one.pid for one in self.members() if one.pid not in others]
 
+    def open_files(self):
+        """The inodes that its main process has open. Linux only."""
+        return self._inodes(r"^ino:\s*(\d+)", base=10)
+
+    def watched_files(self):
+        """Those that its event loop watches."""
+        return self._inodes(r"^tfd:.* ino:(\w+)", base=16)
+
+    def _inodes(self, pattern, base):
+        found = set()
+        for file in Path(f"/proc/{self.leader.pid}/fdinfo").iterdir():
+            with suppress(FileNotFoundError):
+                found |= {int(one, base) for one in re.findall(pattern, file.read_text(), re.M)}
+        return found
+
     def shut_down(self):
         """Begin a warm shutdown."""
         self.leader.terminate()
