@@ -9,6 +9,7 @@ from durable_agent.errors import Refused
 from durable_agent.integrations import model_calls, prices
 from durable_agent.integrations.clients import one_request, tls_context
 from durable_agent.integrations.model_calls import Answer, ApiTask, Json, ModelTask, ToolCall
+from durable_agent.integrations.streams import MessagesReader
 
 __all__ = ["Answer", "ModelTask", "message", "request_message"]
 
@@ -57,7 +58,7 @@ def request_message(
         api = one_request(client).messages
         if stream:
             with api.stream(**required, extra_body=body) as events:
-                reply, request_id = _events(events), events.request_id
+                reply, request_id = MessagesReader().read(events), events.request_id
         else:
             raw = api.with_raw_response.create(**required, extra_body=body)
             reply, request_id = model_calls.json_of(raw.http_response, "content"), raw.request_id
@@ -77,11 +78,3 @@ def request_message(
         messages=[{"role": "assistant", "content": blocks}],
         details=reply,
     )
-
-
-def _events(stream: Any) -> Json:
-    for event in model_calls.events_of(stream):
-        if event.type == "message_stop":
-            return dict(event.message.to_dict(mode="json", warnings=False))
-        model_calls.streamed(event.text if event.type == "text" else None)
-    raise model_calls.cut_off()

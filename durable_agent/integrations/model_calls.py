@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from inspect import iscoroutinefunction
@@ -29,7 +29,6 @@ Api: TypeAlias = Literal["chat", "responses", "messages"]
 #: sender is `Answer`, and the arguments are `run_id`, `step`, `attempt` and `text`.
 text_streamed = Signal()
 
-_OPENING_EVENTS = 3  # A stream announces its answer with up to this many.
 _THE_CLIENTS_OWN = {"api_key", "base_url", "client", "extra_headers", "extra_query", "timeout"}
 
 
@@ -216,22 +215,3 @@ def streamed(text: str | None) -> None:
         text_streamed.send_robust(Answer, text=text, **where)
     if not step.remaining:
         raise BrokenAnswer("The stream was still going at the deadline. Raise timeout=.")
-
-
-def events_of(stream: Iterable[Any]) -> Iterator[Any]:
-    """An error that comes once the answer has begun has lost what was made, and maybe paid for."""
-    seen = 0
-    try:
-        for event in stream:
-            if getattr(event, "type", None) == "error":  # The Responses API's, which is not raised.
-                raise BrokenAnswer(f"The stream said: {event.message}", {"code": event.code})
-            seen += 1
-            yield event
-    except Exception as error:
-        if seen > _OPENING_EVENTS:
-            raise BrokenAnswer(f"The stream broke off. {type(error).__name__}: {error}") from None
-        raise
-
-
-def cut_off() -> BrokenAnswer:
-    return BrokenAnswer("The stream ended before the answer did.")

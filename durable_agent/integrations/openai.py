@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from openai import DefaultHttpxClient, OpenAI
-from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from durable_agent.errors import Refused
 from durable_agent.integrations import model_calls, prices
@@ -17,6 +16,7 @@ from durable_agent.integrations.model_calls import (
     ModelTask,
     ToolCall,
 )
+from durable_agent.integrations.streams import ChatReader, Reader, ResponsesReader
 
 __all__ = ["Answer", "ModelTask", "chat", "request_chat", "request_response", "respond"]
 
@@ -62,9 +62,7 @@ def request_chat(
     with model_calls.requesting(client, body):
         api = one_request(client).chat.completions.with_raw_response
         raw = api.create(messages=[], model=model, stream=stream, extra_body=body)
-        reply = (
-            _chunks(raw.parse()) if stream else model_calls.json_of(raw.http_response, "choices")
-        )
+        reply = _reply(raw, ChatReader() if stream else None, holding="choices")
     prices.record_reply(reply, model, url=client.base_url)
     if not reply["choices"]:
         raise BrokenAnswer("The reply's list of choices is empty.")
@@ -95,7 +93,7 @@ def request_response(
     with model_calls.requesting(client, body):
         api = one_request(client).responses.with_raw_response
         raw = api.create(model=model, stream=stream, extra_body=body)
-        reply = _events(raw.parse()) if stream else model_calls.json_of(raw.http_response, "output")
+        reply = _reply(raw, ResponsesReader() if stream else None, holding="output")
         prices.record_reply(reply, model, url=client.base_url)
         if (status := reply.get("status")) not in ("completed", "incomplete", None):
             error = reply.get("error")
@@ -114,27 +112,11 @@ def request_response(
     )
 
 
-def _chunks(stream: Any) -> Json:
-    state, has_begun = ChatCompletionStreamState(), False
-    with stream:
-        for chunk in model_calls.events_of(stream):
-            if has_begun := has_begun or bool(chunk.choices):
-                state.handle_chunk(chunk)
-            first = [one.delta for one in chunk.choices if one.index == 0 and one.delta]
-            model_calls.streamed(first[0].content if first else None)
-    whole = state.current_completion_snapshot if has_begun else None
-    if not whole or not all(choice.finish_reason for choice in whole.choices):
-        raise model_calls.cut_off()
-    return whole.model_dump(mode="json", exclude_none=True, warnings=False)
-
-
-def _events(stream: Any) -> Json:
-    with stream:
-        for event in model_calls.events_of(stream):
-            if event.type in ("response.completed", "response.incomplete", "response.failed"):
-                return dict(event.response.to_dict(mode="json", warnings=False))
-            model_calls.streamed(event.delta if event.type == "response.output_text.delta" else "")
-    raise model_calls.cut_off()
+def _reply(raw: Any, reader: Reader | None, *, holding: str) -> Json:
+    if reader is None:
+        return model_calls.json_of(raw.http_response, holding)
+    with raw.parse() as events:
+        return reader.read(events)
 
 
 def _text_of(content: str | list[Json]) -> str:
