@@ -10,6 +10,7 @@ has loaded its models.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
@@ -63,6 +64,24 @@ def current() -> Current:
             "task, and start that task with .delay()."
         )
     return step
+
+
+def emit(name: str, data: Any = None) -> None:
+    """Add an event to the run's feed. Async code does not await it.
+
+    From a workflow it is added once, however often that is replayed. From a step's body it is
+    added on each attempt.
+    """
+    from durable_agent.runs import emitting
+
+    emitting.emit(name, data)
+
+
+def live() -> AbstractContextManager[None]:
+    """In `with live():`, model calls stream their text to the run's feed. No other text does."""
+    from durable_agent.steps import live
+
+    return live.block()
 
 
 def approve(

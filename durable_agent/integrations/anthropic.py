@@ -10,6 +10,7 @@ from durable_agent.integrations import model_calls, prices
 from durable_agent.integrations.clients import one_request, tls_context
 from durable_agent.integrations.model_calls import Answer, ApiTask, Json, ModelTask, ToolCall
 from durable_agent.integrations.streams import MessagesReader
+from durable_agent.steps import live
 
 __all__ = ["Answer", "ModelTask", "message", "request_message"]
 
@@ -53,6 +54,7 @@ def request_message(
 ) -> Answer:
     """The body of `message`, for a `ModelTask` of your own."""
     required: Json = {"messages": messages, "model": model, "max_tokens": max_tokens}
+    stream = stream or live.is_on()
     body = model_calls.body_of(options, **required, stream=stream)
     with model_calls.requesting(client, body):
         api = one_request(client).messages

@@ -18,7 +18,7 @@ from durable_agent.errors import InvalidValue, ProviderFailed, Refused, Unsuppor
 from durable_agent.integrations.clients import hiding_keys, sending_once
 from durable_agent.rules.conversations import Conversation
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
-from durable_agent.steps import context
+from durable_agent.steps import context, live
 from durable_agent.steps.spec import StepSpec
 from durable_agent.tasks import PaidTask
 
@@ -127,6 +127,12 @@ def _ref(answer: Answer) -> str:
     return answer.request_id or str(answer.details["id"])
 
 
+def _text_of(result: Any) -> str:
+    """A task of the project's own may return just the text."""
+    text = result.text if isinstance(result, Answer) else result
+    return text if isinstance(text, str) else ""
+
+
 class ModelTask(PaidTask):
     """For a task that makes one request to a model, and returns its `Answer`.
 
@@ -140,7 +146,7 @@ class ModelTask(PaidTask):
 
     @cached_property
     def step_spec(self) -> StepSpec:
-        return replace(super().step_spec, conversation=self._conversation)
+        return replace(super().step_spec, conversation=self._conversation, text_of=_text_of)
 
 
 class ApiTask(ModelTask):
@@ -213,5 +219,6 @@ def streamed(text: str | None) -> None:
     if text:
         where = {"run_id": step.run_id, "step": step.step, "attempt": step.attempt}
         text_streamed.send_robust(Answer, text=text, **where)
+        live.write(text)
     if not step.remaining:
         raise BrokenAnswer("The stream was still going at the deadline. Raise timeout=.")

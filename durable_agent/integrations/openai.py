@@ -17,6 +17,7 @@ from durable_agent.integrations.model_calls import (
     ToolCall,
 )
 from durable_agent.integrations.streams import ChatReader, Reader, ResponsesReader
+from durable_agent.steps import live
 
 __all__ = ["Answer", "ModelTask", "chat", "request_chat", "request_response", "respond"]
 
@@ -56,7 +57,7 @@ def request_chat(
     client: OpenAI, /, messages: list[Json], *, model: str, stream: bool = False, **options: Any
 ) -> Answer:
     """The body of `chat`, for a `ModelTask` of your own."""
-    if stream:
+    if stream := stream or live.is_on():
         options.setdefault("stream_options", {"include_usage": True})
     body = model_calls.body_of(options, messages=messages, model=model, stream=stream)
     with model_calls.requesting(client, body):
@@ -87,6 +88,7 @@ def request_response(
     client: OpenAI, /, input: str | list[Json], *, model: str, stream: bool = False, **options: Any
 ) -> Answer:
     """The body of `respond`, for a `ModelTask` of your own."""
+    stream = stream or live.is_on()
     body = model_calls.body_of(options, input=input, model=model, stream=stream)
     if body.get("background"):
         raise Refused("background= would return before there is an answer. Use stream=True.")

@@ -34,10 +34,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
-                    "emitted",
+                    "counts",
                     models.JSONField(
                         default=dict,
-                        help_text="How many events of each name its workflows have added.",
+                        help_text="What a replay must not add again.",
                     ),
                 ),
             ],

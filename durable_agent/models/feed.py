@@ -14,9 +14,7 @@ class Feed(Table):
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="feed")
     last_sequence = models.BigIntegerField(default=0, help_text="It never goes down.")
     size = models.BigIntegerField(default=0, help_text="Of the entries that it has now, in bytes.")
-    emitted = models.JSONField(
-        default=dict, help_text="How many events of each name its workflows have added."
-    )
+    counts = models.JSONField(default=dict, help_text="What a replay must not add again.")
 
     class Meta:
         default_permissions = ()

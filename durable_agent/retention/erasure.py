@@ -11,7 +11,17 @@ from django.db.models import F
 from durable_agent import db
 from durable_agent.codec import ERASED
 from durable_agent.errors import Conflict
-from durable_agent.models import Approval, Decision, Event, Operation, Payload, Run, Step
+from durable_agent.models import (
+    Approval,
+    Decision,
+    Event,
+    Feed,
+    FeedEntry,
+    Operation,
+    Payload,
+    Run,
+    Step,
+)
 from durable_agent.models.querysets import RunQuerySet
 from durable_agent.rules.states import ApprovalState
 
@@ -102,7 +112,8 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     own.update(detail="", cause_params="")
     own.exclude(result_json=None).update(result_json=ERASED)
     own.filter(erased_at=None).update(erased_at=db.Now())
-    Event.objects.filter(run__in=ids).delete()
+    for table in (Event, FeedEntry, Feed):
+        table.objects.filter(run__in=ids).delete()
 
     calls = Operation.objects.filter(run__in=ids).values_list("pk", flat=True)
     for some in db.chunks(list(calls)):

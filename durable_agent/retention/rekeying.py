@@ -16,7 +16,7 @@ from django.db.models.functions import StrIndex, Substr
 from durable_agent import codec, db
 from durable_agent.codec import cipher, columns, storage
 from durable_agent.errors import Unreadable
-from durable_agent.models import Approval, Decision, Event, Payload, Run, Step
+from durable_agent.models import Approval, Decision, Event, FeedEntry, Payload, Run, Step
 from durable_agent.models.base import Table
 from durable_agent.models.fields import PrivateText
 from durable_agent.rules.states import RunState
@@ -29,6 +29,7 @@ TABLES: dict[type[Table], str] = {
     Run: "pk",
     Step: "run",
     Event: "run",
+    FeedEntry: "run",
     Approval: "run",
     Payload: "operation__run",
     Decision: "operation__run",

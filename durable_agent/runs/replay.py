@@ -23,7 +23,7 @@ from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, Reason, Step
 from durable_agent.runs import conversations, logs, steps, versions
 from durable_agent.runs.journal import Journal, has_ended
 from durable_agent.sends import gate, send
-from durable_agent.steps import context
+from durable_agent.steps import context, live
 from durable_agent.steps.call import Call, StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec, find_spec
 from durable_agent.steps.turns import Turn
@@ -41,6 +41,7 @@ class StepRequest:
     spec: StepSpec | None  # None if this worker does not know the task.
     label: str | None = None
     needs_result: bool = False
+    is_live: bool = False
     # For waits and fan-outs, which run wherever the run is. They do their own work.
     perform: Callable[[Call], Tree] | None = None
     plans: Sequence[Plan] = ()  # Of the runs that it makes.
@@ -150,7 +151,7 @@ class Replay:
         self.reached = None if request.perform else logs.Reached(name, request.node.task)
         stored = self.journal.find(name, request.hashes, request.spec, request.plans)
         if stored and stored.result_json is not None:
-            return codec.loads(stored.result_json)
+            return self._shown(request, stored, codec.loads(stored.result_json))
         if stored and stored.state == StepState.FAILED and stored.error:
             raise StepFailed(name, stored.error)
         return self.execute(request, name, stored)
@@ -165,16 +166,21 @@ class Replay:
         step = stored or self._new_step(request, spec, name)
         step.end_order = request.turn.turns.next_order() if request.turn else None
         call = self.call(spec, node if node.id else self._with_id(node, name), step)
-        call.turn, call.is_new = request.turn, not stored
+        call.turn, call.is_new, call.is_live = request.turn, not stored, request.is_live
         try:
             if not request.perform:
                 self._be_ready(call)
-            return self._perform(request, call)
+            return self._shown(request, step, self._perform(request, call))
         except Suspend:
             self.journal.note_waiting(step)
             raise
         finally:  # Other steps may have been reached while its body ran.
             self.reached = None if request.perform else logs.Reached(name, node.task, step)
+
+    def _shown(self, request: StepRequest, step: Step, result: Tree) -> Tree:
+        if request.is_live and request.spec and self.is_real:
+            live.show_answer(self.lease, request.spec, step, result)
+        return result
 
     def _be_ready(self, call: Call) -> None:
         """Return if the step may be worked on here and now. The run may have woken for another."""

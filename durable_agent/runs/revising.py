@@ -29,7 +29,7 @@ from durable_agent.rules.states import (
 )
 from durable_agent.runs import endings, starting, steering
 from durable_agent.sends import ledger
-from durable_agent.store import activity, ancestry, receipts, transitions
+from durable_agent.store import activity, ancestry, feed, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.text import short_name
 
@@ -112,6 +112,7 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
         fields["deadline_at"] = None
     counts = {"revision": row.revision + 1, "restarts": row.restarts + 1, "crashes": 0}
     transitions.queue(run, routed_step="", **counts, **fields)
+    feed.start_again(run.id)
     for step in resend:
         _record_order(run, step, revision)
     for step in set(stopped) - {*redo, *resend, *keep}:

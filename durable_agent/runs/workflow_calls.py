@@ -17,7 +17,7 @@ from durable_agent.runs import children, waits
 from durable_agent.runs.replay import StepRequest
 from durable_agent.runs.workflows import Flow
 from durable_agent.sends import send
-from durable_agent.steps import context
+from durable_agent.steps import context, live
 from durable_agent.steps.spec import StepSpec
 
 MAX_NAME = 200
@@ -34,6 +34,7 @@ def step(spec: StepSpec, args: Sequence[Any], kwargs: Mapping[str, Any], label: 
     )
     # A person who reports that a send happened need not know its result. A paid one is the point.
     request = StepRequest(node, spec, label, needs_result=spec.kind == Kind.PAID)
+    request.is_live = spec.text_of is not None and live.is_on()
     return _flow(task).take(request, spec.types.result)
 
 

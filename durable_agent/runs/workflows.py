@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -45,6 +47,8 @@ class Flow:
         self.replay, self.watch, self.order = replay, watch, order
         self.calls = Calls(replay, watch, order)
         self.turns = self.calls.turns
+        #: How many events of each name this pass has come to, and the lock for counting them.
+        self.emitted, self.emitting = Counter[str](), threading.Lock()
         self._branches: dict[asyncio.AbstractEventLoop, Branches] = {}
         self._threads: set[Called] = set()
         self._connection = db.connection()

@@ -24,12 +24,13 @@ from durable_agent.rules.states import (
     FINAL,
     OPERATION_MOVES,
     ApprovalState,
+    Kind,
     OperationState,
     Outcome,
     Presumed,
     Reason,
 )
-from durable_agent.store import notices, receipts
+from durable_agent.store import feed, notices, receipts
 from durable_agent.store.loaded import LoadedRun
 from durable_agent.store.loaded_operation import LoadedOperation
 
@@ -151,6 +152,8 @@ def lose_attempt(run: LoadedRun, operation: LoadedOperation, why: str) -> None:
     """The attempt in flight becomes unknown. Its worker may still report on it later."""
     attempt = operation.attempts[-1]
     run.change(attempt, lost_at=run.now)
+    if operation.row.kind == Kind.PAID:
+        feed.take_back_text_of(run, operation.id)
     settle(run, operation)
     _sign(run, operation, ReceiptKind.OUTCOME, attempt, result=Outcome.UNKNOWN, because=why)
 

@@ -45,6 +45,7 @@ from durable_agent.sends import (
 )
 from durable_agent.sends.ledger import Report, Terms
 from durable_agent.sends.persisting import persist
+from durable_agent.steps import live
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.store import transitions
 from durable_agent.store.loaded import LoadedRun
@@ -151,7 +152,8 @@ def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Argumen
         try:
             if not current.remaining:
                 raise NotSent("The deadline passed before the call was made.")
-            value = execution.run()
+            with live.around_body(call, current):
+                value = execution.run()
         except Exception as error:
             raise _after_error(call, attempt, terms, execution, error) from None
         report = results.report_success(call, attempt, value)
@@ -175,7 +177,7 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
     lease, step, cost = call.lease, call.step, execution.current.cost
     step.seconds = execution.seconds
     step.error_json = report.failure.dumps() if report.failure else None
-    stored = step.snapshot()
+    stored, end_text = step.snapshot(), live.after_attempt(call, execution.current)
 
     def decide(run: LoadedRun) -> str:
         operation = run.operation(attempt.operation_id)
@@ -188,6 +190,8 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
                 run.change(run.row, restored_at=None)
         if lease.holds(run):
             run.save_step(stored)
+            if end_text:
+                end_text(run)
         elif operation.standing != before:
             transitions.wake(run)
         return operation.row.dispute

@@ -53,6 +53,7 @@ class Call:
     version: Any = None
     is_new: bool = False  # Its step has no row yet.
     is_local: bool = False  # It runs in its starter's process, as in eager mode.
+    is_live: bool = False  # It is a model call in a workflow's `with live():`.
     is_first_since_claim: bool = False
     may_close_connections: bool = False
     replacing: Step | None = None  # The fan-out whose place it takes, after a revision.
@@ -72,6 +73,7 @@ class Call:
         current = Current(run.id, step.name, attempt, run.signing_key_id, step.operation_id)
         current.version, current.position = self.version, step.position
         current.predecessors, current.guard_start = self.predecessors, self.guard_start
+        current.lease = self.lease
         return current
 
     def asking(

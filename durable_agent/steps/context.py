@@ -35,6 +35,8 @@ class Current:
     predecessors: int = 0  # Steps of its name that revisions have set aside.
     guard_start: Callable[[Plan], None] | None = None  # The replay's say on a run that it starts.
     flow: Any = None  # Set in a workflow's own function, and not in its steps.
+    lease: Any = None  # Set in a worker.
+    stream: Any = None  # Set in a paid call's body: where its live text goes.
     deadline: float = math.inf  # On the monotonic clock.
     is_body: bool = False  # As opposed to an option's callable.
     cost: Cost | None = None

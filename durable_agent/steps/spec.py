@@ -51,6 +51,8 @@ class StepSpec:
     compensate: Any = None  # A send task, or its name.
 
     conversation: Conversation | None = None  # For a model call, whose settings may change.
+    # For a model call: the text in its result. No step without this is ever live.
+    text_of: Callable[[Any], str] | None = None
 
     def ask(self, option: Option, payload: Mapping[str, Tree]) -> Any:
         """Call an option with fresh copies of the task's arguments, which it is free to change.

@@ -72,6 +72,12 @@ class Turns:
             self.with_turn_on_first_query, partial(work, *args)
         )
 
+    @contextmanager
+    def workers_turn(self) -> Iterator[None]:
+        """In here this thread has the worker's connections to itself."""
+        with self.lock, _using(self.workers_connections), hooks.active.around_queries():
+            yield
+
     def with_turn_on_first_query(self, work: Callable[[], T]) -> T:
         """Call the user's code so that it has shared connections to itself, once it uses one.
 
@@ -80,9 +86,7 @@ class Turns:
         with ExitStack() as held:
 
             def claim() -> None:
-                held.enter_context(self.lock)
-                held.enter_context(_using(self.workers_connections))
-                held.enter_context(hooks.active.around_queries())
+                held.enter_context(self.workers_turn())
 
             for connection in self.workers_connections:
                 held.enter_context(standing_in(_Unclaimed(connection.alias, claim)))

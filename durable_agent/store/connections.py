@@ -187,6 +187,7 @@ class Pool(Database):
         self.for_statements = threading.Lock()
         self.for_leases = threading.Lock()
         self.for_waiting = threading.Lock()
+        self.for_live_text = threading.Lock()
         self._idle: list[Any] = []
 
     @contextmanager

@@ -18,7 +18,7 @@ from durable_agent.errors import LeaseLost
 from durable_agent.models import Channel, Run
 from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import RunState
-from durable_agent.store import clock, commit, loaded, pauses
+from durable_agent.store import clock, commit, feed, loaded, pauses
 from durable_agent.store.changes import Changes, FenceFailed, Verb
 from durable_agent.store.clock import Clock
 from durable_agent.store.connections import CALLERS, OUTAGES, Database
@@ -78,6 +78,11 @@ class Lease:
     @cached_property
     def plan(self) -> Plan:
         return Plan.loads(self.plan_json)
+
+    @cached_property
+    def feed_counts(self) -> dict[str, int]:
+        """What earlier passes have added to the feed. Any thread may ask."""
+        return self.database.run(partial(feed.counts, self.run_id))
 
     @property
     def run(self) -> LoadedRun:

@@ -13,6 +13,7 @@ from durable_agent import SendTask, StepTask, start
 from durable_agent.integrations.openai import Answer
 from durable_agent.models import Charge
 from tests.docs.pages import follows
+from tests.support.feeds import stored
 from tests.support.model_server import Reply
 
 agents.set_tracing_disabled(True)
@@ -117,3 +118,16 @@ def test_openai_agents(page, durable, drained, server, task, tmp_path, monkeypat
     page.run("session=session")
     assert drained(start(page.reply.s("ada", "Hello"))).result == "1 so far."
     assert drained(start(page.reply.s("ada", "Again"))).result == "3 so far."
+
+
+@follows("feed.md")
+def test_feed(page, drained, server, task):
+    def search(question: str) -> list[str]:
+        return ["Cards take a week."]
+
+    page.given(search=task(StepTask, search))
+    page.run("def answer")
+    events = [("searching", None), ("found", {"articles": 1}), ("answer", "Hello there.")]
+    assert stored(drained(start(page.answer.s("Where is my card?")))) == events
+    page.run("def explain")
+    assert stored(drained(start(page.explain.s("Cards")))) == events[2:]

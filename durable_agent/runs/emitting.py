@@ -1,0 +1,84 @@
+"""`emit()`: an event of the project's own, in its run's feed.
+
+It is no step, so a deploy may add or remove one under a run in flight, and async code does not
+await it. A workflow's events are counted by name instead, and a replay skips as many as it has.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from durable_agent import codec
+from durable_agent.celery import event_loops
+from durable_agent.errors import InvalidValue, Unsupported
+from durable_agent.evidence.hashes import sha256
+from durable_agent.runs import side_effects, workflow_calls
+from durable_agent.runs.workflows import Flow
+from durable_agent.steps import context
+from durable_agent.store import connections, feed
+from durable_agent.store.leases import Lease
+
+MAX_DATA_BYTES = 64_000
+MAX_NAMES = 200  # In one workflow, since each has a count.
+
+
+def emit(name: str, data: Any) -> None:
+    step = context.active()
+    if step is None or not step.is_body:
+        raise Unsupported(
+            "emit() was called outside a run, or in an option. Call it in a workflow or in the "
+            "body of a durable task. To reach a run from outside, use notify()."
+        )
+    workflow_calls.check_name(name, "An event")
+    what = f"The data of the event {name!r}"
+    data_json = codec.dumps(codec.encode(data, what), what)
+    if (size := len(data_json.encode())) > MAX_DATA_BYTES:
+        raise InvalidValue(
+            f"{what} has {size:,} bytes, and the limit is {MAX_DATA_BYTES:,}. "
+            "Emit an id or a link in its place."
+        )
+    add = partial(feed.add_event, step.run_id, name, data_json)
+    if step.flow:
+        _from_a_workflow(step.flow, sha256(f"{step.step}/{name}")[:16], add)
+    else:
+        event_loops.blocking(partial(_from_a_step, step.lease, add))
+
+
+def _from_a_step(lease: Lease, add: Callable[[], None]) -> None:
+    """If the body has a transaction open, the event is part of that."""
+    connections.for_worker().run(partial(feed.if_held, lease.run_id, lease.token, add))
+
+
+def _from_a_workflow(flow: Flow, key: str, add: Callable[[], None]) -> None:
+    flow.refuse_transactions("emit()")
+    # A `finally` block also runs when the pass ends in a wait. The event is not due then.
+    if flow.calls.is_halted or flow.order.is_trial or not flow.replay.is_real:
+        return None
+    lease = flow.replay.lease
+
+    def add_once(number: int) -> None:
+        if feed.is_new(lease.run_id, key, number):
+            add()
+
+    def write() -> None:
+        is_shared = lease.database is connections.CALLERS
+        with flow.turns.workers_turn() if is_shared else nullcontext(), flow.emitting:
+            flow.emitted[key] += 1
+            if len(flow.emitted) > MAX_NAMES:
+                raise InvalidValue(
+                    f"This workflow emits events of more than {MAX_NAMES} names. "
+                    "Put what varies in the event's data."
+                )
+            if (number := flow.emitted[key]) > lease.feed_counts.get(key, 0):
+                once = partial(add_once, number)
+                lease.database.run(partial(feed.if_held, lease.run_id, lease.token, once))
+
+    with side_effects.watched_by(None):
+        if not event_loops.is_running():
+            return write()
+        # Django refuses queries here, and the worker's own thread may be busy with a step.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, write).result()

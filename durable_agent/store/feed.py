@@ -1,0 +1,109 @@
+"""Adding to a run's feed. Each function here needs the lock on the run's row.
+
+That lock makes entries commit in the order of their numbers, so a reader with a cursor misses none.
+"""
+
+from collections.abc import Callable
+from uuid import UUID
+
+from django.db.models import QuerySet, Sum
+
+from durable_agent import db
+from durable_agent.models import Feed, FeedEntry, Run, Step
+from durable_agent.rules.states import FeedKind
+from durable_agent.store.loaded import LoadedRun
+from durable_agent.text import storable
+
+MAX_BYTES = 4_000_000  # Past this, the oldest entries are deleted.
+_BYTES_OF_A_ROW = 100  # So that the limit also bounds their number.
+_LONGEST_TEXT = 500_000
+
+
+def if_held(run_id: UUID, lease_token: UUID, write: Callable[[], None]) -> None:
+    """Lock the run and write. A worker that was given up for dead adds nothing."""
+    with db.transaction():
+        if list(Run.objects.locked().filter(pk=run_id, lease_token=lease_token).values_list("pk")):
+            write()
+
+
+def counts(run_id: UUID) -> dict[str, int]:
+    """What a replay must not add again. See `is_new`. It alone needs no lock."""
+    return Feed.objects.filter(pk=run_id).values_list("counts", flat=True).first() or {}
+
+
+def is_new(run_id: UUID, key: str, number: int = 1) -> bool:
+    """Whether the `number`th entry with this key is yet to be added. It then counts as added."""
+    feed = Feed.objects.get_or_create(pk=run_id)[0]
+    if feed.counts.get(key, 0) >= number:
+        return False
+    Feed.objects.filter(pk=run_id).update(counts={**feed.counts, key: number})
+    return True
+
+
+def add_event(run_id: UUID, name: str, data_json: str) -> None:
+    _add(run_id, FeedKind.EVENT, text=name, data_json=data_json)
+
+
+def add_text(run_id: UUID, position: int, piece: str) -> None:
+    _add(run_id, FeedKind.TEXT, position=position, text=piece)
+
+
+def end_text(run_id: UUID, position: int, answer: str) -> None:
+    """The whole answer replaces its pieces. With no answer, they are taken back."""
+    freed = _delete(_pieces(run_id).filter(position=position))
+    if answer or freed:
+        kind = FeedKind.ANSWER if answer else FeedKind.RETRACT
+        _add(run_id, kind, position=position, text=answer, freed=freed)
+
+
+def take_back_text_of(run: LoadedRun, operation_id: UUID) -> None:
+    """For a decision that gives up on a call's worker. It asks for the lock only if it needs it."""
+    of_call = Step.objects.filter(run=run.id, operation=operation_id).values("position")
+    positions = _pieces(run.id).filter(position__in=of_call).values_list("position", flat=True)
+    if (position := run.read(positions.first)) is not None:
+        run.require_lock()
+        end_text(run.id, position, "")
+
+
+def start_again(run_id: UUID) -> None:
+    """After a revision, which may change all that the feed has said. The replay fills it anew."""
+    if Feed.objects.filter(pk=run_id).update(counts={}):
+        _add(run_id, FeedKind.RESET, freed=_delete(FeedEntry.objects.filter(run=run_id)))
+
+
+def _add(
+    run_id: UUID,
+    kind: FeedKind,
+    *,
+    position: int | None = None,
+    text: str = "",
+    data_json: str | None = None,
+    freed: int = 0,
+) -> None:
+    feed = Feed.objects.defer("counts").get_or_create(pk=run_id)[0]
+    text, sequence = storable(text, _LONGEST_TEXT), feed.last_sequence + 1
+    size = _BYTES_OF_A_ROW + len(text.encode()) + len((data_json or "").encode())
+    if (total := feed.size - freed + size) > MAX_BYTES:
+        total -= _delete_oldest(run_id, total - MAX_BYTES * 3 // 4)
+    content = {"position": position, "text": text, "data_json": data_json}
+    FeedEntry.objects.create(run_id=run_id, sequence=sequence, kind=kind, size=size, **content)
+    Feed.objects.filter(pk=run_id).update(last_sequence=sequence, size=total)
+
+
+def _pieces(run_id: UUID) -> QuerySet[FeedEntry]:
+    return FeedEntry.objects.filter(run=run_id, kind=FeedKind.TEXT)
+
+
+def _delete_oldest(run_id: UUID, wanted_bytes: int) -> int:
+    entries, found, last = FeedEntry.objects.filter(run=run_id), 0, 0
+    for sequence, size in entries.order_by("sequence").values_list("sequence", "size"):
+        if found < wanted_bytes:
+            found, last = found + size, sequence
+    return _delete(entries.filter(sequence__lte=last))
+
+
+def _delete(entries: QuerySet[FeedEntry]) -> int:
+    """Returns how many bytes that has freed."""
+    if freed := entries.aggregate(size=Sum("size"))["size"] or 0:
+        entries.delete()
+    return int(freed)
