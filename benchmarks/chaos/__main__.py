@@ -134,7 +134,7 @@ def _options() -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=1)
-    add("--sends", type=int, default=12_500, help="At least this many in all. Default: 12,500.")
+    add("--sends", type=int, default=13_500, help="At least this many in all. Default: 13,500.")
     add("--lease", type=float, default=DEFAULT_LEASE, help="In seconds. Default: the product's.")
     add("--stack", action="append", choices=STACKS, help="Repeat it for several. Default: all.")
     add("--jobs", type=int, default=2, help="How many stacks run at once. Default: 2.")
