@@ -108,6 +108,13 @@ def reject(approval: Approval, *, user: Any, note: str) -> Approval:
     return deciding.reject(approval, user, note)
 
 
+def may_decide(approval: Approval, user: Any) -> bool:
+    """Whether `approve` and `reject` accept this user. It does not say if the approval is open."""
+    from durable_agent.runs import deciding
+
+    return deciding.may_decide(approval, user)
+
+
 def resolve(
     operation: Operation,
     *,
@@ -303,6 +310,11 @@ async def aapprove(
 async def areject(approval: Approval, *, user: Any, note: str) -> Approval:
     """`reject`, for async code."""
     return await _on_a_thread(partial(reject, approval, user=user, note=note))
+
+
+async def amay_decide(approval: Approval, user: Any) -> bool:
+    """`may_decide`, for async code."""
+    return await _on_a_thread(partial(may_decide, approval, user))
 
 
 async def acancel(run: Run, *, user: Any = None) -> Run:

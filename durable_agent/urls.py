@@ -1,7 +1,11 @@
 """Include these in the project's URLs: `path("durable/", include("durable_agent.urls"))`."""
 
-from django.urls import URLPattern
+from django.urls import URLPattern, path
+
+from durable_agent.web.approvals import approval_page
 
 app_name = "durable"  # `durable_agent.monitoring.urls` has the name "durable_agent".
 
-urlpatterns: list[URLPattern] = []
+urlpatterns: list[URLPattern] = [
+    path("approvals/<int:approval_id>/", approval_page, name="approval"),
+]

@@ -85,11 +85,6 @@ def quote_of(request: HttpRequest) -> str:
     return request.POST.get(FIELD, "")
 
 
-def note_of(request: HttpRequest) -> str:
-    """Browsers send a line break as two characters, but count it as one against `maxlength`."""
-    return request.POST.get("note", "").replace("\r\n", "\n").strip()
-
-
 def typed_json(request: HttpRequest, field: str, what: str) -> Any:
     """An empty field is None."""
     try:

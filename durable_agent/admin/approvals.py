@@ -11,7 +11,7 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.timesince import timesince
 
-from durable_agent.admin.actions import Action, ActionAdmin, note_of
+from durable_agent.admin.actions import Action, ActionAdmin
 from durable_agent.admin.base import PageContext, Rows
 from durable_agent.admin.inbox import bulk, deciding, excerpts, page, queue
 from durable_agent.admin.lists.filters import OF_CALLS
@@ -23,6 +23,7 @@ from durable_agent.rules.states import ApprovalState
 from durable_agent.templatetags.durable_labels import badge
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
+from durable_agent.web.editing import note_of
 
 # In the session, which may be a cookie, so only the latest are kept.
 _SKIPPED, _MAX_SKIPPED = "durable_agent_skipped", 200
@@ -73,7 +74,7 @@ class ApprovalAdmin(ActionAdmin):
     def status(self, approval: Any) -> str:
         careful = badge("careful") if approval.careful else ""
         held = badge("yours" if approval.is_own else "taken") if queue.holder_of(approval) else ""
-        return format_html("{} {}", held or badge(queue.state_of(approval)), careful)
+        return format_html("{} {}", held or badge(review_queue.state_of(approval)), careful)
 
     @admin.display(description="score")
     def shown_score(self, approval: Approval) -> str:

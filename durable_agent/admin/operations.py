@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from durable_agent import api
 from durable_agent.access import MAX_NOTE
 from durable_agent.admin import shared
-from durable_agent.admin.actions import Action, ActionAdmin, Done, note_of, typed_json
+from durable_agent.admin.actions import Action, ActionAdmin, Done, typed_json
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.operations import OperationList
 from durable_agent.errors import InvalidValue
@@ -19,6 +19,7 @@ from durable_agent.rules.states import Kind
 from durable_agent.runs.resolving import compensator
 from durable_agent.sends import resolutions
 from durable_agent.text import short_name
+from durable_agent.web.editing import note_of
 
 MAX_RECEIPTS = 20
 

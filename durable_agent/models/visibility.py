@@ -62,9 +62,16 @@ def is_starter(user: Any, run: Run) -> bool:
     """Whether the run was started with `by=user`, whatever `VISIBLE` says.
 
     With django-tenants each schema may have its own users, so an id means that user only in the
-    schema in which the run was started.
+    schema in which they called `start`. A child, or a run that a step starts, inherits the id even
+    into another schema. So the schema that counts is that of the first run with this starter.
     """
     if run.started_by_id is None or run.started_by_id != user.pk:
         return False
-    here = tenants.Tenant.of(tenants.labels_here())
-    return tenants.schema() is None or here.schema == tenants.Tenant.of(run.labels).schema
+    if tenants.schema() is None:
+        return True
+    theirs = Run.objects.filter(started_by=user.pk).only("labels", "parent_id", "origin_id")
+    while (source_id := run.parent_id or run.origin_id) and (
+        source := theirs.filter(pk=source_id).first()
+    ):
+        run = source
+    return tenants.Tenant.of(run.labels).schema == tenants.Tenant.of(tenants.labels_here()).schema

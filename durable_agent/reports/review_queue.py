@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from durable_agent import db
 from durable_agent.models import Approval, Decision, Run, visibility
 from durable_agent.reports import counting
+from durable_agent.rules.states import ApprovalState
 
 ORDER = ("-careful", "id")
 CLAIM_SECONDS = 600
@@ -15,6 +16,25 @@ CLAIM_SECONDS = 600
 def waiting() -> QuerySet[Approval]:
     """The queue, in the order in which it is handed out."""
     return Approval.objects.decidable().order_by(*ORDER)
+
+
+def state_of(approval: Any) -> str:
+    """A review whose time is up stays `pending` until a worker gets to its run.
+
+    The row needs the database's time as `now`.
+    """
+    is_overdue = approval.expires_at and approval.expires_at <= approval.now
+    if approval.state == ApprovalState.PENDING and is_overdue:
+        return ApprovalState.EXPIRED
+    return str(approval.state)
+
+
+def latest_version(approval: Approval) -> Approval | None:
+    """The newest approval of the same step, if an edit or a change has replaced this one."""
+    after = approval.run.approvals.filter(
+        operation__step_name=approval.operation.step_name, id__gt=approval.pk
+    )
+    return after.select_related("operation").order_by("id").last()
 
 
 def free_for(user: Any) -> QuerySet[Approval]:

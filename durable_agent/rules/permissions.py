@@ -1,4 +1,4 @@
-"""The names of the permissions: one for each action, and one for seeing payloads."""
+"""The names of the permissions: one for each action, and those for seeing content."""
 
 RESUME = "durable_agent.resume_run"
 REVISE = "durable_agent.revise_run"
@@ -11,4 +11,5 @@ DECIDE = "durable_agent.decide_approval"
 RESOLVE = "durable_agent.resolve_operation"
 COMPENSATE = "durable_agent.compensate_operation"
 PAUSE = "durable_agent.pause_channel"
+VIEW_APPROVAL = "durable_agent.view_approval"
 VIEW_PAYLOAD = "durable_agent.view_payload"

@@ -11,6 +11,7 @@ from durable_agent import access, codec
 from durable_agent.celery import wakeups
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval, Run, visibility
+from durable_agent.rules import permissions
 from durable_agent.rules.edits import InvalidEdit, apply_edits, misfits
 from durable_agent.rules.mail import without_stale_parts
 from durable_agent.rules.people import Person
@@ -31,19 +32,22 @@ def may_decide(approval: Approval, user: Any) -> bool:
 
     It never raises: if the project's code cannot give an answer, the user may not decide.
     """
-    try:
-        return is_within_reach(approval, user) and why_not_decider(approval, user) is None
-    except Exception:
-        log.exception("Could not tell who may see %s.", approval)
-        return False
+    return _exists_for(approval, user) and why_not_decider(approval, user) is None
 
 
-def is_within_reach(approval: Approval, user: Any) -> bool:
-    """Whether the approval exists for this user, as far as their account and `VISIBLE` go."""
-    if not user.is_active:
+def may_read(approval: Approval, user: Any) -> bool:
+    """Whether the user may see its content: as a reviewer, or by the admin's permissions."""
+    if not _exists_for(approval, user):
         return False
-    row = Approval.objects.filter(pk=approval.pk)
-    return _asks_as_starter(approval, user) or visibility.limit(row, user).exists()
+    opens_inbox = user.has_perm(permissions.VIEW_APPROVAL) or user.has_perm(permissions.DECIDE)
+    return (opens_inbox and user.has_perm(permissions.VIEW_PAYLOAD)) or is_reviewer(approval, user)
+
+
+def is_reviewer(approval: Approval, user: Any) -> bool:
+    """Whether its review names the user, or is a function that did so when they decided it."""
+    if not approval.permission and approval.decisions.filter(user_id=str(user.pk)).exists():
+        return True
+    return why_not_decider(approval, user) is None
 
 
 def why_not_decider(approval: Approval, user: Any) -> str | None:
@@ -100,6 +104,18 @@ def _decider(approval: Approval, user: Any, note: str) -> Person:
     return access.person_of(user, note)
 
 
+def _exists_for(approval: Approval, user: Any) -> bool:
+    """An approval does not exist for an inactive account, or where `VISIBLE` hides its run."""
+    if user is None or not user.is_active:
+        return False
+    try:
+        row = Approval.objects.filter(pk=approval.pk)
+        return _asks_as_starter(approval, user) or visibility.limit(row, user).exists()
+    except Exception:
+        log.exception("Could not tell who may see %s.", approval)
+        return False
+
+
 def _asks_as_starter(approval: Approval, user: Any) -> bool:
     """Such a review holds even if `VISIBLE` hides the run: a site may show its customers none."""
     return approval.permission == STARTER and visibility.is_starter(user, approval.run)
@@ -124,6 +140,10 @@ def _why_not(policy: Review, user: Any, run: Run) -> str | None:
 
 
 def _who_by_function(approval: Approval) -> Any:
+    operation = approval.operation
+    if operation.kind == Kind.APPROVAL and not operation.steps.current().exists():
+        # The workflow would give the review of the new content, which may name other people.
+        raise Conflict(f"A revision has replaced {approval}, so its review cannot be asked.")
     with context.inside(_current(approval)):
         policy = review.policy(_spec(approval), codec.loads(approval.content_json))
     return (policy or Review()).who

@@ -6,6 +6,7 @@ from django.db import transaction
 
 from durable_agent import conf, db
 from durable_agent.celery import headers
+from durable_agent.codec import Tree
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Run, Step
 from durable_agent.rules import causes
@@ -50,6 +51,23 @@ class _DryReplay(Replay):
         raise Suspend(_GOES_NO_FURTHER)
 
 
+class _SearchForSpec(_DryReplay):
+    """Goes as far as one step, finished or not, and keeps its description."""
+
+    def __init__(self, run: Run, step: str) -> None:
+        super().__init__(run)
+        self.wanted = step
+        self.found: StepSpec | None = None
+
+    def step(self, request: StepRequest) -> Tree:
+        try:
+            return super().step(request)
+        finally:
+            if request.name == self.wanted:
+                self.found = request.spec
+                raise Suspend(_GOES_NO_FURTHER)
+
+
 # As a wait does, it lets the workflow's other branches go on.
 _GOES_NO_FURTHER = causes.ASLEEP(duration=0)
 
@@ -78,7 +96,7 @@ def obstacle(run: Run) -> str | None:
 
 def spec_of(run: Run, step: str) -> StepSpec | None:
     """The description of an `approval()`, which exists only while its workflow runs."""
-    replay = _DryReplay(run)
+    replay = _SearchForSpec(run, step)
     try:
         _replay(run, replay)
     except Suspend as suspend:
@@ -86,7 +104,7 @@ def spec_of(run: Run, step: str) -> StepSpec | None:
             raise Conflict(suspend.stop.detail) from None
     except StepFailed:
         pass
-    return next((one.request.spec for one in replay.unfinished if one.name == step), None)
+    return replay.found
 
 
 def _replay(run: Run, replay: Replay) -> None:

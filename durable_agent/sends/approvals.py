@@ -14,6 +14,11 @@ from durable_agent.store import receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
 
+
+class NoteNeeded(InvalidValue):
+    """A rejection, or an approval in careful review, came without a note."""
+
+
 # The worker's decisions
 
 
@@ -100,7 +105,7 @@ def edit(
 
 def reject(approval: Approval, person: Person, note: str) -> tuple[Run, Approval]:
     if not note.strip():
-        raise InvalidValue(f"Rejecting {approval} needs a note. Say why.")
+        raise NoteNeeded(f"Rejecting {approval} needs a note. Say why.")
     with locked(approval.run_id) as run:
         approval, operation = _reload(run, approval)
         if approval.state != ApprovalState.REJECTED:
@@ -168,7 +173,7 @@ def _check_digest(approval: Approval, digest: str) -> None:
 
 def _check_note(approval: Approval, note: str) -> None:
     if approval.careful and not note.strip():
-        raise InvalidValue(
+        raise NoteNeeded(
             f"{approval} is in careful review, because its score is low or failed. "
             "Add a note that says what you checked."
         )

@@ -28,10 +28,11 @@ from durable_agent.models import Approval, BudgetUsage, Run
 from durable_agent.rules import budgets, causes, recovery
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
-from durable_agent.rules.policies import ProviderKey, Review, seconds
+from durable_agent.rules.policies import STARTER, ProviderKey, Review, seconds
 from durable_agent.rules.states import ApprovalState, Kind, OperationState
 from durable_agent.sends import ledger, lookups, outages, review
 from durable_agent.sends.review import ReviewRequest, Score
+from durable_agent.steps import option_errors
 from durable_agent.steps.call import Call
 from durable_agent.store.loaded import LoadedRun
 
@@ -148,6 +149,8 @@ class AtGate:
     def needs_review(self, because: str) -> Objection:
         def objection() -> NeedsReview:
             policy = self.policy or Review()
+            if policy.who == STARTER and self.run.row.started_by_id is None:
+                option_errors.report_finding(self.run.id, _NO_STARTER)
             request = ReviewRequest(self.payload, self.preview, self.score, policy, self.spec.title)
             return NeedsReview(request, because)
 
@@ -286,6 +289,10 @@ def within_budget(send: AtGate) -> Objection | None:
     return send.run.use_budget(why_not)
 
 
+_NO_STARTER = (
+    'a review with who="starter" can be decided by nobody, because the run has no starter. '
+    "Cancel it, and start it with by=user"
+)
 _CONTENT_CHANGED = "The content changed after it was reviewed."
 
 #: In this order. A paid call has none of a send's options, so it passes their checks.

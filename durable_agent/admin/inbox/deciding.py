@@ -7,9 +7,8 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 
 from durable_agent import api
-from durable_agent.admin.actions import Done, note_of
+from durable_agent.admin.actions import Done
 from durable_agent.admin.inbox import queue
-from durable_agent.admin.inbox.editing import EditForm, typed_edits
 from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
@@ -18,6 +17,7 @@ from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.runs import deciding
+from durable_agent.web.editing import EditForm, note_of, typed_edits
 
 
 def approve(request: HttpRequest, approval: Approval) -> Done:
@@ -58,8 +58,8 @@ def reject(request: HttpRequest, approval: Approval) -> Done:
 
 
 def check(approval: Approval, user: Any) -> None:
-    """That it is closed comes first: by then, a workflow's review cannot say who may decide."""
-    state, own = queue.state_of(approval), str(user.pk)
+    """That it is closed comes first: by then, its review may no longer say who may decide."""
+    state, own = review_queue.state_of(approval), str(user.pk)
     if state != ApprovalState.PENDING and not approval.decisions.filter(user_id=own).exists():
         raise _too_late(approval, state, user)
     if why_not := deciding.why_not_decider(approval, user):

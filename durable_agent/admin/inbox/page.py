@@ -8,21 +8,21 @@ from django.http import HttpRequest
 from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.inbox import queue, versions
-from durable_agent.admin.inbox.editing import EditForm, typed_edits
 from durable_agent.codec import storage
 from durable_agent.content import layout
 from durable_agent.models import Approval
-from durable_agent.reports import run_rows
+from durable_agent.reports import review_queue, run_rows
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.runs import deciding
 from durable_agent.text import short_name
+from durable_agent.web import editing
 
 # Of a long run, the page shows how it began and what came just before.
 FIRST_STEPS, LAST_STEPS = 2, 6
 
 
 def context(request: HttpRequest, approval: Approval) -> PageContext:
-    user, state = request.user, queue.state_of(approval)
+    user, state = request.user, review_queue.state_of(approval)
     is_open = state == ApprovalState.PENDING
     decisions = list(approval.decisions.all())
     votes = [one for one in decisions if one.action == Action.APPROVE]
@@ -30,7 +30,7 @@ def context(request: HttpRequest, approval: Approval) -> PageContext:
     may_decide = is_open and not why_not
     may_read = may_decide or queue.may_read(approval, user)
     shown = layout.shown(approval) if may_read else {}
-    successor = None if is_open else versions.latest(approval)
+    successor = None if is_open else review_queue.latest_version(approval)
     has_voted = any(one.user_id == str(user.pk) for one in votes)
     may_approve = may_decide and "content" in shown and not has_voted
     name = approval.title if may_read else short_name(approval.operation.step_name)
@@ -55,7 +55,9 @@ def context(request: HttpRequest, approval: Approval) -> PageContext:
         "changes": versions.changes(versions.earlier(approval), approval, user),
         "shown": shown,
         "max_note": MAX_NOTE,
-        **_editing(request, approval, is_readable="content" in shown, may_approve=may_approve),
+        **editing.context(
+            request, approval, is_readable="content" in shown, may_approve=may_approve
+        ),
         **_history(approval),
     }
 
@@ -64,23 +66,6 @@ def score_of(approval: Approval) -> str:
     if approval.score is None:
         return "failed" if approval.careful else "none"
     return f"{approval.score:.2f}"
-
-
-def _editing(
-    request: HttpRequest, approval: Approval, *, is_readable: bool, may_approve: bool
-) -> PageContext:
-    """What was typed comes back in the form or, where there is none, as text to copy."""
-    typed = request.POST.dict()
-    is_offered = may_approve and approval.editable and not approval.operation.attempt_count
-    if not (is_offered or (is_readable and typed_edits(typed))):
-        return {"unsaved": typed_edits(typed)}
-    form = EditForm(approval, typed)
-    if not is_offered:
-        return {"unsaved": {path: one.text for path, one in form.changed.items()} | form.strays}
-    findings = getattr(request, "edit_findings", {})
-    for path, editor in form.fields.items():
-        editor.errors = findings.get(path, ())
-    return {"edit_form": form, "edit_errors": findings.get(""), "unsaved": form.strays}
 
 
 def _holder(approval: Approval, user: Any) -> str | None:

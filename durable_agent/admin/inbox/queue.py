@@ -44,35 +44,21 @@ class StateFilter(admin.SimpleListFilter):
 
 def may_read(approval: Approval, user: Any) -> bool:
     """Whoever may decide an approval sees its content. Anyone else needs the permission for it."""
-    if user.has_perm(VIEW_PAYLOAD):
-        return True
-    # Once a workflow has gone on, the function that named its reviewers cannot be asked again.
-    if not approval.permission and approval.decisions.filter(user_id=str(user.pk)).exists():
-        return True
-    return deciding.why_not_decider(approval, user) is None
+    return bool(user.has_perm(VIEW_PAYLOAD)) or deciding.is_reviewer(approval, user)
 
 
 def may_skim(approval: Any, user: Any) -> bool:
     """The same for a row of the list, which runs no query and none of the project's code."""
     is_excluded = approval.exclude_starter and approval.starter == user.pk
-    decides = (
-        _names_a_permission(approval) and not is_excluded and user.has_perm(approval.permission)
-    )
+    decides = approval.permission and not is_excluded and user.has_perm(approval.permission)
     return bool(decides or user.has_perm(VIEW_PAYLOAD))
-
-
-def state_of(approval: Any) -> str:
-    """A review whose time is up stays `pending` until a worker gets to its run."""
-    is_overdue = approval.expires_at and approval.expires_at <= approval.now
-    if approval.state == ApprovalState.PENDING and is_overdue:
-        return ApprovalState.EXPIRED
-    return str(approval.state)
 
 
 def holder_of(approval: Any) -> str | None:
     """The id of the user who has it now."""
     is_held = approval.claimed_until and approval.claimed_until > approval.now
-    return approval.claimed_by if is_held and state_of(approval) == ApprovalState.PENDING else None
+    is_open = review_queue.state_of(approval) == ApprovalState.PENDING
+    return approval.claimed_by if is_held and is_open else None
 
 
 def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
@@ -81,7 +67,7 @@ def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
     rows = review_queue.free_for(user).exclude(pk__in=skipped)
     for _ in range(_BATCHES):
         batch = list(rows[:_BATCH])
-        needed = {one.permission for one in batch if _names_a_permission(one)}
+        needed = {one.permission for one in batch if one.permission not in ("", STARTER)}
         lacking = {permission for permission in needed if not user.has_perm(permission)}
         for one in batch:
             may_decide = one.permission not in lacking and not deciding.why_not_decider(one, user)
@@ -92,7 +78,3 @@ def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
         tried = [one.pk for one in batch if one.permission not in lacking]
         rows = rows.exclude(permission__in=lacking).exclude(pk__in=tried)
     return None
-
-
-def _names_a_permission(approval: Approval) -> bool:
-    return approval.permission not in ("", STARTER)

@@ -1,4 +1,4 @@
-"""The approvals before and after one, and what changed between them."""
+"""The approval before one, and what changed between two versions."""
 
 from typing import Any
 
@@ -21,12 +21,8 @@ def earlier(approval: Approval) -> Approval | None:
         state=ApprovalState.REJECTED,
         operation__task=approval.operation.task,
     )
-    return before.filter(_same_step(approval) | redrafted).select_related("operation").last()
-
-
-def latest(approval: Approval) -> Approval | None:
-    after = approval.run.approvals.filter(_same_step(approval), id__gt=approval.pk)
-    return after.select_related("operation").order_by("id").last()
+    same_step = Q(operation__step_name=approval.operation.step_name)
+    return before.filter(same_step | redrafted).select_related("operation").last()
 
 
 def changes(old: Approval | None, new: Approval | None, user: Any) -> PageContext | None:
@@ -43,7 +39,3 @@ def changes(old: Approval | None, new: Approval | None, user: Any) -> PageContex
         "last_word": old.decisions.last(),
         "diffs": [(name, found) for name, found in diffs if found.fields],
     }
-
-
-def _same_step(approval: Approval) -> Q:
-    return Q(operation__step_name=approval.operation.step_name)

@@ -14,10 +14,10 @@ from django.urls import URLPattern
 
 from durable_agent import conf
 from durable_agent.access import MAX_NOTE
-from durable_agent.admin.actions import note_of
 from durable_agent.admin.base import ReadOnlyAdmin, Rows
 from durable_agent.bulk.acts import Act, Fate, Shown
 from durable_agent.models import Operation
+from durable_agent.web.editing import note_of
 
 ListAction = Callable[[Any, HttpRequest, Rows], HttpResponse]
 

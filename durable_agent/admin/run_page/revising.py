@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.http import HttpRequest
 
 from durable_agent import api
-from durable_agent.admin.actions import Done, note_of
+from durable_agent.admin.actions import Done
 from durable_agent.admin.base import PageContext
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import Verdict
@@ -15,6 +15,7 @@ from durable_agent.reports.timeline import Entry
 from durable_agent.rules.states import Kind, RunState, StepState
 from durable_agent.runs import revising
 from durable_agent.text import short_name
+from durable_agent.web.editing import note_of
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
-"""The form over what a review lets its reviewer edit."""
+"""What a reviewer types, in the admin or outside it: a note, and edits where a review allows."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from django.http import HttpRequest
+
 from durable_agent import codec
-from durable_agent.admin.inbox.fields import Editor, Schema, editor_for
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval
 from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit, editable_values
 from durable_agent.runs import deciding
+from durable_agent.web.edit_fields import Editor, Schema, editor_for
 
 PREFIX = "edit:"
 # A browser sends every field back, with a rejection too, and Django refuses a large request.
@@ -51,6 +53,28 @@ class EditForm:
         if findings:
             raise InvalidEdit("The edit is not valid.", findings)
         return edits
+
+
+def context(
+    request: HttpRequest, approval: Approval, *, is_readable: bool, may_approve: bool
+) -> dict[str, Any]:
+    """What was typed comes back in the form or, where there is none, as text to copy."""
+    typed = request.POST.dict()
+    is_offered = may_approve and approval.editable and not approval.operation.attempt_count
+    if not (is_offered or (is_readable and typed_edits(typed))):
+        return {"unsaved": typed_edits(typed)}
+    form = EditForm(approval, typed)
+    if not is_offered:
+        return {"unsaved": {path: one.text for path, one in form.changed.items()} | form.strays}
+    findings = getattr(request, "edit_findings", {})
+    for path, editor in form.fields.items():
+        editor.errors = findings.get(path, ())
+    return {"edit_form": form, "edit_errors": findings.get(""), "unsaved": form.strays}
+
+
+def note_of(request: HttpRequest) -> str:
+    """Browsers send a line break as two characters, but count it as one against `maxlength`."""
+    return request.POST.get("note", "").replace("\r\n", "\n").strip()
 
 
 def typed_edits(typed: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,252 @@
+"""`approvals/<id>/`: the page on which whoever may decide an approval does so, staff or not.
+
+Its reader may be a customer. So beside the content it shows only the approval's state and the
+reader's own decision: no score, no result or error, and no other reviewer's name or note. For the
+same reason a refusal is named by a `Problem`, and the engine's own message is never shown.
+"""
+
+import logging
+from enum import Enum
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.middleware.csrf import CsrfViewMiddleware
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.text import capfirst
+from django.views.decorators.cache import never_cache
+from django.views.decorators.clickjacking import xframe_options_deny
+from django.views.decorators.csrf import csrf_exempt, requires_csrf_token
+from django.views.decorators.http import require_http_methods
+
+from durable_agent import db
+from durable_agent.access import MAX_NOTE
+from durable_agent.content import layout
+from durable_agent.errors import Conflict, InvalidValue
+from durable_agent.models import Approval
+from durable_agent.reports import review_queue
+from durable_agent.rules.edits import InvalidEdit
+from durable_agent.rules.states import Action, ApprovalState, Kind, OperationState
+from durable_agent.runs import deciding
+from durable_agent.sends.approvals import NoteNeeded
+from durable_agent.text import storable
+from durable_agent.web import editing
+from durable_agent.web.login import login_url
+
+log = logging.getLogger(__name__)
+
+# Asking who may decide can run the project's own code, so the search for a later one is bounded.
+_MAX_LATER = 10
+
+
+class Problem(Enum):
+    """Why a POST decided nothing. The template has the words for each."""
+
+    OLD_FORM = "old_form", 403
+    NO_CHOICE = "no_choice", 400
+    NOTE_NEEDED = "note_needed", 400
+    NOTE_TOO_LONG = "note_too_long", 400
+    BAD_EDIT = "bad_edit", 400
+    NOT_ALLOWED = "not_allowed", 403
+    OTHER_CONTENT = "other_content", 409
+    TOO_LATE = "too_late", 409
+    FAILED = "failed", 503
+
+    def __init__(self, code: str, status: int) -> None:
+        self.code, self.status = code, status
+
+
+# The view does the work of the login and CSRF middleware itself, because their refusals would lose
+# what the user typed. Under ATOMIC_REQUESTS, a failed query in `who=` would spoil the transaction.
+@transaction.non_atomic_requests
+@login_not_required
+@csrf_exempt
+@never_cache
+@xframe_options_deny
+@require_http_methods(["GET", "HEAD", "POST"])
+def approval_page(request: HttpRequest, approval_id: int) -> HttpResponse:
+    csrf_refusal = _check_csrf(request)
+    if csrf_refusal and _is_from_another_site(request):
+        return csrf_refusal
+    return _respond(request, approval_id, has_valid_token=csrf_refusal is None)
+
+
+@requires_csrf_token
+def _respond(request: HttpRequest, approval_id: int, *, has_valid_token: bool) -> HttpResponse:
+    if not request.user.is_authenticated:
+        return _ask_to_sign_in(request)
+    approval = _readable(approval_id, request.user)
+    problem = None
+    if approval and request.method == "POST":
+        outcome = _decide(request, approval) if has_valid_token else Problem.OLD_FORM
+        if not isinstance(outcome, Problem):
+            return HttpResponseRedirect(_url_after(request, approval, outcome), status=303)
+        approval, problem = _readable(approval_id, request.user), outcome
+    if approval is None:
+        unsaved = editing.typed_edits(request.POST.dict())
+        return _render(request, "not_found", {"unsaved": unsaved}, 404)
+    context = {"problem": problem and problem.code, **_context(request, approval)}
+    return _render(request, "page", context, problem.status if problem else 200)
+
+
+# Who is asking
+
+
+def _check_csrf(request: HttpRequest) -> HttpResponse | None:
+    """Django's own refusal, if the request does not pass its check."""
+    return CsrfViewMiddleware(_ask_to_sign_in).process_view(request, _ask_to_sign_in, (), {})
+
+
+def _is_from_another_site(request: HttpRequest) -> bool:
+    """Its fields must not be put into our form, where the user might then submit them."""
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2] != request.get_host()
+
+
+def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
+    """A POST gets a page that holds what was typed. A redirect would look like success to fetch."""
+    url = login_url(request)
+    if url and request.method != "POST":
+        return HttpResponseRedirect(url)
+    edits = editing.typed_edits(request.POST.dict())
+    typed = {editing.PREFIX + path: text for path, text in edits.items()}
+    return _render(request, "signed_out", {"login_url": url, "typed_edits": typed}, 403)
+
+
+def _readable(approval_id: int, user: Any) -> Approval | None:
+    """None both for an id that does not exist, and for an approval that is not for this user."""
+    rows = Approval.objects.select_related("run", "operation").annotate(now=db.Now())
+    approval = rows.filter(pk=approval_id).first()
+    return approval if approval and deciding.may_read(approval, user) else None
+
+
+# Deciding
+
+
+def _decide(request: HttpRequest, approval: Approval) -> Approval | Problem:
+    """The approval afterwards, which is a new one after an edit."""
+    user, choice, note = request.user, request.POST.getlist("decision"), editing.note_of(request)
+    if choice not in ([Action.APPROVE], [Action.REJECT]):
+        return Problem.NO_CHOICE
+    if request.POST.get("digest") != approval.digest:
+        return Problem.OTHER_CONTENT
+    action = Action(choice[0])
+    try:
+        if action == Action.APPROVE:
+            after = _approve(request, approval, note)
+        else:
+            after = deciding.reject(approval, user, note)
+    except NoteNeeded:
+        return Problem.NOTE_NEEDED
+    except InvalidEdit as error:
+        vars(request)["edit_findings"] = error.findings  # For the form that is shown again.
+        return Problem.BAD_EDIT
+    except InvalidValue:
+        return Problem.NOTE_TOO_LONG if len(note) > MAX_NOTE else Problem.BAD_EDIT
+    except PermissionDenied:  # By the second half of a double click, `who=` may name others.
+        return approval if _is_on_record(approval, user, action, note) else Problem.NOT_ALLOWED
+    except Conflict:
+        return Problem.TOO_LATE
+    except Exception:  # From the project's own code, or for content that cannot be read.
+        log.exception("Could not decide %s.", approval)
+        return Problem.FAILED
+    action = action if after == approval else Action.EDIT
+    return after if _is_on_record(approval, user, action, note) else Problem.TOO_LATE
+
+
+def _is_on_record(approval: Approval, user: Any, action: Action, note: str) -> bool:
+    """The engine lets a decision pass that is already made, even if someone else made it."""
+    own = approval.decisions.filter(user_id=str(user.pk), action=action)
+    return any(one.note == storable(note) for one in own)
+
+
+def _approve(request: HttpRequest, approval: Approval, note: str) -> Approval:
+    typed = request.POST.dict()
+    edits = editing.EditForm(approval, typed).edits() if editing.typed_edits(typed) else None
+    return deciding.approve(approval, request.user, approval.digest, edits, note, by_sight=True)
+
+
+def _url_after(request: HttpRequest, before: Approval, after: Approval) -> str:
+    """An edit that got no vote leads to the new version even with `next`, for a second look."""
+    user = request.user
+    if after == before or after.decisions.filter(user_id=str(user.pk)).exists():
+        return _next_url(request) or _url_of(request, after)
+    if deciding.may_decide(after, user):
+        return _url_of(request, after)
+    return _next_url(request) or _url_of(request, before)
+
+
+def _next_url(request: HttpRequest) -> str:
+    """Empty unless it stays on this site."""
+    url = request.POST.get("next") or request.GET.get("next", "")
+    is_safe = url_has_allowed_host_and_scheme(url, {request.get_host()}, request.is_secure())
+    return url if is_safe and url.isprintable() and len(url) <= 2_000 else ""
+
+
+def _url_of(request: HttpRequest, approval: Approval) -> str:
+    app = request.resolver_match.namespace if request.resolver_match else None
+    url = reverse("durable:approval", args=[approval.pk], current_app=app)
+    return f"{url}?{urlencode({'next': back})}" if (back := _next_url(request)) else url
+
+
+# Showing
+
+
+def _render(request: HttpRequest, name: str, context: dict[str, Any], status: int) -> HttpResponse:
+    shared = {
+        "note": editing.note_of(request),
+        "max_note": MAX_NOTE,
+        "next": _next_url(request),
+        "username": request.user.get_username(),
+    }
+    return render(request, f"durable_agent/approval/{name}.html", shared | context, status=status)
+
+
+def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
+    user, operation, state = request.user, approval.operation, review_queue.state_of(approval)
+    is_open, is_send = state == ApprovalState.PENDING, operation.kind != Kind.APPROVAL
+    shown = layout.shown(approval)
+    is_readable = "content" in shown
+    own = list(approval.decisions.filter(user_id=str(user.pk)))
+    may_decide = is_open and deciding.may_decide(approval, user)
+    may_approve = may_decide and is_readable and not own
+    last_word = operation.decisions.values_list("action", "user_id").last()
+    return {
+        "approval": approval,
+        "title": _title(approval) if is_readable else "Approval",
+        "state": state,
+        "shown": shown if is_readable else None,
+        "is_erased": approval.run.erased_at is not None,
+        "is_done": is_send and operation.state == OperationState.DONE and not operation.dispute,
+        "votes": approval.decisions.filter(action=Action.APPROVE).count(),
+        "own_decisions": own,
+        "is_own_edit": last_word == (Action.EDIT, str(user.pk)),
+        "may_decide": may_decide,
+        "may_approve": may_approve,
+        **({} if is_open else _onward(request, approval)),
+        **editing.context(request, approval, is_readable=is_readable, may_approve=may_approve),
+    }
+
+
+def _title(approval: Approval) -> str:
+    """A send has its step's name as its title, so `pay_refund#2` is shown as "Pay refund"."""
+    if approval.operation.kind == Kind.APPROVAL:
+        return approval.title
+    return capfirst(approval.title.partition("#")[0].replace("_", " "))
+
+
+def _onward(request: HttpRequest, approval: Approval) -> dict[str, Any]:
+    """Links from a closed approval to its newer version, or else to a workflow's next draft."""
+    if newer := review_queue.latest_version(approval):
+        may_read = deciding.may_read(newer, request.user)
+        return {"is_replaced": True, "newer_url": _url_of(request, newer) if may_read else ""}
+    later = approval.run.approvals.decidable().filter(pk__gt=approval.pk).order_by("pk")
+    for one in later[:_MAX_LATER]:
+        if deciding.may_decide(one, request.user):
+            return {"later_url": _url_of(request, one)}
+    return {}

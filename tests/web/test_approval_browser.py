@@ -1,0 +1,42 @@
+"""The approval page in Chromium, on a phone and with the session ending in between."""
+
+from django.contrib.sessions.models import Session
+
+from tests.admin.browser import PHONE, fits
+from tests.admin.conftest import browse, site  # noqa: F401  Fixtures.
+from tests.admin.reviews import asked, decided
+from tests.support.world import drain
+
+
+def test_what_was_typed_outlasts_the_session(browse, reviewer, provider, settings):  # noqa: F811
+    settings.MIDDLEWARE = [
+        *settings.MIDDLEWARE,
+        "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    ]
+    approval = asked("Hello\u202e " + "x" * 300)
+    page = browse(reviewer, f"/durable/approvals/{approval.pk}/", width=PHONE, dark=True)
+    assert fits(page)
+    assert page.locator("script").count() == 0
+    assert page.locator(".da-hidden").inner_text() == "U+202E"
+    assert page.evaluate("getComputedStyle(document.body).color") == "rgb(255, 255, 255)"
+
+    page.get_by_text("Edit before approving").click()
+    page.get_by_label("body").fill("Good day,\nAda")
+    page.get_by_label("Note").fill("Checked.")
+    Session.objects.all().delete()
+    page.get_by_role("button", name="Approve").click()
+
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Sign in").click()
+    opened.value.get_by_label("Username").fill("reviewer")
+    opened.value.get_by_label("Password").fill("password")
+    opened.value.get_by_role("button", name="Log in").click()
+    opened.value.wait_for_url(page.url)
+    page.get_by_role("button", name="Continue").click()
+    assert (page.get_by_label("Note").input_value(), decided()) == ("Checked.", [])
+
+    page.get_by_role("button", name="Approve").click()
+    page.get_by_text("Approved.").wait_for()
+    drain()
+    assert "Good day,\nAda" in page.locator(".da-content").inner_text()
+    assert (decided(), provider.count("deliver")) == (["reviewer edit", "reviewer approve"], 1)
