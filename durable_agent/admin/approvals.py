@@ -6,7 +6,13 @@ from typing import Any
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import OuterRef, Subquery
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
+from django.http import (
+    Http404,
+    HttpRequest,
+    HttpResponse,
+    HttpResponseNotAllowed,
+    HttpResponseRedirect,
+)
 from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.timesince import timesince
@@ -23,6 +29,7 @@ from durable_agent.rules.states import ApprovalState
 from durable_agent.templatetags.durable_labels import badge
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
+from durable_agent.web import files
 from durable_agent.web.editing import note_of
 
 # In the session, which may be a cookie, so only the latest are kept.
@@ -87,14 +94,23 @@ class ApprovalAdmin(ActionAdmin):
         return f"{timesince(approval.created_at, approval.now, depth=1)} ago"
 
     def page_context(self, request: HttpRequest, approval: Approval) -> PageContext:
-        return page.context(request, approval)
+        return page.context(request, approval, self.admin_site.name)
 
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("next/", self.next_view, "next"),
             self.route("bulk/", self.bulk_view, "bulk"),
+            self.route("<int:approval_id>/files/<int:number>", self.file_view, "file"),
             *super().get_urls(),
         ]
+
+    def file_view(self, request: HttpRequest, approval_id: int, number: int) -> HttpResponse:
+        approval = self.row_or_404(request, str(approval_id))
+        if request.method not in ("GET", "HEAD"):
+            return HttpResponseNotAllowed(["GET", "HEAD"])
+        if not queue.may_read(approval, request.user):
+            raise Http404("There is no such file.")
+        return files.download(approval, number)
 
     def url_after_action(self, request: HttpRequest, row: Approval | None) -> str:
         skipped = request.session.get(_SKIPPED, [])
@@ -117,7 +133,9 @@ class ApprovalAdmin(ActionAdmin):
 
     @admin.action(description="Read and approve the selected")
     def approve_selected(self, request: HttpRequest, chosen: Rows) -> HttpResponse:
-        context = bulk.confirmation(self.get_queryset(request), chosen, request.user)
+        context = bulk.confirmation(
+            self.get_queryset(request), chosen, request.user, self.admin_site.name
+        )
         return self.render(request, "approval/bulk.html", {"title": "Approve many", **context})
 
     def bulk_view(self, request: HttpRequest) -> HttpResponse:

@@ -32,6 +32,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from durable_agent import conf
+from durable_agent.codec.files import with_files
 from durable_agent.errors import InvalidValue
 
 Tree: TypeAlias = Any
@@ -235,9 +236,9 @@ def remarks(tree: Tree, path: str = "") -> Iterator[tuple[str, str]]:
     if zone := note.get("zone") or note.get("tzname"):
         yield path, f"is in the time zone {zone}"
     for name, item in note.get("state", {}).items():
-        yield path, f"has {name} = {decode(item)!r}"
+        yield path, f"has {name} = {with_files(decode(item))!r}"
     if isinstance(inner, dict) and inner.keys() == {"$dict"}:
-        inner = {str(decode(key)): item for key, item in inner["$dict"]}
+        inner = {str(with_files(decode(key))): item for key, item in inner["$dict"]}
     if isinstance(inner, list | dict):
         for key, item in enumerate(inner) if isinstance(inner, list) else inner.items():
             yield from remarks(item, f"{path}.{key}" if path else str(key))

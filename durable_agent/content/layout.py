@@ -1,13 +1,15 @@
 """An approval's content in the shape of the thing that it is. Every value is in some part."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.template.loader import render_to_string
+from django.urls import reverse
 
 from durable_agent import codec
+from durable_agent.codec.files import File, files_in, with_files
 from durable_agent.content.html_mail import outline
 from durable_agent.errors import Unreadable
 from durable_agent.models import Approval
@@ -26,7 +28,10 @@ _REQUEST_BODY = ("payload", "json", "form", "text", "body", "data")
 
 @dataclass
 class Part:
-    """`shape` is "email", "request" or "fields". What it has no place for is in `rest`."""
+    """`shape` is "email", "request" or "fields". What it has no place for is in `rest`.
+
+    That includes every file, so code that shows a part cannot overlook one.
+    """
 
     shape: str
     rest: Any
@@ -44,18 +49,29 @@ class Part:
         return outline(self.html or "")
 
 
-def shown(approval: Approval) -> dict[str, Any]:
-    """`content` and `preview` as HTML, or else `unreadable`."""
+def shown(
+    approval: Approval, file_view: str = "durable:approval_file", current_app: str | None = None
+) -> dict[str, Any]:
+    """`content` and `preview` as HTML, or else `unreadable`. Files link to `file_view`."""
     try:
-        content, preview = reviewed(approval)
+        content, preview = laid_out(approval)
     except Unreadable as error:
         return {"unreadable": str(error)}
+    numbers = {file: number for number, file in numbered_files(content + preview).items()}
+
+    def linked(file: File) -> File:
+        url = reverse(file_view, args=[approval.pk, numbers[file]], current_app=current_app)
+        return replace(file, url=url)
+
+    return {"content": _html(content, linked), "preview": _html(preview, linked) if preview else ""}
+
+
+def laid_out(approval: Approval) -> tuple[list[Part], list[Part]]:
+    """The parts of its content, and those of its preview."""
+    content, preview = reviewed(approval)
     method = "POST" if approval.operation.task == "durable_agent.send_webhook" else None
     remarks = [Part("fields", {"About these values": said})] if (said := approval.remarks) else []
-    return {
-        "content": _html(parts(content, method) + remarks),
-        "preview": "" if preview is None else _html(parts(preview)),
-    }
+    return parts(content, method) + remarks, [] if preview is None else parts(preview)
 
 
 def reviewed(approval: Approval) -> tuple[Any, Any]:
@@ -63,6 +79,11 @@ def reviewed(approval: Approval) -> tuple[Any, Any]:
     content = approval.content
     is_bare = approval.operation.kind == Kind.APPROVAL
     return content["content"] if is_bare else content, approval.preview
+
+
+def numbered_files(found: list[Part]) -> dict[int, File]:
+    """By the number in each one's URL. They are sorted, since a set's order varies by process."""
+    return dict(enumerate(sorted({file for part in found for file in files_in(part.rest)}), 1))
 
 
 def parts(content: Any, method: str | None = None) -> list[Part]:
@@ -81,8 +102,17 @@ def parts(content: Any, method: str | None = None) -> list[Part]:
     return [*found, Part("fields", rest)] if rest or not found else found
 
 
-def _html(found: list[Part]) -> str:
-    return render_to_string("durable_agent/content/parts.html", {"parts": found})
+def _html(found: list[Part], linked: Callable[[File], File]) -> str:
+    found = [replace(part, rest=with_files(part.rest, linked)) for part in found]
+    pairs = [(part, _take_attachments(part)) for part in found]
+    return render_to_string("durable_agent/content/parts.html", {"parts": pairs})
+
+
+def _take_attachments(part: Part) -> list[File]:
+    """An e-mail's files stand above its body, where a long text cannot hide them."""
+    files = part.rest.get("attachments") if part.shape == "email" else None
+    is_all_files = isinstance(files, list) and all(isinstance(one, File) for one in files)
+    return list(part.rest.pop("attachments")) if is_all_files else []
 
 
 def _shaped(value: Any, method: str | None) -> Part | None:
@@ -100,7 +130,11 @@ def _email(value: Mapping[Any, Any]) -> Part | None:
             part.headers.append((label, mail.addresses(rest.pop(name))))
     part.headline, part.body = _take_text(rest, "subject"), _take_text(rest, *mail.TEXT)
     part.html = _take_text(rest, *mail.HTML)
-    return part if "To" in dict(part.headers) and (part.body or part.html) else None
+    has_content = part.body or part.html or files_in(rest.get("attachments"))
+    if "To" not in dict(part.headers) or not has_content:
+        return None
+    part.headers += _take_headers(rest)
+    return part
 
 
 def _request(value: Mapping[Any, Any], method: str | None) -> Part | None:
@@ -108,9 +142,7 @@ def _request(value: Mapping[Any, Any], method: str | None) -> Part | None:
     part.headline, part.method = _take_text(rest, "url"), _take_text(rest, "method") or method
     if not part.headline or not (part.method or "payload" in rest or "json" in rest):
         return None
-    headers = rest.get("headers")
-    if isinstance(headers, dict) and set(map(type, headers.values())) == {str}:
-        part.headers = [(name, [one]) for name, one in rest.pop("headers").items()]
+    part.headers = _take_headers(rest)
     for name in _REQUEST_BODY:
         if (body := rest.get(name)) and codec.encode(body) == body:  # So JSON shows all of it.
             is_text = isinstance(body, str) and name not in ("payload", "json")
@@ -119,6 +151,13 @@ def _request(value: Mapping[Any, Any], method: str | None) -> Part | None:
             del rest[name]
             break
     return part
+
+
+def _take_headers(rest: dict[Any, Any]) -> list[tuple[str, list[str]]]:
+    headers = rest.get("headers")
+    if not isinstance(headers, dict) or set(map(type, [*headers, *headers.values()])) != {str}:
+        return []
+    return [(name, [one]) for name, one in rest.pop("headers").items()]
 
 
 def _take_text(rest: dict[Any, Any], *names: str) -> str | None:

@@ -13,6 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from durable_agent.codec.files import File, with_files
 from durable_agent.text import storable
 
 MAX_TITLE = 200
@@ -95,7 +96,7 @@ def data(name: str, value: Any, *, most: int | None = None) -> RenderableType:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", overflow="fold", max_width=30)
     grid.add_column(overflow="fold")
-    leaves = _leaves(name, value)
+    leaves = _leaves(name, with_files(value, File.with_hash))
     for path, leaf in islice(leaves, most):
         grid.add_row(line(path), line('""' if leaf == "" else leaf))
     if more := sum(1 for _ in leaves):

@@ -5,11 +5,14 @@ integrations store for an agent.
 """
 
 import json
+import re
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from durable_agent.codec import Tree
+from durable_agent.codec.files import File
 
 SYSTEM, USER, ASSISTANT, THINKING = "system", "user", "assistant", "thinking"
 CALL, RESULT, HAND_OFF, OTHER = "tool call", "tool result", "hand-off", "other"
@@ -17,6 +20,7 @@ CALL, RESULT, HAND_OFF, OTHER = "tool call", "tool result", "hand-off", "other"
 _ROLES = {"system": SYSTEM, "developer": SYSTEM, "user": USER, "assistant": ASSISTANT}
 _INSTRUCTIONS = ("system", "instructions", "system_instructions")
 _HAND_OFF = "transfer_to_"
+_BYTES = re.compile(r'\{"\$bytes": "([A-Za-z0-9+/]*={0,2})"\}')
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,16 @@ def answered(result: Tree) -> list[Message]:
 
 
 def as_text(value: Tree) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return _BYTES.sub(_as_file, json.dumps(value, ensure_ascii=False))
+
+
+def _as_file(found: re.Match[str]) -> str:
+    try:
+        return str(File(b64decode(found[1])))
+    except ValueError:  # A model wrote it, and it only looks like stored bytes.
+        return found[0]
 
 
 def _is_message(item: Tree) -> bool:

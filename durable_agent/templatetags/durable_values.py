@@ -10,6 +10,7 @@ from django.template import Library
 from django.utils.safestring import SafeString
 
 from durable_agent import codec
+from durable_agent.codec.files import File, with_files
 from durable_agent.errors import Unreadable
 from durable_agent.text import storable
 
@@ -40,8 +41,11 @@ def has_marks(html: SafeString) -> bool:
 
 @register.filter
 def readable(value: Any) -> SafeString:
-    """All of a plain value: dicts as labelled fields, lists as lists, text with its line breaks."""
-    return SafeString(f'<div class="da-value">{_html(value)}</div>')
+    """All of a plain value: dicts as labelled fields, lists as lists, text with its line breaks.
+
+    Only a file is summed up, by its name, type and size.
+    """
+    return SafeString(f'<div class="da-value">{_html(with_files(value))}</div>')
 
 
 @register.filter
@@ -57,7 +61,7 @@ def stored(json_text: str) -> SafeString:
 def gist(json_text: str) -> SafeString:
     """The start of a JSON column's values, for one line."""
     try:
-        values = islice(_leaves(codec.decode(codec.loads(json_text))), 10)
+        values = islice(_leaves(with_files(codec.decode(codec.loads(json_text)))), 10)
     except Unreadable:
         return SafeString("")
     return visible(storable(" · ".join(str(value)[:120] for value in values), 120))
@@ -66,6 +70,7 @@ def gist(json_text: str) -> SafeString:
 @register.filter
 def labelled(pairs: Iterable[tuple[Any, Any]]) -> SafeString:
     """The same for pairs of a name and a value, in which a name may repeat."""
+    pairs = [(name, with_files(value)) for name, value in pairs]
     return SafeString(f'<div class="da-value">{_fields(pairs)}</div>')
 
 
@@ -92,11 +97,13 @@ def _mark_hidden(match: re.Match[str]) -> str:
 
 
 def _html(value: Any) -> str:
-    if isinstance(value, str | bytes | dict | list | tuple | set | frozenset) and not value:
+    if isinstance(value, str | dict | list | tuple | set | frozenset) and not value:
         kind = "text" if isinstance(value, str) else type(value).__name__
         return f'<span class="da-none">empty {kind}</span>'
     if isinstance(value, str):
         return f'<div class="da-text">{visible(value)}</div>'
+    if isinstance(value, File):
+        return _file(value)
     if isinstance(value, dict):
         return _fields(value.items())
     if isinstance(value, list | tuple):
@@ -104,6 +111,16 @@ def _html(value: Any) -> str:
     if isinstance(value, set | frozenset):
         return f"<ul>{_items(sorted(value, key=repr))}</ul>"
     return f"<code>{visible(value)}</code>"
+
+
+def _file(file: File) -> str:
+    name = visible(file.name or "File")
+    facts = visible(" · ".join(filter(None, [file.mimetype, file.size])))
+    link = f' <a href="{escape(file.url)}">Download</a>' if file.url else ""
+    return (
+        f'<div class="da-file"><span class="da-text">{name}</span> '
+        f'<span class="da-file-facts">{facts}</span>{link}</div>'
+    )
 
 
 def _items(values: Iterable[Any]) -> str:

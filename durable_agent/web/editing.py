@@ -6,6 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from durable_agent import codec
+from durable_agent.codec.files import files_in
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval
 from durable_agent.rules import mail
@@ -24,9 +25,12 @@ class EditForm:
     def __init__(self, approval: Approval, typed: Mapping[str, str]) -> None:
         self.fields: dict[str, Editor] = {}
         self.too_long: list[str] = []
+        self.with_files: list[str] = []
         room = MAX_CHARACTERS
         for path, editor in _editors(approval):
-            if len(editor.initial) > room or len(self.fields) == MAX_FIELDS:
+            if editor is None:
+                self.with_files.append(path)
+            elif len(editor.initial) > room or len(self.fields) == MAX_FIELDS:
                 self.too_long.append(path)
             else:
                 room -= len(editor.initial)
@@ -102,7 +106,8 @@ def _warnings(approval: Approval) -> list[str]:
     return list(dict.fromkeys(warnings))
 
 
-def _editors(approval: Approval) -> Iterator[tuple[str, Editor]]:
+def _editors(approval: Approval) -> Iterator[tuple[str, Editor | None]]:
+    """A value that holds a file has no editor, since it would be a page of base64."""
     content = approval.content
     todo = list(editable_values(content, approval.editable).items())
     schemas = {name: _schema(approval, name) for name in {p.partition(".")[0] for p, _ in todo}}
@@ -112,6 +117,8 @@ def _editors(approval: Approval) -> Iterator[tuple[str, Editor]]:
         options = _options(schemas[name], below)
         if _is_a_record(value, options):
             todo[:0] = [(f"{path}.{key}", item) for key, item in value.items()]
+        elif files_in(value):
+            yield path, None
         else:
             editor = editor_for([name, *below][-1], value, options)
             editor.label = ".".join(below) if below and len(content) == 1 else path

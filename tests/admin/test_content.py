@@ -63,7 +63,8 @@ def test_every_value_is_shown_as_text(content):
         inner = value.values() if isinstance(value, dict) else value
         return [value] if isinstance(value, str) else [x for one in inner for x in leaves(one)]
 
-    html = render_to_string("durable_agent/content/parts.html", {"parts": parts(content)})
+    pairs = [(part, []) for part in parts(content)]
+    html = render_to_string("durable_agent/content/parts.html", {"parts": pairs})
 
     assert "<blink" not in html
     assert all(unescape(html).count(one) >= leaves(content).count(one) for one in leaves(content))

@@ -70,11 +70,20 @@ def test_recovery(page, durable, drained, task):
 
 
 @follows("email.md")
-def test_email(page, durable, drained, mailoutbox, staff):
+def test_email(page, durable, drained, mailoutbox, staff, tmp_path):
     page.given(ask_model=lambda context: "On its way.")
     page.run("def draft")
     assert durable.approve(drained(), page.user).state == "completed"
     assert [(one.to, one.body) for one in mailoutbox] == [(["ada@example.com"], "On its way.")]
+
+    (pdf_path := tmp_path / "4711.pdf").write_bytes(b"%PDF-1.4")
+    page.given(pdf_path=pdf_path)
+    page.run("pdf_path")
+    durable.approve(drained(), page.user)
+    assert mailoutbox[-1].attachments[0] == ("invoice.pdf", b"%PDF-1.4", "application/pdf")
+    page.run("In-Reply-To")
+    durable.approve(drained(), page.user)
+    assert mailoutbox[-1].message()["In-Reply-To"] == "<m1@example.com>"
 
     page.run("ALLOWED_SENDERS")
     page.run("def send_notice")
@@ -82,7 +91,7 @@ def test_email(page, durable, drained, mailoutbox, staff):
     run = durable.approve(start(page.send_notice.s(notice)), page.user)
     assert run.reason == "approval"
     assert durable.approve(run, staff("second", "decide_approval")).state == "completed"
-    assert mailoutbox[1].from_email == "law@mail.example.org"
+    assert mailoutbox[-1].from_email == "law@mail.example.org"
 
     page.run("def send_invoice")
     durable.approve(start(page.send_invoice.s("ada@example.com", "1,2")), page.user)

@@ -8,7 +8,6 @@ from durable_agent.access import MAX_NOTE
 from durable_agent.admin.base import PageContext, Rows
 from durable_agent.admin.inbox import deciding, page
 from durable_agent.bulk.acts import REFUSALS
-from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval
 from durable_agent.rules.states import ApprovalState
@@ -18,7 +17,7 @@ LIMIT = 50
 _LONGEST = 50_000
 
 
-def confirmation(rows: Rows, chosen: Rows, user: Any) -> PageContext:
+def confirmation(rows: Rows, chosen: Rows, user: Any, site: str) -> PageContext:
     # Careful review comes first in the queue, and must not use up the places.
     careful, ids = (
         list(chosen.filter(careful=is_careful).values_list("pk", flat=True)[: LIMIT + 1])
@@ -29,7 +28,7 @@ def confirmation(rows: Rows, chosen: Rows, user: Any) -> PageContext:
         try:
             deciding.check(approval, user)
             _check_fit(approval, user)
-            shown = layout.shown(approval)
+            shown = page.content_of(approval, site)
             if "unreadable" in shown:
                 raise Unreadable(f"{approval} cannot be shown. {shown['unreadable']}")
             if len(shown["content"]) + len(shown["preview"]) > _LONGEST:

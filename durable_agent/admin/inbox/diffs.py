@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from durable_agent import codec
+from durable_agent.codec.files import File, with_files
 
 MAX_FIELDS, MAX_PIECES = 30, 200
 _CONTEXT, _CHANGED = 90, 2_000
@@ -27,6 +28,7 @@ class Diff:
 
 
 def diff(before: Any, after: Any) -> Diff:
+    before, after = (with_files(value, File.with_hash) for value in (before, after))
     found = list(islice(_differing(before, after, []), MAX_FIELDS + 1))
     matcher = _Matcher(autojunk=False)
     fields = [(path, _pieces(old, new, matcher)) for path, old, new in found[:MAX_FIELDS]]

@@ -45,7 +45,7 @@ def excerpt(start_of_json: str) -> str:
 
 def _values(start_of_json: str) -> Iterator[str]:
     """Its texts and numbers, but for those in the note of a `{"$noted": [value, note]}`."""
-    depth, is_in_a_note = 0, False
+    depth, is_in_a_note, last_key = 0, False, ""
     pairs: list[int] = []  # The depth of each such pair that is open.
     for text, is_key, number, mark in _TOKEN.findall(start_of_json):
         if mark in (",", "]") and pairs[-1:] == [depth]:
@@ -58,4 +58,5 @@ def _values(start_of_json: str) -> Iterator[str]:
         if is_key and text == NOTED:
             pairs.append(depth + 1)
         elif not is_key and (text or number):
-            yield number or json.loads(f'"{text}"')
+            yield "[file]" if last_key == "$bytes" else number or json.loads(f'"{text}"')
+        last_key = text if is_key else ""

@@ -21,7 +21,7 @@ from durable_agent.web import editing
 FIRST_STEPS, LAST_STEPS = 2, 6
 
 
-def context(request: HttpRequest, approval: Approval) -> PageContext:
+def context(request: HttpRequest, approval: Approval, site: str) -> PageContext:
     user, state = request.user, review_queue.state_of(approval)
     is_open = state == ApprovalState.PENDING
     decisions = list(approval.decisions.all())
@@ -29,7 +29,7 @@ def context(request: HttpRequest, approval: Approval) -> PageContext:
     why_not = deciding.why_not_decider(approval, user) if is_open else None
     may_decide = is_open and not why_not
     may_read = may_decide or queue.may_read(approval, user)
-    shown = layout.shown(approval) if may_read else {}
+    shown = content_of(approval, site) if may_read else {}
     successor = None if is_open else review_queue.latest_version(approval)
     has_voted = any(one.user_id == str(user.pk) for one in votes)
     may_approve = may_decide and "content" in shown and not has_voted
@@ -60,6 +60,11 @@ def context(request: HttpRequest, approval: Approval) -> PageContext:
         ),
         **_history(approval),
     }
+
+
+def content_of(approval: Approval, site: str) -> PageContext:
+    """Its files link to this admin site, since the project may not have included our other URLs."""
+    return layout.shown(approval, "admin:durable_agent_approval_file", current_app=site)
 
 
 def score_of(approval: Approval) -> str:
