@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Event
 
 import pytest
 from django.db import OperationalError, connections
@@ -19,6 +20,7 @@ from durable_agent import (
     wait_for,
 )
 from durable_agent.integrations.openai import Answer, ModelTask, chat, default_client, request_chat
+from durable_agent.models import FeedEntry
 from durable_agent.store import feed
 from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
@@ -156,6 +158,34 @@ def test_the_text_begins_again_if_a_commits_answer_is_lost(server, answering, mo
 
 
 @on_postgresql
+def test_a_piece_that_was_held_up_does_not_follow_its_answer(server, workflow, task, monkeypatch):
+    if_held, may_write, has_written = feed.if_held, Event(), Event()
+
+    def held_up(*args):
+        server.release()
+        may_write.wait(30)
+        if_held(*args)
+        has_written.set()
+
+    def next_step() -> bool:
+        may_write.set()
+        return has_written.wait(30)
+
+    next_step = task(StepTask, next_step)
+
+    @workflow
+    def agent():
+        with live():
+            chat(HELLO, model="gpt-4o")
+        return next_step()
+
+    monkeypatch.setattr(feed, "if_held", lambda *args: server.hanging.wait(30) and held_up(*args))
+    server.fail_next(fault="pause")
+    run = started(agent.s())
+    assert (run.result, stored(run)) == (True, [("answer", TEXT)])
+
+
+@on_postgresql
 def test_no_other_text_reaches_the_feed(server, workflow, task):
     def draft() -> str:
         with default_client() as client:
@@ -164,15 +194,25 @@ def test_no_other_text_reaches_the_feed(server, workflow, task):
     tool, send = task(PaidTask, draft), task(SendTask, draft, name="test.send", review=None)
 
     @workflow
+    def inner():
+        chat(HELLO, model="gpt-4o")
+
+    def run_inner_here() -> None:
+        inner.apply().get(disable_sync_subtasks=False)
+
+    run_inner_here = task(StepTask, run_inner_here)
+
+    @workflow
     def agent():
         chat(HELLO, model="gpt-4o", stream=True)
         with live():
+            run_inner_here()
             tool()
             send()
         chat(HELLO, model="gpt-4o")
 
     run = started(agent.s())
-    assert (run.state, stored(run), len(server.requests)) == ("completed", [], 4)
+    assert (run.state, FeedEntry.objects.count(), len(server.requests)) == ("completed", 0, 5)
 
 
 @on_postgresql
