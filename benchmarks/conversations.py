@@ -9,20 +9,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-import psycopg
 from django.db import connection
 
-from benchmarks.stage import scratch_space, worker
+from benchmarks.stage import peak_connections, scratch_space, worker
 from benchmarks.stage.assistants import ASSISTANTS, finished
 from benchmarks.stage.model import stand_in
-from benchmarks.stage.settings import SCRATCH, SERVER_URL
 
 MOST_CONNECTIONS = 10
-_SAMPLE_SECONDS = 0.02
-_COUNT = """
-    SELECT count(*) FROM pg_stat_activity
-    WHERE datname = %s AND backend_type = 'client backend' AND pid <> %s
-"""
 
 
 def main() -> None:
@@ -45,7 +38,9 @@ def main() -> None:
     ):
         finished(assistant, model, 1)  # Warms up.
         model.seconds, is_over = options.seconds, Event()
-        peak = thread.submit(peak_connections, connection.connection.info.backend_pid, is_over)
+        # Those of the worker and its sweeper: all but the one that starts the runs.
+        starters = connection.connection.info.backend_pid
+        peak = thread.submit(peak_connections, "pid <> %s", starters, is_over)
         try:
             runs = finished(assistant, model, count)
         finally:
@@ -59,16 +54,6 @@ def main() -> None:
     )
     if model.most_at_once < count or peak.result() > MOST_CONNECTIONS:
         sys.exit(f"The target is all {count} at once, on at most {MOST_CONNECTIONS} connections.")
-
-
-def peak_connections(starters: int, is_over: Event) -> int:
-    """Of the worker and its sweeper: all to this database, but the one that starts the runs."""
-    peak = 0
-    with psycopg.connect(SERVER_URL, autocommit=True) as server:
-        while not is_over.wait(_SAMPLE_SECONDS):
-            [(held,)] = server.execute(_COUNT, [SCRATCH, starters])
-            peak = max(peak, held)
-    return peak
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Who may do what, and to which runs. With no user the caller is the site's own code, which may."""
 
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
 
@@ -39,7 +40,23 @@ def require_visible(user: Any, row: Run | Operation | Approval) -> None:
     """A row that the user may not see is refused in the same words as one that is gone."""
     model: Any = type(row)
     if not visibility.limit(model.objects.filter(pk=row.pk), user).exists():
-        raise Conflict(f"No {row._meta.verbose_name} has the id {row.pk}.")
+        raise not_found(model, row.pk)
+
+
+def require_follower(user: Any, run_id: UUID) -> Run:
+    """The run, if the user may follow its feed: they started it, or may see it and its payloads."""
+    needed = ("started_by", "labels", "parent", "origin_id", "reason", "other_reasons")
+    if (run := Run.objects.only(*needed).filter(pk=run_id).first()) is None:
+        raise not_found(Run, run_id)
+    if user is not None and not (user.is_active and visibility.is_starter(user, run)):
+        if why_not(user, permissions.VIEW_RUN) or why_not(user, permissions.VIEW_PAYLOAD):
+            raise not_found(Run, run_id)
+        require_visible(user, run)
+    return run
+
+
+def not_found(model: Any, pk: object) -> Conflict:
+    return Conflict(f"No {model._meta.verbose_name} has the id {pk}.")
 
 
 def require_own_budget(user: Any, run: Run) -> None:

@@ -9,7 +9,16 @@ has loaded its models.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -18,6 +27,7 @@ from uuid import UUID
 from celery.canvas import Signature, group
 from django.db.models import Model
 
+from durable_agent import feed
 from durable_agent.celery import canvas, event_loops
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
@@ -82,6 +92,19 @@ def live() -> AbstractContextManager[None]:
     from durable_agent.steps import live
 
     return live.block()
+
+
+def follow(
+    run: Run, after: str | None = None, *, user: Any = None
+) -> Generator[feed.Event, None, None]:
+    """The events of the run's feed, as they come, until it ends. `after` is an event's `cursor`.
+
+    A `user` must have started the run, or be allowed to see it and its payloads. They also get the
+    approvals that they may decide.
+    """
+    from durable_agent.feed import following
+
+    return following.follow(run, after, user)
 
 
 def approve(
@@ -320,6 +343,15 @@ async def amay_decide(approval: Approval, user: Any) -> bool:
 async def acancel(run: Run, *, user: Any = None) -> Run:
     """`cancel`, for async code."""
     return await _on_a_thread(partial(cancel, run, user=user))
+
+
+def afollow(
+    run: Run, after: str | None = None, *, user: Any = None
+) -> AsyncGenerator[feed.Event, None]:
+    """`follow`, for `async for`."""
+    from durable_agent.feed import following
+
+    return following.afollow(run, after, user)
 
 
 async def _as_a_step_or_on_a_thread(action: Callable[[], T]) -> T:

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import Event
 
 import django
 import psycopg
@@ -51,6 +52,18 @@ def worker(concurrency: int, *options: str) -> Iterator[None]:
 
 def messages() -> int:
     return int(redis.llen(SCRATCH))
+
+
+def peak_connections(condition: str, value: object, is_over: Event) -> int:
+    """The most connections to the scratch database that met the condition, sampled every 20 ms."""
+    count = f"""SELECT count(*) FROM pg_stat_activity
+        WHERE datname = %s AND backend_type = 'client backend' AND {condition}"""
+    peak = 0
+    with psycopg.connect(SERVER_URL, autocommit=True) as server:
+        while not is_over.wait(0.02):
+            [(held,)] = server.execute(count, [SCRATCH, value])
+            peak = max(peak, held)
+    return peak
 
 
 def wait_until(condition: Callable[[], object], what: str, *, every: float = 0.01) -> None:

@@ -5,9 +5,11 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, TypeVar
+
+Server = TypeVar("Server", bound=ThreadingHTTPServer)
 
 
 class Model(ThreadingHTTPServer):
@@ -69,10 +71,14 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def stand_in(*, tools: int, seconds: float = 0) -> AbstractContextManager[Model]:
+    return serving(Model(tools, seconds))
+
+
 @contextmanager
-def stand_in(*, tools: int, seconds: float = 0) -> Iterator[Model]:
+def serving(model: Server) -> Iterator[Server]:
     """Workers that start in this block find the model in their environment."""
-    with Model(tools, seconds) as model:
+    with model:
         url = f"http://127.0.0.1:{model.server_port}/v1"
         os.environ.update(OPENAI_BASE_URL=url, OPENAI_API_KEY="none", no_proxy="127.0.0.1")
         threading.Thread(target=model.serve_forever, daemon=True).start()

@@ -39,7 +39,7 @@ def is_running() -> bool:
 
 
 async def on_a_thread(work: Callable[[], T]) -> T:
-    return await sync_to_async(_as_the_caller(work))()
+    return await sync_to_async(as_the_caller(work))()
 
 
 def blocking(work: Callable[[], T]) -> T:
@@ -49,7 +49,7 @@ def blocking(work: Callable[[], T]) -> T:
     """
     if not is_running() or context.flow():
         return work()
-    job = _Job(_as_the_caller(work))
+    job = _Job(as_the_caller(work))
     # The thread may be busy with other work of the caller's, and that may be waiting for the loop.
     # Another can stand in, unless this one may hold a transaction or a schema.
     is_wrapped_in_sync_code = getattr(AsyncToSync.executors, "current", None) is not None
@@ -120,7 +120,7 @@ def _run_and_disconnect(job: _Job) -> None:
         connections.close_all()
 
 
-def _as_the_caller(work: Callable[[], T]) -> Callable[[], T]:
+def as_the_caller(work: Callable[[], T]) -> Callable[[], T]:
     """Context variables follow by themselves. Celery's app and `schema_context()` do not."""
     app, chosen = app_or_default(), tenants.chosen_here()
 

@@ -50,7 +50,7 @@ def test_each_page_with_python_has_a_test():
 
 @each_document
 def test_no_block_hides_under_another_language(document):
-    known = {"python", "text", "csv", "yaml", "html", *SHELLS}
+    known = {"python", "text", "csv", "yaml", "html", "js", *SHELLS}
     assert [block for block in document.blocks if block.language not in known] == []
 
 

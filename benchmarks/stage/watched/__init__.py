@@ -1,0 +1,1 @@
+"""A site whose runs are watched: its settings, its URLs, its workflows and a streaming model."""

@@ -1,0 +1,149 @@
+"""What a follower of a run is told, and the cursor that says how much it has been told."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from durable_agent.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from durable_agent.models import Approval
+
+
+@dataclass(frozen=True)
+class Event:
+    #: Give it to `follow` as `after` to get only what comes after this event.
+    cursor: str = field(default="", kw_only=True, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Progress(Event):
+    """What the run gave to `emit`. Models come back as dicts, and tuples as lists."""
+
+    name: str
+    data: Any = None
+
+
+@dataclass(frozen=True)
+class Text(Event):
+    """A piece to add to the answer that the model call at this position is writing."""
+
+    position: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Answer(Event):
+    """The whole answer, as it is stored. It replaces the pieces, if there were any."""
+
+    position: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Retraction(Event):
+    """The pieces so far will not become an answer. Another attempt may write new ones."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Reset(Event):
+    """All text and progress so far is void, because the run was revised or erased."""
+
+
+@dataclass(frozen=True)
+class ApprovalOpened(Event):
+    """The user may decide this. Its content and preview are loaded, so async code can read them."""
+
+    approval: Approval
+    content: dict[str, Any]
+    preview: Any
+
+
+@dataclass(frozen=True)
+class ApprovalClosed(Event):
+    """It no longer needs this user: it is decided, void or expired, or it has their vote."""
+
+    approval_id: int
+
+
+@dataclass(frozen=True)
+class Waiting(Event):
+    """`reason` is "approval", "event", "timer" or "other". The details are for staff."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Working(Event):
+    """The run no longer waits."""
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    """The last event. `state` is "completed", "failed", "rejected" or "cancelled"."""
+
+    state: str
+
+
+_NUMBERS = r"((?:[0-9]{1,18}(?:-[0-9]{1,18}){0,9999})?)"
+_CURSOR = re.compile(rf"([0-9a-f]{{8}})\.([0-9]{{1,18}})\.{_NUMBERS}\.{_NUMBERS}\.([a-z]{{0,8}})")
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """Approvals and waiting are not stored in the feed, so a sequence number would not say all."""
+
+    run_tag: str
+    sequence: int = 0
+    #: The positions of the answers that have pieces, and are neither whole nor retracted.
+    writing: frozenset[int] = frozenset()
+    approvals: frozenset[int] = frozenset()
+    waiting: str = ""
+
+    @classmethod
+    def parse(cls, text: str | None, run_id: UUID) -> Cursor:
+        tag = run_id.hex[-8:]
+        if text is None:
+            return cls(tag)
+        found = _CURSOR.fullmatch(text) if isinstance(text, str) else None
+        if not found or found[1] != tag:
+            raise InvalidValue(
+                f"after={text!r:.60} is not a cursor of the run {run_id}. Give the `cursor` of one "
+                "of its events, or None to follow it from the beginning."
+            )
+        return cls(tag, int(found[2]), _split(found[3]), _split(found[4]), found[5])
+
+    def __str__(self) -> str:
+        writing, approvals = _join(self.writing), _join(self.approvals)
+        return f"{self.run_tag}.{self.sequence}.{writing}.{approvals}.{self.waiting}"
+
+    def past(self, event: Event) -> Cursor:
+        match event:
+            case Text(position):
+                return replace(self, writing=self.writing | {position})
+            case Answer(position) | Retraction(position):
+                return replace(self, writing=self.writing - {position})
+            case Reset():
+                return replace(self, writing=frozenset())
+            case ApprovalOpened(approval):
+                return replace(self, approvals=self.approvals | {approval.pk})
+            case ApprovalClosed(approval_id):
+                return replace(self, approvals=self.approvals - {approval_id})
+            case Waiting(reason):
+                return replace(self, waiting=reason)
+            case Working() | Ended():
+                return replace(self, waiting="")
+        return self
+
+
+def _split(numbers: str) -> frozenset[int]:
+    return frozenset(int(one) for one in numbers.split("-") if one)
+
+
+def _join(numbers: frozenset[int]) -> str:
+    return "-".join(map(str, sorted(numbers)))
