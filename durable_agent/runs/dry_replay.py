@@ -51,21 +51,27 @@ class _DryReplay(Replay):
         raise Suspend(_GOES_NO_FURTHER)
 
 
-class _SearchForSpec(_DryReplay):
-    """Goes as far as one step, finished or not, and keeps its description."""
+class _ReplayUpTo(_DryReplay):
+    """Goes no further than one step. If that is stored as finished, it keeps its description."""
 
     def __init__(self, run: Run, step: str) -> None:
         super().__init__(run)
-        self.wanted = step
-        self.found: StepSpec | None = None
+        self.last_step = step
+        self.finished: StepSpec | None = None
 
     def step(self, request: StepRequest) -> Tree:
         try:
-            return super().step(request)
-        finally:
-            if request.name == self.wanted:
-                self.found = request.spec
-                raise Suspend(_GOES_NO_FURTHER)
+            result = super().step(request)
+        except StepFailed:
+            self._stop_if_last(request)
+            raise
+        self._stop_if_last(request)
+        return result
+
+    def _stop_if_last(self, request: StepRequest) -> None:
+        if request.name == self.last_step:
+            self.finished = request.spec
+            raise Suspend(_GOES_NO_FURTHER)
 
 
 # As a wait does, it lets the workflow's other branches go on.
@@ -94,9 +100,13 @@ def obstacle(run: Run) -> str | None:
     return None
 
 
-def spec_of(run: Run, step: str) -> StepSpec | None:
-    """The description of an `approval()`, which exists only while its workflow runs."""
-    replay = _SearchForSpec(run, step)
+def spec_of(run: Run, step: str, *, is_open: bool) -> StepSpec | None:
+    """The description of an `approval()`, which exists only while its workflow runs.
+
+    After a deploy, the step of that name may ask about other content. That will do for an open
+    approval, whose decision wakes the run. It would show a closed one to the wrong people.
+    """
+    replay = _ReplayUpTo(run, step)
     try:
         _replay(run, replay)
     except Suspend as suspend:
@@ -104,7 +114,8 @@ def spec_of(run: Run, step: str) -> StepSpec | None:
             raise Conflict(suspend.stop.detail) from None
     except StepFailed:
         pass
-    return replay.found
+    reached = (one for one in replay.unfinished if one.name == step and (one.step or is_open))
+    return replay.finished or next((one.request.spec for one in reached), None)
 
 
 def _replay(run: Run, replay: Replay) -> None:

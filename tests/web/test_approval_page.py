@@ -54,6 +54,10 @@ def site_with(*patterns):
     return type("Urls", (), {"urlpatterns": [path("d/", include("durable_agent.urls")), *patterns]})
 
 
+def only(name):
+    return Review(lambda user, run: user.username == name)
+
+
 def pay_refund(order: str, cents: int) -> int:
     return provider.call("refund", (order, cents))
 
@@ -421,8 +425,7 @@ def test_a_rejected_draft_leads_to_the_next_one(ada, task):
 
 def test_a_revision_does_not_show_the_old_content_to_its_new_reviewer(task, person):
     def flow(name):
-        review = Review(lambda user, run: user.username == name)
-        durable_agent.approval(f"For {name}", title="Letter", review=review)
+        durable_agent.approval(f"For {name}", title="Letter", review=only(name))
 
     lee = person("lee")
     old = pending(started(task(WorkflowTask, flow).s("kim")))
@@ -430,3 +433,24 @@ def test_a_revision_does_not_show_the_old_content_to_its_new_reviewer(task, pers
     drain()
 
     assert [lee.open(address(one)).status for one in (old, pending(old.run))] == [404, 200]
+
+
+def test_a_deploy_does_not_show_a_closed_approval_to_the_reviewer_of_other_content(task, person):
+    def deploy(*names):
+        async def flow():
+            asking = (
+                durable_agent.aapproval(name, title="Letter", review=only(name)) for name in names
+            )
+            await asyncio.gather(*asking)
+
+        return task(WorkflowTask, flow)
+
+    kim, lee = person("kim"), person("lee")
+    run = started(deploy("kim", "max").s())
+    closed = run.approvals.earliest("id")
+    durable_agent.approve(closed, user=kim.user, digest=closed.digest)
+    drain()
+    assert may_decide(fresh(closed), kim.user)
+
+    deploy("lee", "max")
+    assert lee.open(address(closed)).status == 404
