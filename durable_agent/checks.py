@@ -13,18 +13,20 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.validators import validate_email
 from django.db import connections, router
-from django.utils.module_loading import import_string
 
-from durable_agent import conf
+from durable_agent import conf, registry
 from durable_agent.evidence import keys
 from durable_agent.models import Run
-from durable_agent.signals import needs_a_person
+from durable_agent.rules.policies import Review
+from durable_agent.slack import client as slack
+from durable_agent.store import notices
+from durable_agent.sweeper import links
 
 
 @checks.register("durable_agent")
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
     try:
-        return list(_values()) or [*_keys(), *_database(), *_visible(), *_alerts()]
+        return list(_values()) or [*_keys(), *_database(), *_visible(), *_alerts(), *_notices()]
     except ImproperlyConfigured as error:
         return [checks.Error(str(error), id="durable_agent.E001")]
 
@@ -97,7 +99,7 @@ def _risks() -> Iterator[tuple[str, object, str, str]]:
     )
     yield (
         "W006",
-        not (conf.ALERT_EMAILS() or conf.METRICS_SECRET() or needs_a_person.has_listeners()),
+        not (notices.media_for_waits() or conf.METRICS_SECRET()),
         "Nobody is told when a run waits for a person.",
         "Set ALERT_EMAILS, scrape the metrics with METRICS_SECRET, or receive needs_a_person.",
     )
@@ -113,6 +115,17 @@ def _risks() -> Iterator[tuple[str, object, str, str]]:
         "METRICS_SECRET is set, and the metrics need prometheus-client, which is missing.",
         "Install django-durable-agent[prometheus].",
     )
+    yield (
+        "W010",
+        conf.MAIL_REVIEWERS() and settings.DEFAULT_FROM_EMAIL == "webmaster@localhost",
+        "The e-mails to reviewers come from webmaster@localhost, which most servers refuse.",
+        "Set DEFAULT_FROM_EMAIL.",
+    )
+    for task in registry.all_tasks():
+        review = getattr(task, "review", None)
+        if isinstance(review, Review) and (review.mail or review.slack):
+            for problem in _cannot_tell(in_slack=bool(review.slack)):
+                yield "W011", True, f"The reviewers of {task.name} will not be told.", problem
 
 
 def _values() -> Iterator[checks.CheckMessage]:
@@ -138,16 +151,36 @@ def _keys() -> Iterator[checks.CheckMessage]:
 
 
 def _visible() -> Iterator[checks.CheckMessage]:
-    if (rule := conf.VISIBLE()) is None:
+    yield from _function(conf.VISIBLE, "a user", "E010")
+
+
+def _function(setting: conf.Setting[Any], argument: str, code: str) -> Iterator[checks.Error]:
+    if (value := setting()) is None or (setting is conf.SITE_URL and conf.is_url(value)):
         return
     try:
-        inspect.signature(import_string(rule) if isinstance(rule, str) else rule).bind("user")
+        inspect.signature(conf.function(value)).bind(argument)
     except (ImportError, TypeError) as error:
         yield checks.Error(
-            f"DURABLE_AGENT['VISIBLE'] cannot be called with a user: {error}.",
-            hint=f"Set it to {conf.VISIBLE.expected}.",
-            id="durable_agent.E010",
+            f"DURABLE_AGENT[{setting.name!r}] cannot be called with {argument}: {error}.",
+            hint=f"Set it to {setting.expected}.",
+            id=f"durable_agent.{code}",
         )
+
+
+def _notices() -> Iterator[checks.CheckMessage]:
+    yield from _function(conf.SITE_URL, "a run", "E010")
+    yield from _function(conf.SLACK_USER, "a Slack user", "E010")
+    if conf.SITE_URL() or conf.MAIL_REVIEWERS() or slack.is_configured():
+        for problem in _cannot_tell(in_slack=slack.is_configured()):
+            yield checks.Error(problem, id="durable_agent.E013")
+
+
+def _cannot_tell(*, in_slack: bool) -> Iterator[str]:
+    for check in [links.check, slack.check] if in_slack else [links.check]:
+        try:
+            check()
+        except ImproperlyConfigured as error:
+            yield str(error)
 
 
 def _alerts() -> Iterator[checks.CheckMessage]:

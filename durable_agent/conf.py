@@ -1,11 +1,13 @@
 """The `DURABLE_AGENT` settings. Each is a callable that reads its current value."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
 
 T = TypeVar("T")
 
@@ -36,7 +38,7 @@ class Setting(Generic[T]):
         value = self.raw()
         if self.accepts(value):
             return None
-        is_secret = "KEY" in self.name or "SECRET" in self.name
+        is_secret = any(word in self.name for word in ("KEY", "SECRET", "TOKEN"))
         found = f"a {type(value).__name__}" if is_secret else repr(value)
         return f"DURABLE_AGENT[{self.name!r}] is {found}. Set it to {self.expected}."
 
@@ -63,6 +65,24 @@ def _is_seconds(value: Any) -> bool:
 
 def _is_strings(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _matches(pattern: str, value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+def is_url(value: Any) -> bool:
+    """Whether it is an address that a path can follow, with nothing in it that ends a link."""
+    return _matches(r"https?://[^\s<>|?#/][^\s<>|?#]*", value)
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) or _matches(r"\w+(\.\w+)+", value)
+
+
+def function(value: Any) -> Callable[..., Any]:
+    """The function that a setting gives, either itself or by its dotted path."""
+    return cast(Callable[..., Any], import_string(value) if isinstance(value, str) else value)
 
 
 _SECONDS = "a number of seconds above 0, up to a day"
@@ -156,6 +176,40 @@ ADMIN_URL: Setting[str | None] = Setting(
     lambda v: v is None or (isinstance(v, str) and v.startswith(("https://", "http://"))),
     'the address of the admin, such as "https://example.com/admin/"',
 )
+SITE_URL: Setting[str | Callable[[Any], str] | None] = Setting(
+    "SITE_URL",
+    None,
+    lambda v: v is None or is_url(v) or _is_function(v),
+    'the address of the site, such as "https://example.com", or a function from a run to that',
+)
+MAIL_REVIEWERS = Setting("MAIL_REVIEWERS", False, lambda v: type(v) is bool, "True or False")
+SLACK_BOT_TOKEN: Setting[str | None] = Setting(
+    "SLACK_BOT_TOKEN",
+    None,
+    lambda v: v is None or _matches(r"[!-~]+", v),
+    "the Slack app's bot token, which begins with xoxb-",
+)
+SLACK_SIGNING_SECRET: Setting[str | None] = Setting(
+    "SLACK_SIGNING_SECRET",
+    None,
+    lambda v: v is None or _matches(r"[!-~]{16,}", v),
+    "the Slack app's signing secret",
+)
+SLACK_WORKSPACE: Setting[str | None] = Setting(
+    "SLACK_WORKSPACE",
+    None,
+    lambda v: v is None or _matches(r"T[A-Z0-9]+", v),
+    'the id of the Slack workspace, such as "T0123ABCD"',
+)
+SLACK_USER: Setting[Callable[[Any], Any] | str | None] = Setting(
+    "SLACK_USER",
+    None,
+    lambda v: v is None or _is_function(v),
+    "a function from Slack's user object to a user or None, or its dotted path",
+)
+SLACK_API_URL = Setting(
+    "SLACK_API_URL", "https://slack.com/api/", is_url, "the address of Slack's Web API"
+)
 
 ALL: tuple[Setting[Any], ...] = (
     SEND_ENABLED,
@@ -179,6 +233,13 @@ ALL: tuple[Setting[Any], ...] = (
     METRICS_SECRET,
     ALERT_EMAILS,
     ADMIN_URL,
+    SITE_URL,
+    MAIL_REVIEWERS,
+    SLACK_BOT_TOKEN,
+    SLACK_SIGNING_SECRET,
+    SLACK_WORKSPACE,
+    SLACK_USER,
+    SLACK_API_URL,
 )
 
 

@@ -33,6 +33,11 @@ def names_like(name: str) -> list[str]:
     return [one for one in app.tasks if short_name(one) == short_name(name)]
 
 
+def all_tasks() -> list[Task]:
+    _import_task_modules(app := app_or_default())
+    return list(app.tasks.values())
+
+
 def types_of(name: str) -> Types:
     """Plain tasks, and tasks that this process does not know, take and give plain data."""
     spec: Any = getattr(find_task(name), "step_spec", None)

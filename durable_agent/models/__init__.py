@@ -5,7 +5,7 @@ from durable_agent.models.channels import Channel
 from durable_agent.models.feed import Feed, FeedEntry
 from durable_agent.models.flow import Bucket, Event, Slot
 from durable_agent.models.ledger import Attempt, Observation, Operation
-from durable_agent.models.notices import Digest, Notice
+from durable_agent.models.notices import Digest, Notice, SlackMessage
 from durable_agent.models.payloads import Payload
 from durable_agent.models.receipts import Receipt
 from durable_agent.models.review import Approval, Decision
@@ -32,6 +32,7 @@ __all__ = [
     "Payload",
     "Receipt",
     "Run",
+    "SlackMessage",
     "Slot",
     "Step",
     "Worker",

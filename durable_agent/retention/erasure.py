@@ -24,6 +24,7 @@ from durable_agent.models import (
 )
 from durable_agent.models.querysets import RunQuerySet
 from durable_agent.rules.states import ApprovalState
+from durable_agent.store import notices
 
 
 class Need(StrEnum):
@@ -114,6 +115,7 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     own.filter(erased_at=None).update(erased_at=db.Now())
     for table in (Event, FeedEntry, Feed):
         table.objects.filter(run__in=ids).delete()
+    notices.note_erased(ids)
 
     calls = Operation.objects.filter(run__in=ids).values_list("pk", flat=True)
     for some in db.chunks(list(calls)):

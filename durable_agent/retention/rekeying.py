@@ -16,7 +16,7 @@ from django.db.models.functions import StrIndex, Substr
 from durable_agent import codec, db
 from durable_agent.codec import cipher, columns, storage
 from durable_agent.errors import Unreadable
-from durable_agent.models import Approval, Decision, Event, FeedEntry, Payload, Run, Step
+from durable_agent.models import Approval, Decision, Event, FeedEntry, Notice, Payload, Run, Step
 from durable_agent.models.base import Table
 from durable_agent.models.fields import PrivateText
 from durable_agent.rules.states import RunState
@@ -31,6 +31,7 @@ TABLES: dict[type[Table], str] = {
     Event: "run",
     FeedEntry: "run",
     Approval: "run",
+    Notice: "run",
     Payload: "operation__run",
     Decision: "operation__run",
 }

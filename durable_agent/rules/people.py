@@ -1,6 +1,7 @@
 """A user, as the ledger and the log name them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from durable_agent.evidence.receipts import signed_person
@@ -11,6 +12,8 @@ from durable_agent.text import storable
 class Person:
     id: str
     name: str
+    #: The account outside the site through which they act now. A decision's receipt names it.
+    via: Mapping[str, str] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, user: Any) -> Self:

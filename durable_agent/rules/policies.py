@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeAlias
@@ -155,7 +156,7 @@ class Absent:
 
 @dataclass(frozen=True)
 class Review:
-    """Who must approve a send, and what they may change."""
+    """Who must approve a send, what they may change, and how they hear of it."""
 
     who: str | Callable[[Any, Any], bool] = permissions.DECIDE
     quorum: int = 1
@@ -163,6 +164,9 @@ class Review:
     editable: Sequence[str] = ()
     expires: Duration | None = None
     careful_below: float = 0.5
+    mail: bool | Callable[[Any], Iterable[Any]] | None = None
+    slack: str | Callable[[Any], str | None] | None = None
+    slack_content: bool | None = None
 
     def __post_init__(self) -> None:
         count(self.quorum, "Review's quorum", least=1)
@@ -182,3 +186,41 @@ class Review:
             raise InvalidValue(f"Review's editable is one string. Write [{self.editable!r}].")
         if not 0 <= self.careful_below <= 1:
             raise InvalidValue(f"Review's careful_below is {self.careful_below}. Give 0 to 1.")
+        self._check_notices()
+
+    def _check_notices(self) -> None:
+        if not (isinstance(self.mail, bool | None) or callable(self.mail)):
+            raise InvalidValue(
+                f"Review's mail is {self.mail!r}. Give True, False, or a function from the run to "
+                "the users who may be mailed."
+            )
+        if self.mail is True and callable(self.who):
+            raise InvalidValue(
+                "Review's who is a function, so mail=True would have to ask it about every user. "
+                "Give mail= a function from the run to the users who may be mailed."
+            )
+        if not (self.slack is None or callable(self.slack) or is_slack_channel(self.slack)):
+            raise InvalidValue(
+                f"Review's slack is {self.slack!r}. Give a channel's id, such as 'C0123ABCD', or a "
+                "function from the run to one."
+            )
+        if not isinstance(self.slack_content, bool | None):
+            raise InvalidValue(
+                f"Review's slack_content is {self.slack_content!r}. Give True or False."
+            )
+
+    def wants_mail(self, *, by_default: bool) -> bool:
+        """The site's default covers reviews by a permission, and so no customer's confirmation."""
+        if self.mail is None:
+            return by_default and isinstance(self.who, str) and self.who != STARTER
+        return bool(self.mail)
+
+    def shows_content_in_slack(self, *, has_tenant: bool) -> bool:
+        """A fixed channel would collect every tenant's content, so that must be asked for."""
+        if self.slack_content is None:
+            return callable(self.slack) or not has_tenant
+        return self.slack_content
+
+
+def is_slack_channel(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"#?[\w.-]{1,80}", value) is not None

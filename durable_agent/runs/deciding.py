@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -33,6 +34,11 @@ def may_decide(approval: Approval, user: Any) -> bool:
     It never raises: if the project's code cannot give an answer, the user may not decide.
     """
     return _exists_for(approval, user) and why_not_decider(approval, user) is None
+
+
+def is_decider(approval: Approval, user: Any) -> bool:
+    """As `may_decide`, but it raises if there is no answer, for a caller that can ask again."""
+    return _is_within_reach(approval, user) and _ask_review(approval, user) is None
 
 
 def may_read(approval: Approval, user: Any) -> bool:
@@ -69,9 +75,13 @@ def approve(
     note: str,
     *,
     by_sight: bool = False,
+    via: Mapping[str, str] | None = None,
 ) -> Approval:
-    """`by_sight` is for a person at a page: an edit that changes the preview gets no vote."""
-    person = _decider(approval, user, note)
+    """`by_sight` is for a person at a page: an edit that changes the preview gets no vote.
+
+    `via` is the account outside the site through which they decide, for the receipt.
+    """
+    person = replace(_decider(approval, user, note), via=via)
     for stored in (approval.content_json, approval.preview_json):
         codec.loads(stored)  # Nobody approves what nobody can read.
     if edits and (request := _edited(approval, edits)):
@@ -85,8 +95,11 @@ def approve(
     return approval
 
 
-def reject(approval: Approval, user: Any, note: str) -> Approval:
-    run, approval = approvals.reject(approval, _decider(approval, user, note), note)
+def reject(
+    approval: Approval, user: Any, note: str, *, via: Mapping[str, str] | None = None
+) -> Approval:
+    person = replace(_decider(approval, user, note), via=via)
+    run, approval = approvals.reject(approval, person, note)
     wakeups.announce(run)
     return approval
 
@@ -105,15 +118,19 @@ def _decider(approval: Approval, user: Any, note: str) -> Person:
 
 
 def _exists_for(approval: Approval, user: Any) -> bool:
-    """An approval does not exist for an inactive account, or where `VISIBLE` hides its run."""
-    if user is None or not user.is_active:
-        return False
     try:
-        row = Approval.objects.filter(pk=approval.pk)
-        return _asks_as_starter(approval, user) or visibility.limit(row, user).exists()
+        return _is_within_reach(approval, user)
     except Exception:
         log.exception("Could not tell who may see %s.", approval)
         return False
+
+
+def _is_within_reach(approval: Approval, user: Any) -> bool:
+    """An approval does not exist for an inactive account, or where `VISIBLE` hides its run."""
+    if user is None or not user.is_active:
+        return False
+    row = Approval.objects.filter(pk=approval.pk)
+    return _asks_as_starter(approval, user) or visibility.limit(row, user).exists()
 
 
 def _asks_as_starter(approval: Approval, user: Any) -> bool:
@@ -122,7 +139,7 @@ def _asks_as_starter(approval: Approval, user: Any) -> bool:
 
 
 def _ask_review(approval: Approval, user: Any) -> str | None:
-    who = approval.permission or _who_by_function(approval)
+    who = approval.permission or review_of(approval).who
     with context.inside(_current(approval)) if callable(who) else nullcontext():
         return _why_not(Review(who, exclude_starter=approval.exclude_starter), user, approval.run)
 
@@ -139,14 +156,15 @@ def _why_not(policy: Review, user: Any, run: Run) -> str | None:
     return None if user.has_perm(policy.who) else f"that needs the permission {policy.who}."
 
 
-def _who_by_function(approval: Approval) -> Any:
+def review_of(approval: Approval) -> Review:
+    """Its review as the code gives it now, with the functions that no row can store."""
     operation = approval.operation
     if operation.kind == Kind.APPROVAL and not operation.steps.current().exists():
         # The workflow would give the review of the new content, which may name other people.
         raise Conflict(f"A revision has replaced {approval}, so its review cannot be asked.")
     with context.inside(_current(approval)):
         policy = review.policy(_spec(approval), codec.loads(approval.content_json))
-    return (policy or Review()).who
+    return policy or Review()
 
 
 def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | None:

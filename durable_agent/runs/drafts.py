@@ -23,7 +23,7 @@ from durable_agent.rules.causes import Stop
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import Plan, Route
 from durable_agent.rules.states import RunState
-from durable_agent.store import starts, transitions
+from durable_agent.store import notices, starts, transitions
 from durable_agent.text import storable
 
 
@@ -164,6 +164,8 @@ def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
     ):
         run.shared_budget_id = origin.budget_id
     is_in_a_backlog = starts.insert(run, draft.moments, surplus.MAX_FOR_A_LANE)
+    if draft.failure:  # Such a start has a key, so this is in the insert's transaction.
+        notices.note_failed_start(run)
     is_served = (
         is_in_a_backlog
         and wakeups.are_shared(draft.route)

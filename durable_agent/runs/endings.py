@@ -69,6 +69,7 @@ def _end_alone(
     fields["due_at"] = run.now + timedelta(seconds=conf.LEASE_SECONDS()) if report else None
     fields["deadline_at"] = run.row.deadline_at if state == RunState.FAILED else None
     transitions.move(run, state, stop, finished_at=run.now, **fields)
+    notices.note_end(run)
     _close_operations(run)
     if run.last_receipt[0]:
         receipts.append(run, ReceiptKind.CLOSING, state=state)

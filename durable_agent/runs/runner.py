@@ -66,6 +66,10 @@ def on_report(run_id: UUID) -> None:
         reporting.report_later(run_id, connections.for_worker())
 
 
+def is_in_a_pass() -> bool:
+    return _is_in_a_pass.get()
+
+
 def run_here(run_id: UUID) -> None:
     """Work on one run in this process, up to its end or its first wait."""
     try:

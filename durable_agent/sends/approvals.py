@@ -10,7 +10,7 @@ from durable_agent.rules.people import Person
 from durable_agent.rules.states import Action, ApprovalState, OperationState
 from durable_agent.sends import ledger
 from durable_agent.sends.review import ReviewRequest
-from durable_agent.store import receipts, transitions
+from durable_agent.store import notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
 
@@ -137,6 +137,7 @@ def _open(run: LoadedRun, operation: LoadedOperation, request: ReviewRequest) ->
         expires_at=None if lifetime is None else run.now + timedelta(seconds=lifetime),
     )
     run.add(approval)
+    notices.note_opened(run, approval, review)
     operation.approval, operation.approvers = approval, []
     return approval
 
@@ -150,6 +151,8 @@ def _vote(
     if len(operation.approvers) >= approval.quorum:
         ledger.close_approval(run, approval, ApprovalState.APPROVED)
         transitions.wake(run)
+    else:
+        notices.note_changed(run, approval, votes=len(operation.approvers))
 
 
 def _reload(run: LoadedRun, approval: Approval) -> tuple[Approval, LoadedOperation]:

@@ -285,6 +285,7 @@ def close_approval(run: LoadedRun, approval: Approval, state: ApprovalState, **f
     if (approval.state, state) not in APPROVAL_MOVES:
         raise Conflict(f"{approval} is {approval.state}, so it cannot become {state}.")
     run.change(approval, state=state, closed_at=run.now, **fields)
+    notices.note_changed(run, approval)
 
 
 def dispute_stop(step: str, operation: Operation) -> Stop:

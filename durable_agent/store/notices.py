@@ -1,18 +1,45 @@
-"""Noting that something waits for a person. `sweeper.notices` tells them.
+"""Noting what people and receivers are to be told. `sweeper.notices` tells them.
 
-A notice commits together with its wait, so no crash loses it. One that was told stays, and its key
-keeps a run that blocks again at each re-check from being news each time.
+A notice commits together with the change that it tells of, so no crash loses it. With nobody to
+tell, nothing is written.
 """
 
+from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
-from durable_agent import conf
+from durable_agent import conf, db
 from durable_agent.evidence.hashes import sha256
-from durable_agent.models import Approval, Notice, Operation
+from durable_agent.models import Approval, Decision, Notice, Operation, Run, SlackMessage
+from durable_agent.models.notices import Medium
+from durable_agent.rules.policies import Review
 from durable_agent.rules.states import OperationState, Reason, RunState
-from durable_agent.signals import needs_a_person
+from durable_agent.signals import needs_a_person, person_decided, run_ended
+from durable_agent.store import commit
 from durable_agent.store.changes import Verb
 from durable_agent.store.loaded import LoadedRun
+from durable_agent.tenants import NO_TENANT, Tenant
+
+
+def build(medium: Medium, run_id: UUID, news: Sequence[Any], **columns: Any) -> Notice:
+    """`news` makes the key, so the same news is noted only once while its notice exists."""
+    key = sha256(":".join(map(str, [medium, run_id, *news])))
+    return Notice.unsaved(key=key, medium=medium, run_id=run_id, **columns)
+
+
+def add(notices: Sequence[Notice]) -> None:
+    """For a caller that has no `LoadedRun`. They are due at once."""
+    for notice in notices:
+        notice.due_at = db.Now()
+    commit.insert(notices, if_missing=True)
+
+
+def _note(run: LoadedRun, medium: Medium, news: Sequence[Any], **columns: Any) -> None:
+    run.add(build(medium, run.id, news, due_at=run.now, **columns), Verb.INSERT_IF_MISSING)
+
+
+# Waits for a person. The notice of one stays after it is told, and its key keeps a run that blocks
+# again at each re-check from being news each time.
 
 
 def note_parked(run: LoadedRun) -> None:
@@ -21,30 +48,88 @@ def note_parked(run: LoadedRun) -> None:
         # It is the same wait until its cause changes, or a person or evidence moves the run.
         # News for another branch moves it too, and is no new wait.
         moves = 0 if row.other_reasons else row.change_count
-        _note(run, row.reason, [row.detail, moves, row.revision])
-    if row.waits_for(Reason.APPROVAL) and _media():
+        _note_wait(run, row.reason, [row.detail, moves, row.revision])
+    if row.waits_for(Reason.APPROVAL) and media_for_waits():
         pending = Approval.objects.pending().filter(run=run.id)
         for pk in run.read(lambda: list(pending.values_list("pk", flat=True))):
-            _note(run, Reason.APPROVAL, [pk], approval_id=pk)
+            _note_wait(run, Reason.APPROVAL, [pk], approval_id=pk)
 
 
 def note_operation(run: LoadedRun, operation: Operation) -> None:
     """While its run goes on, an operation that needs a person blocks that run instead."""
     if run.row.has_ended and (operation.dispute or operation.state == OperationState.UNKNOWN):
         wait = [operation.id, operation.attempt_count, operation.accepted_effects]
-        _note(run, operation.dispute or Reason.UNKNOWN_OUTCOME, wait, operation_id=operation.id)
+        reason = operation.dispute or Reason.UNKNOWN_OUTCOME
+        _note_wait(run, reason, wait, operation_id=operation.id)
 
 
-def _note(run: LoadedRun, reason: str, wait: list[Any], **about: Any) -> None:
-    for medium in _media():
-        key = sha256(":".join(map(str, [medium, run.id, reason, *wait])))
-        notice = Notice.unsaved(
-            key=key, medium=medium, run_id=run.id, reason=reason, due_at=run.now, **about
-        )
-        run.add(notice, Verb.INSERT_IF_MISSING)
+def _note_wait(run: LoadedRun, reason: str, wait: list[Any], **about: Any) -> None:
+    for medium in media_for_waits():
+        _note(run, medium, [reason, *wait], reason=reason, **about)
 
 
-def _media() -> list[str]:
-    """With nobody to tell, nothing is written."""
-    wanted = {Notice.SIGNAL: needs_a_person.has_listeners(), Notice.MAIL: conf.ALERT_EMAILS.raw()}
+def media_for_waits() -> list[Medium]:
+    wanted = {
+        Medium.NEEDS_A_PERSON: needs_a_person.has_listeners(Run),
+        Medium.ALERT: conf.ALERT_EMAILS.raw(),
+    }
     return [medium for medium in wanted if wanted[medium]]
+
+
+# Approvals
+
+
+def note_opened(run: LoadedRun, approval: Approval, review: Review) -> None:
+    """Tell those who may decide it, in the ways that its review asks for."""
+    mail = review.wants_mail(by_default=conf.MAIL_REVIEWERS.raw() is True)
+    if not (mail or review.slack):
+        return
+    run.require_lock()  # Only then has the new approval its id.
+    if mail:
+        how = Notice.BY_FUNCTION if callable(review.mail) else ""
+        _note(run, Medium.FIND_REVIEWERS, [approval.pk], approval_id=approval.pk, target=how)
+    if review.slack:
+        has_tenant = Tenant.of(run.row.labels) != NO_TENANT
+        message = SlackMessage.unsaved(
+            approval_id=approval.pk,
+            channel="" if callable(review.slack) else review.slack,
+            with_content=review.shows_content_in_slack(has_tenant=has_tenant),
+        )
+        run.add(message)
+        _note(run, Medium.SLACK_POST, [approval.pk], approval_id=approval.pk)
+
+
+def note_changed(run: LoadedRun, approval: Approval, votes: int = 0) -> None:
+    """It has another vote or another state, which its message in Slack must show, if it has one."""
+    if conf.SLACK_BOT_TOKEN.raw() and approval.pk:
+        news = [approval.pk, approval.state, votes]
+        _note(run, Medium.SLACK_UPDATE, news, approval_id=approval.pk)
+
+
+def note_erased(run_ids: Sequence[UUID]) -> None:
+    """Have their content taken out of Slack, and forget the notes that came from there."""
+    Notice.objects.filter(run__in=run_ids, medium=Medium.SLACK_CLICK).delete()
+    messages = SlackMessage.objects.filter(approval__run__in=run_ids, with_content=True)
+    found = messages.values_list("approval__run", "pk")
+    add([build(Medium.SLACK_ERASE, run_id, [pk], approval_id=pk) for run_id, pk in found])
+
+
+# The other signals
+
+
+def note_decision(run: LoadedRun, decision: Decision) -> None:
+    """A person's decision is made under the run's lock, so its row has its id."""
+    if person_decided.has_listeners(Run):
+        _note(run, Medium.PERSON_DECIDED, [decision.pk], target=str(decision.pk))
+
+
+def note_end(run: LoadedRun) -> None:
+    """A failed run may be resumed, and each of its ends is news."""
+    if run_ended.has_listeners(Run):
+        _note(run, Medium.RUN_ENDED, [run.now, run.row.state], target=run.row.state)
+
+
+def note_failed_start(run: Run) -> None:
+    """The end of a run that is inserted as failed, because its message could not be run."""
+    if run_ended.has_listeners(Run):
+        add([build(Medium.RUN_ENDED, run.id, [], target=run.state)])

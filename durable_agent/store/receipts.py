@@ -10,6 +10,7 @@ from durable_agent.evidence.receipts import VERSION, ReceiptKind, channel_hash, 
 from durable_agent.models import Approval, Decision, Operation, Receipt
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import Action
+from durable_agent.store import notices
 from durable_agent.store.loaded import LoadedRun
 from durable_agent.text import storable
 
@@ -63,8 +64,10 @@ def record_decision(
 ) -> None:
     """A person's word, as a row and as a receipt. The receipt holds only a hash of the note."""
     note = storable(note)
-    if person.for_receipt() != vars(person):  # What it leaves out is covered by a hash too.
+    if person.for_receipt().keys() != {"id", "name"}:  # What it leaves out is covered by a hash.
         facts["byHash"] = salted(operation.payload.salt, [person.id, person.name])
+    if person.via:
+        facts["via"] = person.via
     decision = Decision(
         operation=operation,
         run_id=operation.run_id,
@@ -76,6 +79,7 @@ def record_decision(
         decided_at=run.now,
     )
     run.add(decision)
+    notices.note_decision(run, decision)
     append(
         run,
         ReceiptKind.DECISION if approval else ReceiptKind.RESOLUTION,

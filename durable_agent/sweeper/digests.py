@@ -1,32 +1,39 @@
 """The e-mail to `ALERT_EMAILS`: counts and links, and nothing that a task or a person wrote."""
 
 from collections import defaultdict
+from functools import partial
 
 from django.conf import settings
 from django.core.mail import EmailMessage
 
-from durable_agent import conf
+from durable_agent import conf, mail_backends
+from durable_agent.errors import DurableError
 from durable_agent.models import Notice
 from durable_agent.rules.states import Reason
 from durable_agent.sweeper import outbox
 
 MAX_LINKS = 10
+_TIMEOUT_SECONDS = 30
 
 
-def send() -> None:
+def compose(news: list[Notice]) -> outbox.Letter | None:
     """One e-mail for all that is new and still waits. If it fails, the next one covers that too."""
-    if not outbox.is_digest_due():
-        return
-    due = outbox.due(Notice.MAIL)
-    for notice in outbox.over(due):
-        outbox.drop_if_over(notice)
-    if not (due.exists() and outbox.take_digest()):
-        return
-    news = list(outbox.standing(due))
-    if news and (addresses := conf.ALERT_EMAILS()):
-        subject = f"{settings.EMAIL_SUBJECT_PREFIX}{len(news):,} more waiting for a person"
-        EmailMessage(subject, _body(news), settings.SERVER_EMAIL, list(addresses)).send()
-    outbox.mark_told([notice.pk for notice in news])
+    if not (addresses := conf.ALERT_EMAILS()):
+        outbox.mark_told(news)
+        return None
+    subject = f"{settings.EMAIL_SUBJECT_PREFIX}{len(news):,} more waiting for a person"
+    message = EmailMessage(subject, _body(news), settings.SERVER_EMAIL, list(addresses))
+    return outbox.Letter(news, partial(send, message))
+
+
+def send(message: EmailMessage) -> None:
+    """Raise unless the project's backend takes it. By default, SMTP would wait for ever."""
+    message.extra_headers["Auto-Submitted"] = "auto-generated"  # So that no auto-reply comes back.
+    backend = mail_backends.default()
+    if getattr(backend, "timeout", 0) is None:
+        backend.timeout = _TIMEOUT_SECONDS  # type: ignore[attr-defined]
+    if not backend.send_messages([message]):
+        raise DurableError(f"The mail backend {type(backend).__module__} sent no message.")
 
 
 def link(notice: Notice) -> str | None:

@@ -1,92 +1,112 @@
-"""Telling people that something waits for them: a signal for each wait, and an e-mail for many."""
+"""Telling people and receivers what `store.notices` has noted."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from django.db import connections
 from django.db.models import Q
+from django.dispatch import Signal
 
-from durable_agent.models import Approval, Notice, Operation, Run
+from durable_agent.models import Approval, Decision, Notice, Operation, Run
+from durable_agent.models.notices import Medium
 from durable_agent.models.querysets import NEEDS_RESOLVING
-from durable_agent.signals import needs_a_person
-from durable_agent.sweeper import digests, outbox
+from durable_agent.signals import needs_a_person, person_decided, run_ended
+from durable_agent.sweeper import digests, outbox, reviewers
 
 log = logging.getLogger(__name__)
 
-MAX_TRIES = 3
-_BATCH = 100
+MAX_CALLS = 3
 
 
 def tell() -> None:
-    """All that is due, in this thread."""
-    _guarded(_send_signals)
-    _guarded(digests.send)
+    """All that is due, in this thread. One notice may lead to another, as a click does."""
+    done: set[str] = set()
+    while medium := next((one for one in _due_media() if one not in done), None):
+        done.add(medium)
+        _deliver(medium)
 
 
 class Teller:
-    """The same for a sweeper, which must wait neither for a receiver nor for a mail server."""
+    """The same for a sweeper, which must wait for no receiver, mail server or Slack."""
 
     def __init__(self) -> None:
-        self.threads: dict[Callable[[], None], tuple[threading.Thread, float]] = {}
+        self.threads: dict[Medium, tuple[threading.Thread, float]] = {}
 
     def nudge(self) -> None:
-        if outbox.due(Notice.SIGNAL).exists():
-            self._start(_send_signals)
-        if outbox.is_digest_due():
-            self._start(digests.send)
+        for medium in _due_media():
+            self._start(medium)
 
-    def _start(self, job: Callable[[], None]) -> None:
+    def _start(self, medium: Medium) -> None:
         """A thread that seems to hang is left behind. Two never take the same notice."""
-        thread, since = self.threads.get(job, (None, 0.0))
+        thread, since = self.threads.get(medium, (None, 0.0))
         if thread and thread.is_alive() and time.monotonic() - since < outbox.HOLD_SECONDS:
             return
-        thread = threading.Thread(target=_in_a_thread, args=[job], daemon=True)
-        self.threads[job] = thread, time.monotonic()
+        thread = threading.Thread(target=_in_a_thread, args=[medium], daemon=True)
+        self.threads[medium] = thread, time.monotonic()
         thread.start()
 
 
-def _in_a_thread(job: Callable[[], None]) -> None:
+def _due_media() -> list[Medium]:
+    found = set(outbox.due(*Medium).order_by().values_list("medium", flat=True).distinct())
+    return [medium for medium in Medium if medium in found]
+
+
+def _in_a_thread(medium: Medium) -> None:
     try:
-        _guarded(job)
+        _deliver(medium)
     finally:
         connections.close_all()
 
 
-def _guarded(job: Callable[[], None]) -> None:
+def _deliver(medium: Medium) -> None:
     try:
-        job()
+        COURIERS[medium](medium)
     except Exception as error:
         log.warning("Telling people failed, and will be repeated. %r", error)
 
 
-def _send_signals() -> None:
-    while batch := list(outbox.due(Notice.SIGNAL)[:_BATCH]):
-        for notice in batch:
-            if not outbox.take(notice):
-                continue
-            if outbox.drop_if_over(notice):
-                continue
-            if notice.tries < MAX_TRIES:
-                _send_signal(notice)
-            else:
-                log.error("A receiver of needs_a_person never returned for %s.", notice.run_id)
-            outbox.mark_told([notice.pk])
-
-
-def _send_signal(notice: Notice) -> None:
-    """Django logs what a receiver raises."""
+def _send_needs_a_person(notice: Notice) -> None:
     approval = Approval.objects.get(pk=notice.approval_id) if notice.approval_id else None
     if pk := approval.operation_id if approval else notice.operation_id:
         which = Q(pk=pk)
     else:
         which = NEEDS_RESOLVING
-    needs_a_person.send_robust(
-        Run,
-        run=notice.run,
-        reason=notice.reason,
-        approval=approval,
-        operation=Operation.objects.filter(which, run_id=notice.run_id).first(),
-        url=digests.link(notice),
-    )
+    operation = Operation.objects.filter(which, run_id=notice.run_id).first()
+    about = {"approval": approval, "operation": operation, "url": digests.link(notice)}
+    _send(needs_a_person, notice, reason=notice.reason, **about)
+
+
+def _send_person_decided(notice: Notice) -> None:
+    decision = Decision.objects.select_related("operation").get(pk=notice.target)
+    about = {"decision": decision, "approval": decision.approval, "operation": decision.operation}
+    outbox.as_tenant_of(notice.run, partial(_send, person_decided, notice, **about))
+
+
+def _send_run_ended(notice: Notice) -> None:
+    outbox.as_tenant_of(notice.run, partial(_send, run_ended, notice, state=notice.target))
+
+
+def _send(signal: Signal, notice: Notice, **arguments: Any) -> None:
+    """Django logs what a receiver raises. One that kills the sweeper must not do so for ever."""
+    if notice.calls >= MAX_CALLS:
+        log.error("A receiver never returned for the %s.", notice)
+        return
+    Notice.objects.filter(pk=notice.pk).update(calls=notice.calls + 1)
+    signal.send_robust(Run, run=notice.run, **arguments)
+
+
+#: For each medium, the function that delivers what is due. `durable_agent.slack` adds its own.
+COURIERS: dict[Medium, Callable[[Medium], None]] = {
+    Medium.NEEDS_A_PERSON: partial(
+        outbox.one_by_one, deliver=_send_needs_a_person, only_while_waiting=True
+    ),
+    Medium.PERSON_DECIDED: partial(outbox.one_by_one, deliver=_send_person_decided),
+    Medium.RUN_ENDED: partial(outbox.one_by_one, deliver=_send_run_ended),
+    Medium.ALERT: partial(outbox.gathered, compose=digests.compose),
+    Medium.FIND_REVIEWERS: reviewers.find,
+    Medium.REVIEWER: partial(outbox.gathered, compose=reviewers.compose),
+}

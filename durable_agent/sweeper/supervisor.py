@@ -22,12 +22,14 @@ from celery import Celery
 from django.db import connections
 
 from durable_agent import conf
-from durable_agent.signals import needs_a_person
+from durable_agent.models import Run
+from durable_agent.signals import needs_a_person, person_decided, run_ended
 from durable_agent.sweeper import forked, process
 from durable_agent.sweeper.forked import Forked
 
 log = logging.getLogger(__name__)
 
+_SIGNALS = (needs_a_person, person_decided, run_ended)
 _RESTART_SECONDS = 1.0
 _REPEAT_REVOKES_SECONDS = 60.0
 
@@ -86,7 +88,7 @@ class Supervisor:
             str(os.getpid()),
             str(self.id),
             self.hostname,
-            "yes" if needs_a_person.has_listeners() else "",
+            "yes" if any(signal.has_listeners(Run) for signal in _SIGNALS) else "",
         ]
         return subprocess.Popen(
             [sys.executable, "-m", "durable_agent.sweeper.process", *arguments],

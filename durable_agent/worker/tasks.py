@@ -43,8 +43,8 @@ class WakeTask(TaskClassFallback, Task):
         """What a message about this run would make a worker and its sweeper do, for eager mode."""
         if state == RunState.QUEUED:
             runner.run_here(run_id)
-            return
-        if self.app.conf.task_always_eager:
+        # Inside a pass, a receiver would seem to be part of a step. The outermost call tells.
+        if self.app.conf.task_always_eager and not runner.is_in_a_pass():
             notices.tell()
         if state in ENDED:
             reporting.report_later(run_id)

@@ -20,7 +20,7 @@ PLACES = [
     *("plain", "after a plain task", "send_task", "apply", "request, after apply", "errback"),
     *("first step", "workflow, after a step", "workflow, replayed", "async step"),
     *("parallel", "child workflow", "started by a workflow", "started by a step"),
-    *("precondition", "send", "a branch", "a branch's precondition"),
+    *("precondition", "send", "a branch", "a branch's precondition", "run_ended"),
 ]
 
 

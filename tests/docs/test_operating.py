@@ -71,13 +71,16 @@ def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, re
 
     monkeypatch.setattr("prometheus_client.REGISTRY", CollectorRegistry(auto_describe=True))
     page.run("Collector()")
-    page.run("def tell_reviewers")
-    request.addfinalizer(lambda: needs_a_person.disconnect(page.tell_reviewers))
-    page.user.groups.add(Group.objects.create(name="acme reviewers"))
+    page.run("def tell_operators")
+    request.addfinalizer(lambda: needs_a_person.disconnect(page.tell_operators))
+    page.user.groups.add(Group.objects.create(name="acme operators"))
     start(page.deliver.s(Reply(body="Hello")), labels={"tenant": "acme"})
     durable.drain()
-    assert sorted(one.to for one in mailoutbox) == [[page.user.email], ["oncall@example.com"]]
-    assert all("https://example.com/admin/durable_agent/approval/" in m.body for m in mailoutbox)
+    [digest] = mailoutbox
+    assert "https://example.com/admin/durable_agent/approval/" in digest.body
+    durable.stub(page.deliver, [TimeoutError])
+    durable.approve(start(page.deliver.s(Reply(body="Hi")), labels={"tenant": "acme"}), page.user)
+    assert [one.to for one in mailoutbox] == [["oncall@example.com"], [page.user.email]]
     waiting = {"state": "waiting", "reason": "approval"}
     assert page.REGISTRY.get_sample_value("durable_runs", waiting) == 1
 

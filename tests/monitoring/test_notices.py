@@ -4,20 +4,21 @@ import threading
 from contextlib import suppress
 
 import pytest
-from django.core import mail
+from django.core.mail.backends import locmem
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
 from durable_agent import Found, SendTask, db, signals
 from durable_agent.models import Notice, Run
+from durable_agent.models.notices import Medium
 from durable_agent.rules import causes
 from durable_agent.runs import runner
 from durable_agent.steps.call import Suspend
 from durable_agent.store import claims, transitions
 from durable_agent.store.loaded import locked
-from durable_agent.sweeper import digests, outbox, sweeps
 from durable_agent.sweeper import notices as telling
+from durable_agent.sweeper import outbox, sweeps
 from durable_agent.testing import clock
 from tests.conftest import on_sqlite, only_on_postgresql
 from tests.site import app
@@ -152,7 +153,7 @@ def test_a_receiver_that_raises_harms_nothing(receive, request, caplog, reviewer
 
 
 @on_sqlite
-@pytest.mark.parametrize(("deaths", "calls"), [(1, 2), (9, telling.MAX_TRIES)])
+@pytest.mark.parametrize(("deaths", "calls"), [(1, 2), (9, telling.MAX_CALLS)])
 def test_a_death_while_telling_is_repeated_but_not_for_ever(receive, provider, deaths, calls):
     provider.after("tell", *[Crash()] * deaths)
     receive(lambda **_: provider.call("tell"))
@@ -205,7 +206,7 @@ def test_a_receiver_that_hangs_holds_up_neither_the_sweep_nor_the_mail(receive, 
     try:
         sweeps.sweep(teller.nudge)
         assert entered.wait(60)
-        teller.threads[digests.send][0].join(60)
+        teller.threads[Medium.ALERT][0].join(60)
         clock.shift(61)
         sweeps.sweep(teller.nudge)
         drain()
@@ -258,7 +259,7 @@ def test_a_mail_that_fails_is_sent_with_the_next(mailed, monkeypatch, caplog):
 
     crash_looped()
     with monkeypatch.context() as patch:
-        patch.setattr(mail.EmailMessage, "send", refuse)
+        patch.setattr(locmem.EmailBackend, "send_messages", refuse)
         sweeps.sweep()
         sweeps.sweep()
     assert caplog.text.count("Telling people failed") == 1
@@ -268,7 +269,7 @@ def test_a_mail_that_fails_is_sent_with_the_next(mailed, monkeypatch, caplog):
 
 
 @only_on_postgresql
-def test_an_idle_look_is_two_reads_of_an_index(database):
+def test_an_idle_look_is_one_read_of_an_index(database):
     run = started(gather.s("a"))
     Notice.objects.bulk_create(
         Notice(key=str(n), medium=["signal", "mail"][n % 2], run=run) for n in range(3000)
@@ -277,7 +278,7 @@ def test_an_idle_look_is_two_reads_of_an_index(database):
         cursor.execute("ANALYZE durable_agent_notice")
         with CaptureQueriesContext(connections[database]) as queries:
             telling.Teller().nudge()
-        assert len(queries) == 2
+        assert len(queries) == 1
         for query in queries.captured_queries:
             cursor.execute(f"EXPLAIN {query['sql']}")
             assert "durable_notice_due" in str(cursor.fetchall())

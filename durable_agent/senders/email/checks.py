@@ -5,15 +5,15 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends import smtp
 from django.core.mail.backends.base import BaseEmailBackend
 
-from durable_agent import conf
-from durable_agent.senders.email import anymail, backends, headers
+from durable_agent import conf, mail_backends
+from durable_agent.senders.email import anymail, headers
 from durable_agent.senders.email.message import Email
 from durable_agent.senders.loopback import is_loopback
 
 
 def verify_email(email: Email) -> dict[str, str]:
     """Raise to hold the send. The findings go into the receipt, so they name no address or host."""
-    return findings(email, backends.default())
+    return findings(email, mail_backends.default())
 
 
 def findings(email: Email, backend: BaseEmailBackend) -> dict[str, str]:
@@ -52,7 +52,7 @@ def _identity(entry: str) -> tuple[str | None, str]:
 
 def _check_tls(backend: smtp.EmailBackend, name: str) -> str:
     is_encrypted = backend.use_tls or backend.use_ssl
-    if is_encrypted and backends.verifies(backend.ssl_context):
+    if is_encrypted and mail_backends.verifies(backend.ssl_context):
         return "verification required"
     if is_loopback(backend.host):
         return "waived for loopback"
@@ -62,5 +62,6 @@ def _check_tls(backend: smtp.EmailBackend, name: str) -> str:
             "Make its ssl_context with ssl.create_default_context(), and leave both checks on."
         )
     raise ImproperlyConfigured(
-        f"Mail to {backend.host} would travel in the clear. Set {backends.tls_setting()} to True."
+        f"Mail to {backend.host} would travel in the clear. "
+        f"Set {mail_backends.tls_setting()} to True."
     )

@@ -2,9 +2,10 @@
 
 from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
 
+from durable_agent import mail_backends
 from durable_agent.api import current
 from durable_agent.errors import DurableError, NotSent
-from durable_agent.senders.email import anymail, backends, checks, headers, mime, repeats, smtp
+from durable_agent.senders.email import anymail, checks, headers, mime, repeats, smtp
 from durable_agent.senders.email.message import Email, Sent
 from durable_agent.senders.email.origin import Origin
 
@@ -19,7 +20,7 @@ def deliver_email(email: Email) -> Sent:
     operation_id = str(step.operation_id or step.idempotency_key)
     try:
         repeat = repeats.number_of(operation_id, step.attempt)
-        backend = backends.default()
+        backend = mail_backends.default()
         checks.findings(email, backend)  # Again, so that no task can leave them out.
     except Exception as error:
         raise NotSent(str(error)) from error

@@ -12,10 +12,10 @@ from typing import Any
 from django.core.mail import EmailMessage
 from django.core.mail.backends.smtp import EmailBackend
 
+from durable_agent import mail_backends
 from durable_agent.api import current
 from durable_agent.errors import NotSent, Refused
 from durable_agent.rules.smtp import may_pass
-from durable_agent.senders.email import backends
 from durable_agent.senders.email.message import Tls
 from durable_agent.senders.loopback import is_loopback
 
@@ -109,7 +109,7 @@ def _timeout(configured: float | None) -> float | None:
 def _tls_of(connection: smtplib.SMTP) -> Tls:
     if not isinstance(connection.sock, ssl.SSLSocket):
         return "none"
-    return "verified" if backends.verifies(connection.sock.context) else "unverified"
+    return "verified" if mail_backends.verifies(connection.sock.context) else "unverified"
 
 
 def _never_accepted(error: Exception, server: str) -> NotSent | Refused:

@@ -4,11 +4,13 @@ import sentry_sdk
 import structlog
 from asgiref.sync import sync_to_async
 from celery import shared_task
+from django.dispatch import receiver
 from django_guid import get_guid
 from django_tenants.utils import schema_context
 from opentelemetry import trace
 
 from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, parallel, sleep, start
+from durable_agent.signals import run_ended
 from tests.context.site.celery import note
 from tests.context.site.shop.models import Shop
 
@@ -80,6 +82,12 @@ def broken():
 @shared_task
 def on_error(request, error, traceback):
     look("errback")
+
+
+@receiver(run_ended)
+def on_end(run, **_):
+    if run.task == broken.name:
+        look("run_ended")
 
 
 @shared_task(base=SendTask, review=None, key=lambda invoice: invoice)
