@@ -85,7 +85,7 @@ BAD_TYPES = ["pdf", "a/b\r\nBcc: b", "a/b; name=c.exe", "message/rfc822", "multi
         *[([(name, PDF)], "filename") for name in [*BAD_NAMES, "é" * 128]],
         *[([("a", PDF, one)], "mimetype") for one in [*BAD_TYPES, "text/csv; charset=latin-1"]],
         *[([("a.csv", one)], "Read the file") for one in (Path("a"), io.BytesIO(), None, 7)],
-        *[([("a.csv", one)], "looks like a path") for one in ("/tmp/a", "b.csv")],
+        *[([("a.csv", one)], "looks like a path") for one in ("/tmp/a (1)", "up/a", "b.csv")],
         *[([one], "Read the file") for one in ("a.pdf", Path("a"), ContentFile(b""), ("a",))],
         (("a.pdf", PDF, "application/pdf"), "each file must be"),
         ({"a.pdf": PDF}, "not a list"),

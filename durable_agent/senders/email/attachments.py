@@ -25,7 +25,8 @@ UNKNOWN_TYPE = "application/octet-stream"
 _FIELDS = ("filename", "content", "mimetype")
 # These reorder the text around them, so that a name which ends in "fdp.exe" reads "exe.pdf".
 _BIDI_CONTROL = re.compile(r"[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
-_PATH_CHARACTERS = re.compile(r"[\w ./\\~:-]{1,4096}")
+_MAX_PATH = 4096
+_PATH = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\]\w.*|[\w.-]+(?:[/\\][\w.-]+)+")
 _TOKEN = r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}"
 _TYPE = re.compile(f"{_TOKEN}/{_TOKEN}")
 _PARAMETER = re.compile(rf'(charset|method)=("?)({_TOKEN})\2', re.IGNORECASE | re.ASCII)
@@ -131,10 +132,10 @@ def _as_fields(one: Any) -> Any:
 
 def _looks_like_a_path(text: str, filename: str) -> bool:
     """A `Path` in a dict has become text by the time that it gets here."""
-    if not _PATH_CHARACTERS.fullmatch(text):
+    if len(text) > _MAX_PATH or "\n" in text:
         return False
     suffix = PurePosixPath(filename).suffix
-    return "/" in text or "\\" in text or bool(suffix and text.endswith(suffix))
+    return bool(_PATH.fullmatch(text) or (suffix and text.endswith(suffix)))
 
 
 def _guessed_type(filename: str) -> str:
