@@ -186,18 +186,23 @@ def _without(key: str, value: Any) -> Any:
 
 
 def _staying(http: Any) -> Any:
-    """A new HTTP client would lose the proxy, certificates and hooks that this one was given."""
-    if not http.follow_redirects:
-        return http
-    view = object.__new__(_view_of(http.__class__))
+    return view_of(http) if http.follow_redirects else http
+
+
+def view_of(http: Any, *mixins: type) -> Any:
+    """This httpx client, but following no redirect, and with the methods of these mixins.
+
+    A new client would lose the proxy, certificates and hooks that this one was given.
+    """
+    view = object.__new__(_view_class(http.__class__, *mixins))
     view.__dict__, view.owner = vars(http), http
     return view
 
 
 @cache
-def _view_of(kind: Any) -> Any:
-    class View(kind):
-        __slots__ = ("owner",)
+def _view_class(kind: Any, *mixins: Any) -> Any:
+    class View(*mixins, kind):  # type: ignore[misc]
+        __slots__ = ("owner", "sdk")  # Any other attribute would be set on the owner too.
 
         @property
         def follow_redirects(self) -> bool:

@@ -42,6 +42,14 @@ def refunds_once_approved(page, durable, drained, server):
     assert durable.approve(run, page.user).result.endswith("Order 7 is refunded.")
 
 
+def answers_live(page, drained, server):
+    script, server.script = server.script, lambda request: "Hello there."
+    page.run("with live():")
+    run = drained(start(page.answer_live.s("Hello")))
+    assert [entry.text for entry in run.feed_entries.all()] == ["Hello there."]
+    server.script = script
+
+
 @follows("models.md")
 def test_models(page, drained, server, task, request, monkeypatch):
     server.script = finds_and_refunds
@@ -85,6 +93,7 @@ def test_pydantic_ai(page, durable, drained, server, task):
     page.run("support = durable(")
     refunds_once_approved(page, durable, drained, server)
     assert len(server.requests) == 3
+    answers_live(page, drained, server)
 
     server.script = lambda request: (
         "".join(request.results) or Reply(calls=[("refund", {"order": 7})])
@@ -104,6 +113,7 @@ def test_openai_agents(page, durable, drained, server, task, tmp_path, monkeypat
     page.run("support = durable(")
     refunds_once_approved(page, durable, drained, server)
     assert len(server.requests) == 3
+    answers_live(page, drained, server)
 
     page.given(refund=task(SendTask, refund), find_order=task(StepTask, find_order))
     page.given(Agent=agents.Agent)

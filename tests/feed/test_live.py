@@ -1,11 +1,9 @@
 """A live call's text arrives as it is written, and ends up in the feed once or not at all."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from threading import Event
 
 import pytest
-from django.db import OperationalError, connections
+from django.db import OperationalError
 
 from durable_agent import (
     PaidTask,
@@ -26,7 +24,7 @@ from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 from tests.conftest import on_postgresql
 from tests.integrations.sdks.apis import APIS, HELLO, each_api
-from tests.support.feeds import stored, written
+from tests.support.feeds import half_way, stored, written
 from tests.support.world import advance, drain, fresh, started
 from tests.workers.harness.waiting import eventually
 
@@ -50,28 +48,6 @@ def answering(workflow):
         wait_for("reply")
 
     return answering
-
-
-@contextmanager
-def half_way(server, signature):
-    """In here a worker is in the middle of an answer, whose first pieces are in the feed."""
-
-    def work():
-        try:
-            drain()
-        finally:
-            connections.close_all()
-
-    server.fail_next(fault="pause")
-    run = start(signature)
-    with ThreadPoolExecutor(1) as worker:
-        working = worker.submit(work)
-        try:
-            eventually(lambda: written(run), "the first pieces")
-            yield run
-        finally:
-            server.release()
-        working.result()
 
 
 def test_pieces_arrive_and_the_answer_replaces_them(server, answering):

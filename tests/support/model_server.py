@@ -21,6 +21,7 @@ from tests.support.model_server_formats import FORMATS
 class Reply:
     text: str = ""
     calls: list[tuple[str, Any]] = field(default_factory=list)  # Each tool's name and arguments.
+    thinking: str = ""
     input_tokens: int | None = 100  # The cached ones included. None leaves usage out.
     output_tokens: int = 20
     cached_tokens: int = 0

@@ -39,6 +39,8 @@ class Chat:
 
     def whole(self, request, reply):
         message = {"role": "assistant", "content": reply.text or None}
+        if reply.thinking:
+            message["reasoning_content"] = reply.thinking
         if reply.calls:
             message["tool_calls"] = [
                 {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -62,6 +64,8 @@ class Chat:
             return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
 
         yield chunk(role="assistant")
+        for piece in _pieces(choice["message"].get("reasoning_content", "")):
+            yield chunk(reasoning_content=piece)
         yield from (chunk(content=piece) for piece in _pieces(choice["message"]["content"] or ""))
         for index, call in enumerate(choice["message"].get("tool_calls", [])):
             opening = call | {"index": index, "function": call["function"] | {"arguments": ""}}
@@ -84,7 +88,9 @@ class Responses:
     def whole(self, request, reply):
         part = {"type": "output_text", "text": reply.text, "annotations": []}
         said = {"type": "message", "role": "assistant", "content": [part]}
-        items = [said] * bool(reply.text) + [
+        summary = [{"type": "summary_text", "text": reply.thinking}]
+        items = [{"type": "reasoning", "summary": summary}] * bool(reply.thinking)
+        items += [said] * bool(reply.text) + [
             {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
             for id, name, arguments in _calls(request, reply)
         ]
@@ -113,7 +119,8 @@ class Responses:
         yield "created", {"response": begun}
         for index, item in enumerate(whole["output"]):
             is_text = item["type"] == "message"
-            empty = item | ({"content": []} if is_text else {"arguments": ""})
+            blank = {"message": {"content": []}, "reasoning": {"summary": []}}
+            empty = item | blank.get(item["type"], {"arguments": ""})
             yield "output_item.added", {"output_index": index, "item": empty}
             at = {"output_index": index, "item_id": item["id"]}
             if is_text:
@@ -123,6 +130,9 @@ class Responses:
                     yield "output_text.delta", at | {"delta": piece, "logprobs": []}
                 yield "output_text.done", at | {"text": part["text"], "logprobs": []}
                 yield "content_part.done", at | {"part": part}
+            elif item["type"] == "reasoning":
+                for piece in _pieces(item["summary"][0]["text"]):
+                    yield "reasoning_summary_text.delta", at | {"delta": piece, "summary_index": 0}
             else:
                 for piece in _pieces(item["arguments"]):
                     yield "function_call_arguments.delta", at | {"delta": piece}
@@ -141,7 +151,9 @@ class Messages:
         return [_text(one["content"]) for one in blocks if one["type"] == "tool_result"]
 
     def whole(self, request, reply):
-        content = [{"type": "text", "text": reply.text}] * bool(reply.text) + [
+        thought = {"type": "thinking", "thinking": reply.thinking, "signature": "signed"}
+        content = [thought] * bool(reply.thinking)
+        content += [{"type": "text", "text": reply.text}] * bool(reply.text) + [
             {"type": "tool_use", "id": id, "name": name, "input": json.loads(arguments)}
             for id, name, arguments in _calls(request, reply)
         ]
@@ -167,8 +179,8 @@ class Messages:
         begun = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
         yield {"type": "message_start", "message": whole | begun}
         for index, block in enumerate(whole["content"]):
-            if block["type"] == "text":
-                empty, kind, key, text = {"text": ""}, "text_delta", "text", block["text"]
+            if (key := block["type"]) in ("text", "thinking"):
+                empty, kind, text = {key: ""}, f"{key}_delta", block[key]
             else:
                 empty, kind, key = {"input": {}}, "input_json_delta", "partial_json"
                 text = json.dumps(block["input"])

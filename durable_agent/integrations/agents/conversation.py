@@ -32,3 +32,13 @@ class Answer(TypedDict):
     message: Message
     usage: Usage
     native: Any  # What the framework needs to rebuild its own response.
+
+
+def text_in(message: Message) -> str:
+    """What the message says. Reasoning and calls of tools are blocks of other types."""
+    content = message["content"] or ""
+    blocks = [content] if isinstance(content, str) else content
+    return "".join(
+        one if isinstance(one, str) else one["text"] if one.get("type") == "text" else ""
+        for one in blocks
+    )

@@ -20,7 +20,7 @@ from celery import shared_task
 
 from durable_agent.errors import InvalidValue, Refused
 from durable_agent.evidence.hashes import sha256
-from durable_agent.integrations.agents.conversation import Answer, Message
+from durable_agent.integrations.agents.conversation import Answer, Message, text_in
 from durable_agent.rules.conversations import Conversation
 from durable_agent.rules.http import http_errors
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
@@ -157,7 +157,11 @@ def call_model(
     }
     payload["instructions"] = computed
     options |= {"channel": model, "conversation": Conversation()}  # System messages may change too.
-    return _step(model_request, name, body, payload, **options)
+    return _step(model_request, name, body, payload, text_of=_text_of, **options)
+
+
+def _text_of(answer: Answer) -> str:
+    return text_in(answer["message"])
 
 
 def call_tool(

@@ -11,7 +11,7 @@ from langgraph.prebuilt import ToolNode
 from durable_agent.integrations.agents import steps
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.agents.tools import check_kinds
-from durable_agent.integrations.langchain import branches, models, tools
+from durable_agent.integrations.langchain import branches, live_text, models, tools
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN
 from durable_agent.rules.policies import Backoff, Duration, Limit
 from durable_agent.runs.workflow_calls import check_name
@@ -55,13 +55,13 @@ class Durable(AgentMiddleware[Any, Any, Any]):
         return ToolNode(tools, **hooks, **options)  # type: ignore[arg-type]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        with branches.of_state(request.state):
+        with branches.of_state(request.state), live_text.of_request(request):
             return handler(request.override(model=self.model(request.model)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        with branches.of_state(request.state):
+        with branches.of_state(request.state), live_text.of_request(request):
             return await handler(request.override(model=self.model(request.model)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:

@@ -16,14 +16,22 @@ from langgraph.constants import TAG_NOSTREAM
 
 from durable_agent.errors import InvalidValue, Refused
 from durable_agent.integrations import prices
-from durable_agent.integrations.agents import steps
+from durable_agent.integrations.agents import live_clients, steps
 from durable_agent.integrations.agents.conversation import Answer
 from durable_agent.integrations.clients import can_copy, hiding_keys, sending_once
-from durable_agent.integrations.langchain import branches, copies, costs, guard, messages, retries
+from durable_agent.integrations.langchain import (
+    branches,
+    copies,
+    costs,
+    guard,
+    live_text,
+    messages,
+    retries,
+)
 from durable_agent.rules.http import Finding
 from durable_agent.rules.inspection import is_a
 from durable_agent.rules.model_apis import model_errors
-from durable_agent.steps import context
+from durable_agent.steps import context, live
 
 # OpenAI's SDK raises these when a whole answer does not fit the schema that was asked for.
 _UNFIT_ANSWERS = (
@@ -92,7 +100,7 @@ def _is_in_a_body() -> bool:
 
 class _Request:
     def __init__(self, model: Any, input: Any, config: Any, kwargs: dict[str, Any]) -> None:
-        self.model, self.kwargs = model, kwargs
+        self.model, self.kwargs, self.is_live = model, kwargs, False
         self.messages, self.config = _messages_in(input), ensure_config(config)
         keys = ("model_name", "model", "model_id", "deployment_name")
         names = (getattr(model, key, None) for key in keys)
@@ -108,7 +116,8 @@ class _Request:
         # Nodes often differ only in their system prompt, which a deploy may change. Under one name,
         # a node that a deploy adds would be given the stored answer of another.
         node = self.config.get("metadata", {}).get("langgraph_node", "model")
-        with branches.of_call(self.config):
+        self.is_live = live.is_on() and live_text.may_be_shown(self.model, self.config, self.kwargs)
+        with branches.of_call(self.config), live.switched(on=self.is_live):
             return steps.call_model(
                 f"{agent_name(options.agent, self.config)}:{node}"[:200],
                 body,
@@ -135,9 +144,11 @@ class _Request:
 
     @contextmanager
     def _sending(self, *, is_async: bool) -> Iterator[tuple[Any, RunnableConfig, object]]:
-        model, progress = copies.without_mixin(self.model), _Progress()
+        model, progress = copies.without_mixin(self.model), _Progress(self.is_live)
         client = retries.turn_off(model, is_async=is_async)
         url = getattr(client, "base_url", None)
+        if self.is_live and live_text.can_stream(model, self.kwargs):
+            live_clients.stream_answers(client)
         self._choose_streaming(model)
         # The graph's stream gets the answer from the node, once it is stored, and not from here.
         ours: RunnableConfig = {"tags": [TAG_NOSTREAM, guard.CHARGED], "callbacks": [progress]}
@@ -157,7 +168,7 @@ class _Request:
             raise
 
     def _choose_streaming(self, model: Any) -> None:
-        """Stream only if the user has asked for that, and then insist on the whole answer."""
+        """LangChain streams only if the user has asked for that, and must get the whole answer."""
         if not (getattr(model, "streaming", False) or self.kwargs.get("stream")):
             model.disable_streaming = True
         for option in ("stream_usage", "require_finish_signal"):  # Both are off behind a gateway.
@@ -167,11 +178,15 @@ class _Request:
 
 class _Progress(BaseCallbackHandler):
     run_inline = True
-    has_begun = False
+
+    def __init__(self, is_live: bool) -> None:
+        self.is_live, self.has_begun = is_live, False
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
-        calls = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
-        self.has_begun |= bool(token or calls)
+        message = getattr(chunk, "message", None)
+        self.has_begun |= bool(token or getattr(message, "tool_call_chunks", None))
+        if self.is_live and message:  # Its text leaves out the reasoning that a token may hold.
+            live.write(str(message.text))
 
 
 def _errors(error: BaseException) -> Finding:

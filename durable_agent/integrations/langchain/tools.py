@@ -1,7 +1,7 @@
 """A tool's call as a step of the kind that the user has stated."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from durable_agent.integrations.langchain import branches, copies, guard, output
 from durable_agent.integrations.langchain.models import agent_name
 from durable_agent.integrations.langchain.outputs import StoredOutput
 from durable_agent.rules.failures import Failure
+from durable_agent.steps import live
 from durable_agent.tasks import SendTask, StepTask
 
 
@@ -72,8 +73,12 @@ class Call:
                 f"and {self.name!r} has no kind. Its tools are: {', '.join(sorted(offered))}."
             )
 
-    def in_its_branch(self) -> AbstractContextManager[None]:
-        return branches.of_call(self.request.runtime.config, self.request.state, self.id)
+    @contextmanager
+    def in_its_branch(self) -> Iterator[None]:
+        """Viewers get no text of the models that the tool asks."""
+        config, state = self.request.runtime.config, self.request.state
+        with branches.of_call(config, state, self.id), live.switched(on=False):
+            yield
 
     def with_durable_tool(self) -> ToolCallRequest:
         if not (self.tool and guard.is_a_step(self.tool.metadata)):

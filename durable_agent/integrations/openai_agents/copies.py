@@ -37,6 +37,7 @@ class _Durable:
             )
         run.agent, run.options = self.name, self.durability
         run.computes_instructions = callable(self.instructions)
+        run.checks_output = run.checks_every_output or bool(self.output_guardrails)
         found = await self.original_class.get_all_tools(self, run_context)
         run.send_tasks = tools.send_tasks_among(found)
         return [tools.taking_steps(tool, self.name, self.durability.kinds) for tool in found]

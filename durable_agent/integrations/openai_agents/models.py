@@ -23,12 +23,13 @@ from pydantic_core import to_jsonable_python
 from durable_agent.api import current
 from durable_agent.errors import Unsupported
 from durable_agent.integrations import prices
-from durable_agent.integrations.agents import steps
+from durable_agent.integrations.agents import live_clients, live_text, steps
 from durable_agent.integrations.agents.conversation import Answer, Message
 from durable_agent.integrations.openai_agents import approvals, retries
 from durable_agent.integrations.openai_agents.messages import answer_of, messages_of
 from durable_agent.integrations.openai_agents.results import USAGE
 from durable_agent.integrations.openai_agents.scope import scope
+from durable_agent.steps import live
 
 _KEPT = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
 _TIMEOUT = "durable_agent_timeout"
@@ -99,19 +100,23 @@ class StepModel(Model):
         request["model_settings"] = replace(settings, extra_args=extra or None)
         if not steps.in_workflow():
             async with asyncio.timeout(timeout):
-                return _response(await self._ask_once(request))
+                with live.switched(on=False):
+                    return _response(await self._ask_once(request))
         run, told = scope.get(), request["system_instructions"] or ""
-        answer = await steps.call_model(
-            f"{run.agent}:model",
-            partial(self._ask_once, request),
-            model=self.model,
-            computed=told if run.computes_instructions else "",
-            messages=_conversation("" if run.computes_instructions else told, request),
-            tools=list(map(_described, [*request["tools"], *request["handoffs"]])),
-            settings={k: v for k, v in settings.to_traceable_dict().items() if v is not None},
-            **({"timeout": timeout} if timeout else {}) | run.options.model,
-        )
+        is_prose = request["output_schema"] is None or request["output_schema"].is_plain_text()
+        with live_text.own_request(may_be_shown=is_prose and not run.checks_output):
+            answer = await steps.call_model(
+                f"{run.agent}:model",
+                partial(self._ask_once, request),
+                model=self.model,
+                computed=told if run.computes_instructions else "",
+                messages=_conversation("" if run.computes_instructions else told, request),
+                tools=list(map(_described, [*request["tools"], *request["handoffs"]])),
+                settings={k: v for k, v in settings.to_traceable_dict().items() if v is not None},
+                **({"timeout": timeout} if timeout else {}) | run.options.model,
+            )
         calls = answer["message"].get("tool_calls", ())
+        run.holds_an_answer = is_prose and run.checks_output and not calls
         run.has_asked_at_interruption = approvals.has_asked_at_interruption(calls)
         return _response(answer)
 
@@ -123,6 +128,8 @@ class StepModel(Model):
     async def _ask_once(self, request: dict[str, Any]) -> Answer:
         model, client = retries.model_without(self.inner, request["model_settings"])
         replies = _kept_replies(model) if model is not self.inner else []
+        if live.is_on() and _can_stream(model, request["model_settings"]):
+            live_clients.stream_answers(client)
         native: dict[str, Any] = {}
         try:
             with retries.sending(client):
@@ -150,6 +157,12 @@ class StepModel(Model):
     def _record(self, reply: Any, client: Any) -> None:
         url = getattr(client, "base_url", None) or getattr(self.inner, "base_url", None)
         prices.record_reply(reply, self.model, url=url)
+
+
+def _can_stream(model: Any, settings: ModelSettings) -> bool:
+    """Not with a `get_response` of the user's own, which may change the answer, or ask twice."""
+    is_the_sdks = type(model).get_response.__module__.startswith("agents.")
+    return is_the_sdks and settings.include_usage is not False
 
 
 def _kept_replies(model: Any) -> list[Any]:

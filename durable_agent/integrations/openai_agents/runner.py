@@ -16,7 +16,7 @@ from agents import (
 from agents.run import AgentRunner
 
 from durable_agent.errors import Unsupported
-from durable_agent.integrations.agents import delegates
+from durable_agent.integrations.agents import delegates, live_text
 from durable_agent.integrations.agents.steps import agents_branch, in_workflow
 from durable_agent.integrations.openai_agents import approvals, copies, models, sessions
 from durable_agent.integrations.openai_agents.scope import Options, Scope, scope
@@ -39,20 +39,23 @@ class DurableRunner(AgentRunner):
         options["session"] = sessions.taking_steps(options.get("session"))
         inherited = outer.options if outer else Options()
         agent = copies.Copies().of(starting_agent, inherited)
-        with agents_branch(agent.name, input):
+        with agents_branch(agent.name, input), live_text.of_the_agent_only():
             await copies.check_names(starting_agent, options.get("context"))
-            token = scope.set(Scope(agent.name, inherited, _checks_before_approval(config)))
+            checks = _checks_before_approval(config), bool(config.output_guardrails)
+            token = scope.set(run := Scope(agent.name, inherited, *checks))
             try:
                 result = await super().run(agent, input, **options)
                 while result.interruptions:
                     options.pop("context", None)  # The state has it.
                     result = await super().run(agent, await approvals.decided(result), **options)
+                if run.holds_an_answer:
+                    await live_text.show_checked(run.agent, result.final_output)
                 return result
             except Exception:
                 # The SDK leaves a failed turn's other calls behind, and the workflow might close an
                 # MCP server or a client under them.
-                if calls := scope.get().calls:
-                    await asyncio.wait(calls)
+                if run.calls:
+                    await asyncio.wait(run.calls)
                 raise
             finally:
                 scope.reset(token)
@@ -68,7 +71,8 @@ class DurableRunner(AgentRunner):
         if in_workflow():
             raise Unsupported(
                 f"{starting_agent.name!r} was streamed in a workflow, where each replay would send "
-                "its events again. Use Runner.run(), and as_tool() without on_stream=."
+                "its events again. Use Runner.run(), and as_tool() without on_stream=. For its "
+                "text as it arrives, run it in `with live():`."
             )
         starting_agent = _if_in_a_tool(starting_agent, options)
         return self.earlier.run_streamed(starting_agent, input, **options)

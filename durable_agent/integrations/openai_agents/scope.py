@@ -24,6 +24,9 @@ class Scope:
     agent: str
     options: Options
     checks_before_approval: bool  # Tools' guardrails run before a person is asked.
+    checks_every_output: bool  # The run's config has output guardrails.
+    checks_output: bool = False  # It has, or the agent has.
+    holds_an_answer: bool = False  # This turn ended in text, which viewers get if it passes them.
     computes_instructions: bool = False
     has_asked_at_interruption: bool = False  # In this turn, on an earlier pass.
     calls: set[asyncio.Task[Any]] = field(default_factory=set)  # Of tools, until they end.

@@ -6,15 +6,16 @@ from contextlib import asynccontextmanager
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
-from pydantic_ai import DeferredToolRequests, Tool
+from pydantic_ai import Tool
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.durable_exec import replay_scope
 
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.integrations.agents import steps
+from durable_agent.integrations.agents.live_text import of_the_agent_only, show_checked
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.agents.tools import check_kinds, function_of
-from durable_agent.integrations.pydantic_ai import marks
+from durable_agent.integrations.pydantic_ai import live_text, marks
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN
 from durable_agent.rules.policies import Backoff, Duration, Limit
 from durable_agent.tasks import PaidTask
@@ -57,13 +58,14 @@ def as_tool(task: Any, *, name: str | None = None, description: str | None = Non
     )
 
 
-def _allows_deferred(output: Any) -> bool:
+def _each_type(output: Any) -> list[Any]:
     """An agent's output type may be a list of types, a union, or an alias of one."""
     output = getattr(output, "__value__", output)
     is_union = get_origin(output) in (Union, UnionType, Annotated)
     if is_union or (isinstance(output, Sequence) and not isinstance(output, str)):
-        return any(map(_allows_deferred, get_args(output) if is_union else output))
-    return output is DeferredToolRequests
+        members = get_args(output) if is_union else output
+        return [one for member in members for one in _each_type(member)]
+    return [output]
 
 
 class _Durable(WrapperAgent[Deps, Output]):
@@ -92,10 +94,12 @@ class _Durable(WrapperAgent[Deps, Output]):
                 "A tool that runs it needs durable=False."
             )
         delegates.install()
-        returns_deferred = _allows_deferred(given.get("output_type") or self.output_type)
-        ours = Durability(self._steps_name, self._kinds, self._options, returns_deferred)
+        output_types = _each_type(given.get("output_type") or self.output_type)
+        ours = Durability(self._steps_name, self._kinds, self._options, output_types)
         given["capabilities"] = [*(given.get("capabilities") or ()), ours]
         prompt = args[0] if args else given.get("user_prompt")
-        with steps.agents_branch(self._steps_name, prompt), replay_scope():
+        with steps.agents_branch(self._steps_name, prompt), replay_scope(), of_the_agent_only():
             async with self.wrapped.iter(*args, **given) as run:
                 yield run
+            if ours.checks and run.result and live_text.is_prose(run.result, output_types):
+                await show_checked(self._steps_name, run.result.output)

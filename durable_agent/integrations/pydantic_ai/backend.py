@@ -17,8 +17,9 @@ from pydantic_core import to_json
 from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents import delegates, state, steps, tools
 from durable_agent.integrations.agents.conversation import Answer
+from durable_agent.integrations.agents.live_text import own_request
 from durable_agent.integrations.agents.steps import Body, ToolKind
-from durable_agent.integrations.pydantic_ai import messages, models, outcomes
+from durable_agent.integrations.pydantic_ai import live_text, messages, models, outcomes
 from durable_agent.tasks import SendTask, StepTask
 
 # What only reads. Any other operation, such as a capability's, is of unstated kind.
@@ -54,15 +55,17 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
         kinds: Mapping[str, ToolKind],
         options: Callable[[str], Mapping[str, Any]],
         reviews_approve: Callable[[], bool],
+        is_checked: bool,
     ) -> None:
         """`options` gives those of a model's requests, by its name.
 
         `reviews_approve` says whether a send's review is the approval that its tool asks for.
+        `is_checked` is whether the agent's answers must pass a check before viewers get them.
         """
         config: Any = theirs.RoleBasedOperationConfig(model={}, event={}, capability={}, tool={})
         super().__init__(agent_name=agent, config=config)
         self.agent, self.kinds, self.options = agent, kinds, options
-        self.reviews_approve = reviews_approve
+        self.reviews_approve, self.is_checked = reviews_approve, is_checked
 
     def bind(self, operation: theirs.DurableOperation[Any, Any, Any]) -> Any:
         if isinstance(operation.operation_id, theirs.ToolsetCallToolId):
@@ -109,17 +112,18 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
         offered = params.model_request_parameters
         told, computed = messages.conversation(params)
-        answer = await steps.call_model(
-            f"{self.agent}:model",
-            ask,
-            model=model,
-            computed=computed,
-            messages=told,
-            tools=messages.tools([*offered.function_tools, *offered.output_tools]),
-            settings=messages.settings(params.model_settings),
-            errors=models.errors,
-            **self.options(model),
-        )
+        with own_request(may_be_shown=live_text.asks_for_prose(offered) and not self.is_checked):
+            answer = await steps.call_model(
+                f"{self.agent}:model",
+                ask,
+                model=model,
+                computed=computed,
+                messages=told,
+                tools=messages.tools([*offered.function_tools, *offered.output_tools]),
+                settings=messages.settings(params.model_settings),
+                errors=models.errors,
+                **self.options(model),
+            )
         return answer["native"]
 
     async def _call_tool(

@@ -1,6 +1,6 @@
 """The engine, as pydantic-ai's `durable_exec` sees it. One is made for each run of an agent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import uuid5
 
@@ -8,6 +8,7 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     RunContext,
+    TextOutput,
     ToolCallPart,
     ToolDefinition,
 )
@@ -30,7 +31,7 @@ from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolse
 from durable_agent.errors import InvalidValue, LeaseLost, Unsupported
 from durable_agent.integrations.agents import steps, tools
 from durable_agent.integrations.agents.steps import ToolKind
-from durable_agent.integrations.pydantic_ai import marks, messages
+from durable_agent.integrations.pydantic_ai import live_text, marks, messages
 from durable_agent.integrations.pydantic_ai.backend import OWN_TOOLSET, Backend, making
 from durable_agent.integrations.pydantic_ai.models import OneRequest
 from durable_agent.rules.policies import DEFAULT_RETRIES, Backoff
@@ -59,13 +60,16 @@ class Durability(BaseDurabilityCapability[Any]):
         name: str | None,
         kinds: Mapping[str, ToolKind],
         options: Mapping[str, Any],
-        returns_deferred: bool = False,
+        output_types: Sequence[Any] = (),
     ) -> None:
-        """`returns_deferred` is whether the run's output may be `DeferredToolRequests`."""
+        """`output_types` are all that the run's output may be."""
         super().__init__(name=name)
         self._kinds, self._options = kinds, options
         self._unseen = set(kinds)
-        self._returns_deferred = returns_deferred
+        self._returns_deferred = any(one is DeferredToolRequests for one in output_types)
+        self._text_functions = [one for one in output_types if isinstance(one, TextOutput)]
+        # What may reject or change an answer, which viewers therefore get only once it has passed.
+        self.checks: list[Any] = []
         self._last_resorts: list[str] = []  # The name of the last model of each `ModelFallback`.
         self._approvers: list[Any] = []  # The agent's own handlers of deferred calls.
         self._to_review: dict[str, Any] = {}  # By the id of each call, why it needs approval.
@@ -75,7 +79,12 @@ class Durability(BaseDurabilityCapability[Any]):
         return steps.in_workflow()
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._kinds, self._options_for, self._reviews_approve)
+        is_checked = bool(self.checks)
+        return Backend(self.name, self._kinds, self._options_for, self._reviews_approve, is_checked)
+
+    def _model_stream_event_handler(self) -> Any:
+        """It reads the stream within the step, when the agent itself was asked for a stream."""
+        return lambda ctx, events: live_text.write(events)
 
     def _options_for(self, model: str) -> Mapping[str, Any]:
         """A model that has another to fall back on does not wait for its outage to end."""
@@ -108,6 +117,10 @@ class Durability(BaseDurabilityCapability[Any]):
                 "Leave it out of a durable agent."
             )
         self._approvers[:] = filter(_handles_deferred_calls, present)
+        others = [one for one in present if not isinstance(one, Durability)]
+        validators = getattr(ctx.agent, "_output_validators", ())
+        self.checks[:] = [*self._text_functions, *validators]
+        self.checks += filter(live_text.checks_answers, others)
         fallbacks = [one.models[-1] for one in present if isinstance(one, ModelFallback)]
         self._last_resorts[:] = [
             one.split(":", 1)[-1] if isinstance(one, str) else one.model_name for one in fallbacks

@@ -17,8 +17,9 @@ from pydantic_ai.native_tools import AdvisorTool
 from durable_agent.errors import NotSent, Refused, Unavailable
 from durable_agent.integrations import prices
 from durable_agent.integrations.clients import hiding_keys, packages_of, sending_once, status_proves
-from durable_agent.integrations.pydantic_ai import retries
+from durable_agent.integrations.pydantic_ai import live_text, retries
 from durable_agent.rules.model_apis import model_errors
+from durable_agent.steps import live
 
 
 @dataclass
@@ -64,13 +65,27 @@ class OneRequest(WrapperModel):
     async def request(
         self, messages: Any, model_settings: Any, model_request_parameters: Any
     ) -> ModelResponse:
-        with self._sending() as model:
+        is_live = live.is_on() and _attempt.get(None) is not None  # Not an agent in a tool's step.
+        is_streamed = is_live and live_text.can_stream(self.wrapped)
+        if is_streamed and self._is_innermost:
+            return await self._request_live(messages, model_settings, model_request_parameters)
+        # A model that this one wraps is asked for a stream only if this one may be.
+        with self._sending() as model, live.switched(on=is_streamed):
             settings = self._without_retries(model_settings)
             # The user's own model is left as it is. One with an OpenAI client is always a copy.
             reported = _kept_usage(model) if model is not self.wrapped else []
             response = await model.request(messages, settings, model_request_parameters)
         self._record(response, model_request_parameters, reported)
         return response
+
+    async def _request_live(self, *request: Any) -> ModelResponse:
+        async with self.request_stream(*request) as stream:
+            await live_text.write(stream)
+            response = stream.get()
+            is_stated = response.finish_reason or "finish_reason" in (stream.provider_details or {})
+            if not is_stated and response.state != "suspended":
+                raise self._cut_off()
+        return live_text.as_if_whole(stream.get(), self.wrapped)
 
     @asynccontextmanager
     async def request_stream(
@@ -94,8 +109,11 @@ class OneRequest(WrapperModel):
                     # What was made by then is lost, and may have been paid for.
                     raise ConnectionError(f"The stream broke off: {error}") from None
             if self._is_innermost and _has_stopped_short(stream.get(), model):
-                raise ConnectionError(f"The stream from {self.model_name} ended before its answer.")
+                raise self._cut_off()
         self._record(stream.get(), model_request_parameters, reported)
+
+    def _cut_off(self) -> ConnectionError:
+        return ConnectionError(f"The stream from {self.model_name} ended before its answer.")
 
     @property
     def _is_innermost(self) -> bool:

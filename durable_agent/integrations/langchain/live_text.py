@@ -1,0 +1,71 @@
+"""Which of a graph's model calls viewers may watch.
+
+In a graph that is built by hand, those are the calls that its nodes make. In `create_agent`'s, the
+other nodes are middleware, which may summarise, select tools or judge with any model. LangChain has
+no hook around these, so importing this replaces the class of which `create_agent` makes its nodes.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from langchain.agents import factory
+from langchain.agents.middleware import ModelRequest
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.constants import TAG_NOSTREAM
+
+from durable_agent.integrations.agents.live_text import of_the_agent_only, own_request
+from durable_agent.integrations.clients import packages_of
+
+# The options with which LangChain, and each provider's model, is asked for structured output.
+_FORMATS = (
+    "format",
+    "ls_structured_output_format",
+    "output_format",
+    "response_format",
+    "response_json_schema",
+    "response_schema",
+)
+
+
+class _AgentsNode(RunnableCallable):
+    def invoke(self, *args: Any, **kwargs: Any) -> Any:
+        with of_the_agent_only():
+            return super().invoke(*args, **kwargs)
+
+    async def ainvoke(self, *args: Any, **kwargs: Any) -> Any:
+        with of_the_agent_only():
+            return await super().ainvoke(*args, **kwargs)
+
+
+vars(factory)["RunnableCallable"] = _AgentsNode
+
+
+def of_request(request: ModelRequest[Any]) -> AbstractContextManager[None]:
+    """Around the agent's own call of its model."""
+    return own_request(may_be_shown=request.response_format is None)
+
+
+def may_be_shown(model: Any, config: RunnableConfig, kwargs: Mapping[str, Any]) -> bool:
+    """Not structured output, nor a call that LangGraph would keep out of its own stream."""
+    inherited = getattr(config.get("callbacks"), "inheritable_tags", ())
+    if TAG_NOSTREAM in (*config.get("tags", ()), *(model.tags or ()), *inherited):
+        return False
+    options = vars(model) | (getattr(model, "model_kwargs", None) or {}) | dict(kwargs)
+    nested = [options.get(name) for name in ("extra_body", "output_config", "text")]
+    places = [options, *(one for one in nested if isinstance(one, Mapping))]
+    return all(one.get(name) in (None, "", {"type": "text"}) for one in places for name in _FORMATS)
+
+
+def can_stream(model: Any, kwargs: Mapping[str, Any]) -> bool:
+    """Whether `stream_answers` may be given this model's client.
+
+    Not if the user has turned streaming off, or has code of their own that may change the answer.
+    """
+    if not packages_of(model) & {"langchain_openai", "langchain_anthropic"}:
+        return False
+    if model._streaming_disabled(**kwargs) or getattr(model, "stream_usage", None) is False:
+        return False
+    methods = type(model)._generate, type(model)._agenerate
+    return all(method.__module__.startswith("langchain_") for method in methods)

@@ -1,0 +1,100 @@
+"""Which of an agent's requests viewers may watch, and their text as it arrives."""
+
+import json
+from collections.abc import AsyncIterable
+from contextlib import suppress
+from typing import Any
+
+from pydantic_ai import (
+    AgentRunResult,
+    BaseToolCallPart,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextOutput,
+    TextPart,
+    TextPartDelta,
+)
+from pydantic_ai.capabilities import Hooks, WrapperCapability
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from durable_agent.integrations.clients import packages_of
+from durable_agent.steps import live
+
+# Each of these hooks is given an answer, and may reject it or put another in its place.
+_CHECKING_HOOKS = (
+    "after_model_request",
+    "wrap_model_request",
+    "before_output_process",
+    "after_output_process",
+    "wrap_output_process",
+)
+
+
+def asks_for_prose(offered: ModelRequestParameters) -> bool:
+    """Otherwise the answer's text is structured output, or an attempt at it."""
+    return offered.output_mode in ("text", "tool") and offered.allow_text_output
+
+
+def is_prose(result: AgentRunResult[Any], output_types: list[Any]) -> bool:
+    """Whether the output is the model's text. A function may make text of a call's arguments."""
+    takes_text = any(one is str or isinstance(one, TextOutput) for one in output_types)
+    return takes_text and result._output_tool_name is None
+
+
+def checks_answers(capability: Any) -> bool:
+    """Whether it shows the model's answers to the user's code, which may not let them through."""
+    if isinstance(capability, WrapperCapability) and checks_answers(capability.wrapped):
+        return True
+    if isinstance(capability, Hooks) and any(map(capability._get, _CHECKING_HOOKS)):
+        return True
+    return _judges_responses(capability) or _overrides(capability, *_CHECKING_HOOKS)
+
+
+def can_stream(model: Model) -> bool:
+    """Whether a stream from this model is the answer that `request` would give.
+
+    A stream would go around a `request` of the user's own, which may also change the answer. The
+    models for tests have no client, and their streams are scripted apart from their answers.
+    """
+    if _overrides(model, "request", "request_stream"):
+        return False
+    if isinstance(model, FallbackModel | WrapperModel):
+        return not _judges_responses(model)
+    return getattr(model, "client", None) is not None
+
+
+async def write(events: AsyncIterable[Any]) -> None:
+    """Read a stream to its end. Thinking and tool calls are parts of other types."""
+    has_text = False
+    async for event in events:
+        if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
+            # `ModelResponse.text` separates them in the same way.
+            is_apart = has_text and event.previous_part_kind != "text"
+            live.write("\n\n" * is_apart + event.part.content)
+            has_text = True
+        elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+            live.write(event.delta.content_delta)
+
+
+def as_if_whole(response: ModelResponse, model: Model) -> ModelResponse:
+    """Anthropic and Bedrock give a call's arguments as data, but as JSON text in a stream."""
+    if packages_of(getattr(model, "client", None)) & {"anthropic", "botocore"}:
+        for part in response.parts:
+            if isinstance(part, BaseToolCallPart) and not isinstance(part.args, dict):
+                with suppress(ValueError):  # The model ran out of tokens. The agent will tell it.
+                    part.args = json.loads(part.args or "{}")
+    return response
+
+
+def _overrides(instance: Any, *methods: str) -> bool:
+    """Whether any of these methods is not pydantic-ai's own."""
+    modules = (getattr(type(instance), name).__module__ for name in methods)
+    return not all(module.startswith("pydantic_ai.") for module in modules)
+
+
+def _judges_responses(fallback: Any) -> bool:
+    """Whether its `fallback_on` or `retry_on` has a function that may reject a whole answer."""
+    return bool(getattr(getattr(fallback, "_predicates", None), "response_handlers", None))
