@@ -32,7 +32,7 @@ from durable_agent import notify, start
 os.environ["DJANGO_SETTINGS_MODULE"] = "benchmarks.stage.watched.settings"
 
 MEDIAN_MILLISECONDS, MOST_CONNECTIONS = 150, 4
-PIECES = 300
+PIECES = 400  # For longer than a check of access lasts.
 _TASKS = "benchmarks.stage.watched.tasks"
 _SERVER_NAME = "viewers"  # In `pg_stat_activity`.
 
@@ -76,7 +76,7 @@ def main() -> None:
 
         crowd = [logged_in(f"viewer-{n}", greet.s(f"viewer-{n}")) for n in range(count)]
         delays(page, "warm-up", 10)
-        alone = delays(page, "alone", PIECES)
+        alone = delays(page, "alone", PIECES // 2)
         is_over = Event()
         peak = thread.submit(peak_connections, "application_name = %s", _SERVER_NAME, is_over)
         try:

@@ -45,7 +45,7 @@ def require_visible(user: Any, row: Run | Operation | Approval) -> None:
 
 def require_follower(user: Any, run_id: UUID) -> Run:
     """The run, if the user may follow its feed: they started it, or may see it and its payloads."""
-    needed = ("started_by", "labels", "parent", "origin_id", "reason", "other_reasons")
+    needed = ("started_by", "labels", "parent", "origin_id")
     if (run := Run.objects.only(*needed).filter(pk=run_id).first()) is None:
         raise not_found(Run, run_id)
     if user is not None and not (user.is_active and visibility.is_starter(user, run)):

@@ -10,12 +10,12 @@ has loaded its models.
 from __future__ import annotations
 
 from collections.abc import (
-    AsyncGenerator,
+    AsyncIterator,
     Awaitable,
     Callable,
     Coroutine,
-    Generator,
     Iterable,
+    Iterator,
     Mapping,
     Sequence,
 )
@@ -94,9 +94,7 @@ def live() -> AbstractContextManager[None]:
     return live.block()
 
 
-def follow(
-    run: Run, after: str | None = None, *, user: Any = None
-) -> Generator[feed.Event, None, None]:
+def follow(run: Run, after: str | None = None, *, user: Any = None) -> Iterator[feed.Event]:
     """The events of the run's feed, as they come, until it ends. `after` is an event's `cursor`.
 
     A `user` must have started the run, or be allowed to see it and its payloads. They also get the
@@ -345,9 +343,7 @@ async def acancel(run: Run, *, user: Any = None) -> Run:
     return await _on_a_thread(partial(cancel, run, user=user))
 
 
-def afollow(
-    run: Run, after: str | None = None, *, user: Any = None
-) -> AsyncGenerator[feed.Event, None]:
+def afollow(run: Run, after: str | None = None, *, user: Any = None) -> AsyncIterator[feed.Event]:
     """`follow`, for `async for`."""
     from durable_agent.feed import following
 

@@ -1,18 +1,17 @@
 """Following a run until it ends: when a follower reads, on which thread, and how it waits.
 
-A follower reads for itself at first, whenever the run's status changes, and every few seconds to
-check that its user still has access. All other entries come from the process's poller.
+A follower reads for itself at first, when the run's approvals change, and now and then to check
+that its user still has access. All else comes from the process's poller.
 """
 
 import asyncio
-import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import aclosing, closing, suppress
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from django.utils.asyncio import async_unsafe
@@ -22,52 +21,41 @@ from durable_agent.celery import event_loops
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.feed import poller, reading, threads
 from durable_agent.feed.events import Event
+from durable_agent.feed.poller import Update
 from durable_agent.feed.reading import Batch, Reader
 from durable_agent.models import Run
 from durable_agent.store import connections
 
-T = TypeVar("T")
-
 #: No event is given on the strength of an older check of access. A batch comes at least this often.
 RECHECK_SECONDS = 10.0
+#: A follower that has nothing to give checks only this often, so that idle viewers cost little.
+IDLE_RECHECK_SECONDS = 60.0
 _OUTAGE_SECONDS = 1.0
+_NOTHING = Batch([], is_caught_up=False)
 
 
 @async_unsafe("follow() would block the event loop. Use `async for event in afollow(run)`.")
-def follow(run: Run, after: str | None, user: Any) -> Generator[Event, None, None]:
+def follow(run: Run, after: str | None, user: Any) -> Iterator[Event]:
     follower = Follower(_id_of(run), after, reading.as_now(user))
-
-    def each() -> Generator[Event, None, None]:
-        with closing(follower.batches()) as batches:
-            for batch in batches:
-                yield from batch.events
-
-    return each()
+    return (event for batch in follower.batches() for event in batch.events)
 
 
-def afollow(run: Run, after: str | None, user: Any) -> AsyncGenerator[Event, None]:
+def afollow(run: Run, after: str | None, user: Any) -> AsyncIterator[Event]:
     follower = Follower(_id_of(run), after, reading.as_now(user))
-
-    async def each() -> AsyncGenerator[Event, None]:
-        async with aclosing(follower.abatches()) as batches:
-            async for batch in batches:
-                for event in batch.events:
-                    yield event
-
-    return each()
+    return (event async for batch in follower.abatches() for event in batch.events)
 
 
 class Follower:
+    """Between two batches it holds nothing, so it need not be closed."""
+
     def __init__(self, run_id: UUID, after: str | None, get_user: Callable[[], Any]) -> None:
         self.reader = Reader(run_id, after, get_user)
         # A generator may be consumed after its caller has left a tenant's schema.
         self._read = event_loops.as_the_caller(self.reader.read)
         self._context = copy_context()
-        self._is_placed = self._uses_callers_connection = False
-        self._subscription = poller.Subscription(run_id, lambda: None)
+        self._is_placed = self._uses_callers_connection = self._is_over = False
         self._read_at = 0.0  # When it next reads for itself.
-        self._checked_until = 0.0  # Until then, what the poller hands it may be passed on.
-        self._is_over = False
+        self._checked_until = 0.0  # Until then, what the poller finds may be passed on.
 
     def read_now(self) -> Batch:
         """The next batch, without waiting for anything new."""
@@ -75,51 +63,36 @@ class Follower:
         batch = self._read() if self._uses_callers_connection else self._submit().result()
         return self._after_reading(batch)
 
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self) -> Iterator[Batch]:
         """Some are empty, which gives a stream the chance to show that it is alive."""
-        is_woken = threading.Event()
-        self._subscription.wake = is_woken.set
-        with closing(self):
-            while not self._is_over:
-                is_woken.clear()
-                if batch := self._take_updates():
-                    yield batch
-                elif pause := self._listen():
-                    is_woken.wait(pause)
+        while not self._is_over:
+            try:
+                if (pause := self._pause()) > 0:
+                    with self._next_update() as update:
+                        batch = self._take(update.result(pause))
                 else:
-                    try:
-                        batch = self.read_now()
-                    except connections.OUTAGES as error:
-                        batch = self._after_failing(error)
-                    yield batch
-                    if self._uses_callers_connection and not batch.events:
-                        self._end_unless_others_can_write()
+                    batch = self.read_now()
+            except TimeoutError:
+                batch = _NOTHING
+            except connections.OUTAGES as error:
+                batch = self._after_failing(error)
+            yield batch
 
-    async def abatches(self) -> AsyncGenerator[Batch, None]:
+    async def abatches(self) -> AsyncIterator[Batch]:
         """`batches`, for async code."""
-        is_woken = asyncio.Event()
-        self._subscription.wake = partial(_wake, asyncio.get_running_loop(), is_woken)
-        with closing(self):
-            while not self._is_over:
-                is_woken.clear()
-                if batch := self._take_updates():
-                    yield batch
-                elif pause := self._listen():
-                    with suppress(TimeoutError):
+        while not self._is_over:
+            try:
+                if (pause := self._pause()) > 0:
+                    with self._next_update() as update:
                         async with asyncio.timeout(pause):
-                            await is_woken.wait()
+                            batch = self._take(await asyncio.wrap_future(update))
                 else:
-                    try:
-                        batch = await self._aread_now()
-                    except connections.OUTAGES as error:
-                        batch = self._after_failing(error)
-                    yield batch
-                    if self._uses_callers_connection and not batch.events:
-                        await event_loops.on_a_thread(self._end_unless_others_can_write)
-
-    def close(self) -> None:
-        self._is_over = True
-        self._subscription.close()
+                    batch = await self._aread_now()
+            except TimeoutError:
+                batch = _NOTHING
+            except connections.OUTAGES as error:
+                batch = self._after_failing(error)
+            yield batch
 
     async def _aread_now(self) -> Batch:
         if not self._is_placed:
@@ -137,47 +110,49 @@ class Follower:
     def _submit(self) -> Future[Batch]:
         return threads.submit(partial(self._context.run, self._read))
 
+    def _pause(self) -> float:
+        return min(self._read_at - time.monotonic(), RECHECK_SECONDS)
+
+    def _next_update(self) -> AbstractContextManager[Future[Update]]:
+        """One that never comes, if this follower can go on only by reading for itself."""
+        if self._checked_until and self.reader.head:
+            return poller.next_update(self.reader.run_id, self.reader.head)
+        return nullcontext(Future())
+
+    def _take(self, update: Update) -> Batch:
+        is_checked = time.monotonic() < self._checked_until
+        if not is_checked or (events := self.reader.take(update)) is None:
+            self._read_at = 0.0
+            return _NOTHING
+        self._is_over = self.reader.has_ended
+        return Batch(events)
+
     def _after_reading(self, batch: Batch) -> Batch:
-        head, self._read_at = self.reader.head, 0.0
-        if head is None or not batch.is_last:
+        now, self._read_at, self._checked_until = time.monotonic(), 0.0, 0.0
+        if not batch.is_caught_up:
             return batch
-        if head.status.ended:
-            self.close()
-        elif self._uses_callers_connection:
-            self._read_at = 0.0 if batch.events else time.monotonic() + poller.TICK_SECONDS
-        else:
-            self._read_at = self._checked_until = time.monotonic() + RECHECK_SECONDS
-            self._subscription.known = head
+        if self.reader.has_ended:
+            self._is_over = True
+        elif not self._uses_callers_connection:
+            is_idle = not self.reader.needs_to_look_for_itself
+            self._read_at = now + (IDLE_RECHECK_SECONDS if is_idle else RECHECK_SECONDS)
+            self._checked_until = now + RECHECK_SECONDS
+        elif not batch.events:
+            self._read_at = now + poller.TICK_SECONDS
+            self._end_unless_others_can_write()
         return batch
 
     def _after_failing(self, error: Exception) -> Batch:
         """An outage is outlasted, unless the feed never began or the connection is not ours."""
         if self.reader.head is None or self._uses_callers_connection:
             raise error
-        self._read_at = time.monotonic() + _OUTAGE_SECONDS
-        return Batch([], is_last=False)
-
-    def _listen(self) -> float:
-        """Have the poller watch the run. Returns for how many seconds the follower may wait."""
-        pause = max(self._read_at - time.monotonic(), 0.0)
-        if pause and not self._uses_callers_connection:
-            self._subscription.open()
-        return pause
-
-    def _take_updates(self) -> Batch | None:
-        updates, events = self._subscription.updates, []
-        while updates and time.monotonic() < self._checked_until:
-            if (taken := self.reader.take(updates.popleft())) is None:
-                self._read_at = self._checked_until = 0.0
-                updates.clear()
-            else:
-                events += taken
-        return Batch(events) if events else None
+        self._read_at, self._checked_until = time.monotonic() + _OUTAGE_SECONDS, 0.0
+        return _NOTHING
 
     def _end_unless_others_can_write(self) -> None:
         """There is nothing new on the caller's connection, and waiting there could be for ever."""
         if hooks.active.is_test:  # Only the test itself moves a run, and it is busy reading.
-            self.close()
+            self._is_over = True
         elif db.connection().in_atomic_block:
             raise Unsupported(
                 f"Following the run {self.reader.run_id} would wait inside a transaction, which "
@@ -192,8 +167,3 @@ def _id_of(run: Run) -> UUID:
             f"Only a Run can be followed, not a {type(run).__name__}. Give what start() returns."
         )
     return run.pk
-
-
-def _wake(loop: asyncio.AbstractEventLoop, is_woken: asyncio.Event) -> None:
-    with suppress(RuntimeError):  # The loop was closed with its follower still open.
-        loop.call_soon_threadsafe(is_woken.set)

@@ -8,8 +8,10 @@ import logging
 import os
 import threading
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import NamedTuple
 from uuid import UUID
@@ -35,8 +37,13 @@ class Status(NamedTuple):
     ended: str  # The run's state, once it has ended.
     waiting: str
     is_erased: bool
-    #: It changes when an approval of the run opens or closes.
-    approvals_mark: tuple[int | None, int]
+    waits_for_children: bool
+    #: None if the run has no pending approval. It changes when one opens or closes.
+    approvals_mark: tuple[int, int] | None
+
+    @property
+    def may_have_approvals(self) -> bool:
+        return not self.ended and (self.waits_for_children or self.approvals_mark is not None)
 
 
 class Head(NamedTuple):
@@ -72,9 +79,14 @@ def heads(run_ids: Sequence[UUID]) -> dict[UUID, Head]:
     for ids in db.chunks(run_ids):
         for pk, last, state, reason, others, erased, pruned, *mark in rows.filter(pk__in=ids):
             reasons = [reason, *others.split()]
-            waiting = reason and next((str(r) for r in _SHOWN_REASONS if r in reasons), "other")
-            ended = state if state in ENDED else ""
-            found[pk] = Head(last or 0, Status(ended, waiting, bool(erased or pruned), (*mark,)))
+            status = Status(
+                ended=state if state in ENDED else "",
+                waiting=reason and next((str(r) for r in _SHOWN_REASONS if r in reasons), "other"),
+                is_erased=bool(erased or pruned),
+                waits_for_children=Reason.CHILDREN in reasons,
+                approvals_mark=mark[0] and tuple(mark),
+            )
+            found[pk] = Head(last or 0, status)
     return found
 
 
@@ -91,78 +103,79 @@ def entries(
     return found
 
 
-class Subscription:
-    """One follower's mailbox. If it overflows, the follower sees a gap and reads for itself."""
+@contextmanager
+def next_update(run_id: UUID, known: Head) -> Iterator[Future[Update]]:
+    """What the poller finds once the run's head differs from `known`.
 
-    def __init__(self, run_id: UUID, wake: Callable[[], object]) -> None:
-        self.run_id, self.wake = run_id, wake
-        self.known: Head | None = None  # What the follower has, or will find in `updates`.
-        self.updates: deque[Update] = deque(maxlen=40)
+    A follower is known to the poller only while it waits in here. So one that is slow has nothing
+    piling up for it, and one that is abandoned costs nothing.
+    """
+    poller, waiter = _poller(os.getpid()), _Waiter(run_id, known, Future())
+    poller.add(waiter)
+    try:
+        yield waiter.update
+    finally:
+        poller.waiters.discard(waiter)
 
-    def open(self) -> None:
-        _poller(os.getpid()).add(self)
 
-    def close(self) -> None:
-        _poller(os.getpid()).discard(self)
+class _Waiter(NamedTuple):
+    run_id: UUID
+    known: Head
+    update: Future[Update]
 
 
 class _Poller:
     def __init__(self) -> None:
-        self._subscriptions: set[Subscription] = set()
+        self.waiters: set[_Waiter] = set()
         self._lock = threading.Lock()
         self._is_running = False
 
-    def add(self, subscription: Subscription) -> None:
+    def add(self, waiter: _Waiter) -> None:
         with self._lock:
-            self._subscriptions.add(subscription)
+            self.waiters.add(waiter)
             if not self._is_running:
                 threading.Thread(target=self._poll, name="durable-poller", daemon=True).start()
                 self._is_running = True
 
-    def discard(self, subscription: Subscription) -> None:
-        """It takes no lock, since the garbage collector may call it on any thread, at any time."""
-        self._subscriptions.discard(subscription)
-
     def _poll(self) -> None:
-        log_at = 0.0
+        log_at, needed_at = 0.0, time.monotonic()
         with threads.own_connections():
-            while subscriptions := self._current():
+            while self._goes_on(needed_at):
                 began = time.monotonic()
                 try:
-                    threads.query(partial(_tick, subscriptions))
+                    if waiters := self.waiters.copy():
+                        needed_at = began
+                        threads.query(partial(_tick, waiters))
                 except Exception as error:
                     if began >= log_at:
                         log.warning("Feeds wait: the database %s.", connections.describe(error))
                         log_at = began + 30
                     time.sleep(1.0)
-                # However long a tick takes, the process keeps half of its time for other work.
+                # If ticks are slow, the process still gets time for other work between them.
                 took = time.monotonic() - began
                 time.sleep(max(TICK_SECONDS - took, min(took, TICK_SECONDS)))
 
-    def _current(self) -> set[Subscription]:
+    def _goes_on(self, needed_at: float) -> bool:
         with self._lock:
-            subscriptions = self._subscriptions.copy()
-            self._is_running = bool(subscriptions)
-            return subscriptions
+            is_recent = time.monotonic() < needed_at + threads.IDLE_SECONDS
+            self._is_running = is_recent or bool(self.waiters)
+            return self._is_running
 
 
-def _tick(subscriptions: set[Subscription]) -> None:
-    now = heads(list({one.run_id for one in subscriptions}))
-    behind: dict[UUID, list[Subscription]] = defaultdict(list)
-    for one in subscriptions:
+def _tick(waiters: set[_Waiter]) -> None:
+    now = heads(list({one.run_id for one in waiters}))
+    behind: dict[UUID, list[_Waiter]] = defaultdict(list)
+    for one in waiters:
         if one.known != now.get(one.run_id):
             behind[one.run_id].append(one)
     spans = {}
     for pk, followers in behind.items():
         last = now[pk].sequence if pk in now else 0
-        since = min(one.known.sequence if one.known else 0 for one in followers)
-        spans[pk] = (max(since, last - PAGE), last)
+        spans[pk] = (max(min(one.known.sequence for one in followers), last - PAGE), last)
     for pk, new in entries(spans).items():
-        update = Update(now.get(pk), spans[pk][0], new)
         for one in behind[pk]:
-            one.known = update.head
-            one.updates.append(update)
-            one.wake()
+            with suppress(InvalidStateError):  # It has stopped waiting, or has its update already.
+                one.update.set_result(Update(now.get(pk), spans[pk][0], new))
 
 
 @cache

@@ -14,9 +14,9 @@ from durable_agent import access, codec, db
 from durable_agent.errors import Unreadable
 from durable_agent.feed import events, poller
 from durable_agent.feed.events import Cursor, Event
-from durable_agent.feed.poller import Entry, Head, Update
+from durable_agent.feed.poller import Entry, Head, Status, Update
 from durable_agent.models import Approval, Run
-from durable_agent.rules.states import FeedKind, Reason
+from durable_agent.rules.states import FeedKind
 from durable_agent.runs import deciding
 
 # How long it stands that a user may not decide an approval. Asking may take a workflow's replay.
@@ -25,8 +25,8 @@ _REFUSAL_SECONDS = 60.0
 
 class Batch(NamedTuple):
     events: list[Event]
-    #: Whether these are all that there are for now. If not, the next batch comes at once.
-    is_last: bool = True
+    #: Whether the viewer is known to have everything now, approvals and the run's state included.
+    is_caught_up: bool = True
 
 
 class Reader:
@@ -38,54 +38,71 @@ class Reader:
         self._get_user = get_user
         self._refused_at: dict[int, float] = {}
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.head and self.head.status.ended)
+
+    @property
+    def needs_to_look_for_itself(self) -> bool:
+        """The poller sees neither children's approvals nor this user's votes."""
+        return bool(self.cursor.approvals or (self.head and self.head.status.waits_for_children))
+
     def read(self) -> Batch:
         """Check the user's access, and read one page from the database."""
-        user = self._get_user()
-        run = access.require_follower(user, self.run_id)
-        if (head := poller.heads([run.pk]).get(run.pk)) is None:
-            raise access.not_found(Run, run.pk)
+        user, pk = self._get_user(), self.run_id
+        access.require_follower(user, pk)
+        if (head := poller.heads([pk]).get(pk)) is None:
+            raise access.not_found(Run, pk)
+        if head.status.is_erased:
+            head = head._replace(sequence=0)
         since, told = self.cursor.sequence, []
-        # A feed that is behind the cursor was restored from a backup.
-        if since and (head.status.is_erased or since > head.sequence):
+        if since > head.sequence:  # The feed was erased, or restored from a backup.
             since, told = 0, [(0, events.Reset())]
-        span = (since, 0 if head.status.is_erased else head.sequence)
-        page = poller.entries({run.pk: span}, poller.PAGE)[run.pk]
+        page = poller.entries({pk: (since, head.sequence)}, poller.PAGE)[pk]
         told += [(one.sequence, _event_of(one)) for one in page]
-        cursor, batch = _stamped(self.cursor, told)
-        if is_last := len(page) < poller.PAGE:
-            changes = self._changes(run, user, head, cursor)
-            cursor, more = _stamped(cursor, ((span[1], one) for one in changes))
-            cursor, batch = replace(cursor, sequence=span[1]), batch + more
-        self.cursor, self.head = cursor, head
-        return Batch(batch, is_last)
+        if len(page) == poller.PAGE:
+            self.cursor, batch = _stamped(self.cursor, told)
+            self.head = head
+            return Batch(batch, is_caught_up=False)
+        told += [(head.sequence, one) for one in self._approvals(user, head.status)]
+        return Batch(self._reach(head, told))
 
     def take(self, update: Update) -> list[Event] | None:
         """The events in what the poller has read. None if only a `read` can tell."""
         head, since = update.head, self.cursor.sequence
-        if not (head and self.head) or head.status != self.head.status or update.since > since:
+        if not (head and self.head and update.since <= since <= head.sequence):
             return None
-        new = ((one.sequence, _event_of(one)) for one in update.entries if one.sequence > since)
-        cursor, batch = _stamped(self.cursor, new)
-        self.cursor = replace(cursor, sequence=max(since, head.sequence))
-        return batch
+        is_about_approvals = head.status.may_have_approvals or self.cursor.approvals
+        if head.status.is_erased or (head.status != self.head.status and is_about_approvals):
+            return None
+        new = [(one.sequence, _event_of(one)) for one in update.entries if one.sequence > since]
+        return self._reach(head, new)
 
-    def _changes(self, run: Run, user: Any, head: Head, told: Cursor) -> Iterator[Event]:
-        """What the feed does not store, as far as it differs from what the viewer was told."""
+    def _reach(self, head: Head, told: Iterable[tuple[int, Event]]) -> list[Event]:
+        """These events, which are all up to the head, and then any change in how the run stands."""
+        cursor, batch = _stamped(self.cursor, told)
         status = head.status
-        awaiting = [] if status.ended or user is None else _awaiting(run, user)
-        for pk in sorted(told.approvals - {one.pk for one in awaiting}):
+        changes: list[Event] = []
+        if status.ended:
+            # Pieces that nothing has taken back by now will never become an answer.
+            changes = [*map(events.Retraction, sorted(cursor.writing)), events.Ended(status.ended)]
+        elif status.waiting != cursor.waiting:
+            changes = [events.Waiting(status.waiting) if status.waiting else events.Working()]
+        cursor, last = _stamped(cursor, [(head.sequence, one) for one in changes])
+        self.cursor, self.head = replace(cursor, sequence=head.sequence), head
+        return batch + last
+
+    def _approvals(self, user: Any, status: Status) -> Iterator[Event]:
+        """What has closed and opened for this user since they were last told."""
+        is_asked = user is not None and status.may_have_approvals
+        awaiting = _awaiting(self.run_id, status, user) if is_asked else []
+        for pk in sorted(self.cursor.approvals - {one.pk for one in awaiting}):
             yield events.ApprovalClosed(pk)
         for one in awaiting:
-            if one.pk not in told.approvals and self._may_decide(one, user):
+            if one.pk not in self.cursor.approvals and self._may_decide(one, user):
                 with suppress(Unreadable):  # Nobody approves what nobody can read.
                     one.refresh_from_db(fields=one.get_deferred_fields())
                     yield events.ApprovalOpened(one, one.content, one.preview)
-        if status.ended:
-            # A run that is cancelled in mid-answer leaves pieces that nothing else takes back.
-            yield from map(events.Retraction, sorted(told.writing))
-            yield events.Ended(status.ended)
-        elif status.waiting != told.waiting:
-            yield events.Waiting(status.waiting) if status.waiting else events.Working()
 
     def _may_decide(self, approval: Approval, user: Any) -> bool:
         now = time.monotonic()
@@ -110,10 +127,11 @@ def as_now(user: Any) -> Callable[[], Any]:
     return get_user
 
 
-def _awaiting(run: Run, user: Any) -> list[Approval]:
+def _awaiting(run_id: UUID, status: Status, user: Any) -> list[Approval]:
     """The open approvals of the run and its children on which this user has not voted."""
-    has_children = run.waits_for(Reason.CHILDREN)
-    family = list(Run.objects.unfinished().family([run.pk])) if has_children else [run.pk]
+    family = [run_id]
+    if status.waits_for_children:
+        family = list(Run.objects.unfinished().family(family))
     rows = Approval.objects.decidable().exclude(decisions__user_id=str(user.pk))
     rows = rows.defer("content_json", "preview_json").order_by("id")
     return [one for ids in db.chunks(family) for one in rows.filter(run__in=ids)]

@@ -103,7 +103,7 @@ class Translator:
 
     def translate(self, batch: Batch) -> str:
         told = [one for event in batch.events for one in self._translate(event)]
-        if batch.is_last:
+        if batch.is_caught_up:
             told += self._conclude()
         return "".join(map(_encode, told))
 

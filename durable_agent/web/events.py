@@ -10,7 +10,6 @@ user, and closes the connections that middleware has opened.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, closing
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
@@ -95,7 +94,7 @@ def _respond(request: HttpRequest, run_id: UUID) -> HttpResponseBase:
     stream = _Stream(follower, first, agui.Translator(run_id, given))
     if request.method == "HEAD" or request.headers.get("Last-Event-ID", "none") == stream.end_id():
         return HttpResponse(status=204)  # This also stops an EventSource that has had the end.
-    content = _ForASGI(stream) if isinstance(request, ASGIRequest) else stream
+    content = stream.achunks() if isinstance(request, ASGIRequest) else stream.chunks()
     return StreamingHttpResponse(content, headers=_HEADERS)
 
 
@@ -165,52 +164,41 @@ def _close_connections() -> None:
 
 
 class _Stream:
-    """The body of the response. Django closes it when the response ends or the viewer leaves."""
+    """The body of the response. Django streams only a sync one under WSGI, and async under ASGI."""
 
     def __init__(self, follower: Follower, first: Batch, translator: agui.Translator) -> None:
-        self.follower, self._first, self.translator = follower, first, translator
+        self._follower, self._first, self._translator = follower, first, translator
 
-    def __iter__(self) -> Iterator[str]:
+    def chunks(self) -> Iterator[str]:
         _close_connections()  # Middleware may have used one on the response's way out.
-        yield self.opening()
+        yield self._opening()
+        batches = self._follower.batches()
         try:
-            with closing(self.follower.batches()) as batches:
-                while not self.translator.is_finished and (batch := next(batches, None)):
-                    yield self.text_of(batch)
+            while not self._translator.is_finished and (batch := next(batches, None)):
+                yield self._text_of(batch)
         except Conflict as error:
-            yield self.translator.error(str(error), "not_found")
+            yield self._translator.error(str(error), "not_found")
 
-    def close(self) -> None:
-        self.follower.close()
-
-    def opening(self) -> str:
-        return _OPENING + self.translator.begin() + self.text_of(self._first)
-
-    def text_of(self, batch: Batch) -> str:
-        text = self.translator.translate(batch)
-        if self.translator.is_finished and (end_id := self.end_id()):
-            return text.removesuffix("\n") + f"id: {end_id}\n\n"  # A field of the last event.
-        return text or _KEEP_ALIVE
+    async def achunks(self) -> AsyncIterator[str]:
+        await sync_to_async(_close_connections)()
+        yield self._opening()
+        batches = self._follower.abatches()
+        try:
+            while not self._translator.is_finished and (batch := await anext(batches, None)):
+                yield self._text_of(batch)
+        except Conflict as error:
+            yield self._translator.error(str(error), "not_found")
 
     def end_id(self) -> str | None:
         """A run that has ended may be resumed or revised, and then has another end."""
-        head = self.follower.reader.head
+        head = self._follower.reader.head
         return f"{head.status.ended}-{head.sequence}" if head and head.status.ended else None
 
+    def _opening(self) -> str:
+        return _OPENING + self._translator.begin() + self._text_of(self._first)
 
-class _ForASGI:
-    """Django would read a body that is not async to its end before it sent any of it."""
-
-    def __init__(self, stream: _Stream) -> None:
-        self._stream, self.close = stream, stream.close
-
-    async def __aiter__(self) -> AsyncIterator[str]:
-        stream = self._stream
-        await sync_to_async(_close_connections)()
-        yield stream.opening()
-        try:
-            async with aclosing(stream.follower.abatches()) as batches:
-                while not stream.translator.is_finished and (batch := await anext(batches, None)):
-                    yield stream.text_of(batch)
-        except Conflict as error:
-            yield stream.translator.error(str(error), "not_found")
+    def _text_of(self, batch: Batch) -> str:
+        text = self._translator.translate(batch)
+        if self._translator.is_finished and (end_id := self.end_id()):
+            return text.removesuffix("\n") + f"id: {end_id}\n\n"  # A field of the last event.
+        return text or _KEEP_ALIVE

@@ -197,10 +197,10 @@ def test_an_answer_to_content_that_was_edited_since_is_a_conflict(ada, provider)
 @on_sqlite
 def test_a_quiet_stream_is_kept_alive_until_its_viewer_logs_out(database, monkeypatch):
     monkeypatch.setattr(following, "RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(following, "IDLE_RECHECK_SECONDS", 0.05)
     client = visitor(ada := customer())
     chunks = iter(client.get(address(chatting(ada))))
     assert b"STATE_SNAPSHOT" in next(chunks)
     assert next(chunks) == b":\n\n"
     client.logout()
-    assert [one["code"] for one in parsed(next(chunks).decode())] == ["not_found"]
-    assert list(chunks) == []
+    assert [one["code"] for one in parsed(b"".join(chunks).decode())] == ["not_found"]

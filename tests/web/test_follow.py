@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import time
 from decimal import Decimal
 from itertools import islice
 
@@ -45,6 +46,7 @@ __all__ = ["workflow"]
 def _no_rechecks(monkeypatch):
     """So that what a follower gets while it waits has come through the poller."""
     monkeypatch.setattr(following, "RECHECK_SECONDS", 600)
+    monkeypatch.setattr(following, "IDLE_RECHECK_SECONDS", 600)
     monkeypatch.setattr(threads, "IDLE_SECONDS", 0.1)
 
 
@@ -56,7 +58,7 @@ def while_waiting(events, action):
     """The next event, with `action` done only once the follower waits for the poller."""
 
     def act():
-        eventually(lambda: poller._poller(os.getpid())._subscriptions, "the follower to wait")
+        eventually(lambda: poller._poller(os.getpid()).waiters, "the follower to wait")
         action()
         durable_agent.db.connection().close()
 
@@ -270,6 +272,9 @@ def test_a_follower_who_loses_access_gets_nothing_more(database, staff, monkeypa
         "run": lambda: Run.objects.all().delete(),
     }
     lose[loss]()
+    if loss != "run":
+        time.sleep(following.RECHECK_SECONDS)
+        add(run, "answer", "Too late")
     with pytest.raises(Conflict, match="No run has the id"):
         next(events)
 
@@ -291,7 +296,7 @@ def test_a_follower_that_falls_behind_the_poller_misses_nothing(database, monkey
 
 @only_on_postgresql
 def test_following_outlasts_an_outage(database, monkeypatch):
-    monkeypatch.setattr(following, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(following, "IDLE_RECHECK_SECONDS", 0.05)
     monkeypatch.setattr(following, "_OUTAGE_SECONDS", 0.01)
     events = follow(run := chatting())
     assert next(events) == Waiting("event")
@@ -328,8 +333,8 @@ def test_one_tick_serves_every_follower_with_two_queries(database, monkeypatch):
         return execute(cursor, sql, *more)
 
     def add_to_each():
-        subscriptions = poller._poller(os.getpid())._subscriptions
-        eventually(lambda: len(subscriptions) == 30, "all to wait")
+        waiters = poller._poller(os.getpid()).waiters
+        eventually(lambda: len(waiters) == 30, "all to wait")
         monkeypatch.setattr(CursorWrapper, "_execute", counted)
         with durable_agent.db.transaction():
             for run in runs:
@@ -339,8 +344,6 @@ def test_one_tick_serves_every_follower_with_two_queries(database, monkeypatch):
         every = [afollow(run) for run in runs * 10]
         await asyncio.gather(*map(anext, every))
         *got, _ = await asyncio.gather(*map(anext, every), sync_to_async(add_to_each)())
-        for one in every:
-            await one.aclose()
         return got
 
     assert async_to_sync(watch)() == [Text(1, str(run.pk)) for run in runs * 10]
