@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -60,38 +60,40 @@ class Follower:
     def read_now(self) -> Batch:
         """The next batch, without waiting for anything new."""
         self._place()
-        batch = self._read() if self._uses_callers_connection else self._submit().result()
+        if not self._uses_callers_connection:
+            return self._after_reading(self._submit().result())
+        has_begun, batch = self.reader.head is not None, self._read()
+        if has_begun and not batch.events:
+            self._end_unless_others_can_write()
         return self._after_reading(batch)
 
     def batches(self) -> Iterator[Batch]:
         """Some are empty, which gives a stream the chance to show that it is alive."""
         while not self._is_over:
-            try:
-                if (pause := self._pause()) > 0:
-                    with self._next_update() as update:
-                        batch = self._take(update.result(pause))
-                else:
+            batch = _NOTHING
+            if (pause := self._pause()) > 0:
+                with self._next_update() as update, suppress(TimeoutError):
+                    batch = self._take(update.result(pause))
+            else:
+                try:
                     batch = self.read_now()
-            except TimeoutError:
-                batch = _NOTHING
-            except connections.OUTAGES as error:
-                batch = self._after_failing(error)
+                except connections.OUTAGES as error:
+                    self._outlast(error)
             yield batch
 
     async def abatches(self) -> AsyncIterator[Batch]:
         """`batches`, for async code."""
         while not self._is_over:
-            try:
-                if (pause := self._pause()) > 0:
-                    with self._next_update() as update:
-                        async with asyncio.timeout(pause):
-                            batch = self._take(await asyncio.wrap_future(update))
-                else:
+            batch = _NOTHING
+            if (pause := self._pause()) > 0:
+                with self._next_update() as update, suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        batch = self._take(await asyncio.wrap_future(update))
+            else:
+                try:
                     batch = await self._aread_now()
-            except TimeoutError:
-                batch = _NOTHING
-            except connections.OUTAGES as error:
-                batch = self._after_failing(error)
+                except connections.OUTAGES as error:
+                    self._outlast(error)
             yield batch
 
     async def _aread_now(self) -> Batch:
@@ -139,15 +141,13 @@ class Follower:
             self._checked_until = now + RECHECK_SECONDS
         elif not batch.events:
             self._read_at = now + poller.TICK_SECONDS
-            self._end_unless_others_can_write()
         return batch
 
-    def _after_failing(self, error: Exception) -> Batch:
-        """An outage is outlasted, unless the feed never began or the connection is not ours."""
+    def _outlast(self, error: Exception) -> None:
+        """Read again soon, unless the feed never began or the connection is not ours."""
         if self.reader.head is None or self._uses_callers_connection:
             raise error
         self._read_at, self._checked_until = time.monotonic() + _OUTAGE_SECONDS, 0.0
-        return _NOTHING
 
     def _end_unless_others_can_write(self) -> None:
         """There is nothing new on the caller's connection, and waiting there could be for ever."""

@@ -120,3 +120,4 @@ def test_nor_is_an_errback_called_there(notes):
 
 def test_a_tenants_user_sees_only_that_tenants_runs(notes):
     assert notes["visible from"] == ["public", "north"]
+    assert notes["followed from"] == ["north"]

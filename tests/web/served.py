@@ -6,12 +6,15 @@ from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.contrib.staticfiles.views import serve
 from django.http import HttpResponse
-from django.middleware.csrf import get_token
+from django.template import Engine, RequestContext
 from django.urls import include, path
+
+from tests.docs import markdown
 
 PAGE = """<!doctype html><link rel="icon" href="data:,"><script type="module">
 import { watch } from "/static/durable_agent/watch.js";
-watch("/durable/runs/%s/events", (run) => (window.run = run), { csrfToken: "%s" });
+const url = "/durable/runs/{{ run.id }}/events";
+watch(url, (run) => (window.run = run), { csrfToken: "{{ csrf_token }}" });
 </script>"""
 
 
@@ -24,7 +27,10 @@ class LoginRequiredUnlessInABurst(LoginRequiredMiddleware):
 
 @login_not_required
 def page(request, run_id):
-    return HttpResponse(PAGE % (run_id, get_token(request)))
+    """With the page in the docs, too."""
+    [shown] = [one.text for one in markdown.named("watching.md").blocks if one.language == "html"]
+    template = Engine(libraries={"static": "django.templatetags.static"}).from_string(PAGE + shown)
+    return HttpResponse(template.render(RequestContext(request, {"run": {"id": run_id}})))
 
 
 urlpatterns = [

@@ -17,6 +17,7 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.db import connections
 from django.test import Client
+from playwright.sync_api import expect
 
 from durable_agent.models import Approval
 from tests.admin.browser import CHROMIUM, open_browser
@@ -204,11 +205,12 @@ def test_a_page_ends_with_each_answer_once(servers, ada, session, provider, monk
         off_the_loop(tell, run, "refund")
         page.wait_for_function("window.run.approvals[0]?.content.amount === 40")
         assert "needs a note" in page.evaluate("run.approvals[0].reject().catch(String)")
-        page.evaluate("run.approvals[0].approve()")
+        page.get_by_role("button", name="Confirm").click()
         off_the_loop(drain_once_approved, run)
         off_the_loop(tell, run, "end")
         page.wait_for_function("window.run.status === 'completed' && !run.approvals.length")
         shows("looking", "Hello", "Shall I?")
+        expect(page.locator("#chat p")).to_have_text(["looking", "Hello", "Shall I?"])
 
         # A bare EventSource reconnects after the end, and is then told to stop.
         ends = page.evaluate(

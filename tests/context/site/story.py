@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest.mock import Mock
 from uuid import uuid4
 
@@ -23,7 +23,7 @@ from django_tenants.utils import schema_context  # noqa: E402
 from opentelemetry import trace  # noqa: E402
 from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
 
-from durable_agent import Conflict, astart, cancel, notify, start  # noqa: E402
+from durable_agent import Conflict, astart, cancel, follow, notify, start  # noqa: E402
 from durable_agent.models import Run  # noqa: E402
 from tests.context.site import tasks  # noqa: E402
 from tests.context.site.celery import app, note  # noqa: E402
@@ -139,6 +139,14 @@ def look_across_tenants():
                 note("visible from", schema)
             except Conflict:
                 pass
+    # Its starter's id may be somebody else's in another schema.
+    Run.objects.filter(pk=run.pk).update(started_by=user)
+    for schema in ("public", *TENANTS):
+        with schema_context(schema):
+            events = follow(run, user=user)
+        with suppress(Conflict):
+            next(events)
+            note("followed from", schema)
 
 
 if __name__ == "__main__":
