@@ -17,7 +17,7 @@ from durable_agent.rules.edits import InvalidEdit, apply_edits, misfits
 from durable_agent.rules.mail import without_stale_parts
 from durable_agent.rules.people import Person
 from durable_agent.rules.policies import STARTER, Review
-from durable_agent.rules.states import ApprovalState, Kind
+from durable_agent.rules.states import Kind
 from durable_agent.runs import dry_replay
 from durable_agent.sends import approvals, review
 from durable_agent.sends.review import ReviewRequest
@@ -232,8 +232,7 @@ def _spec(approval: Approval) -> StepSpec:
     task = approval.operation.task
     if approval.operation.kind == Kind.APPROVAL:
         task = approval.run.title
-        is_open = approval.state == ApprovalState.PENDING
-        spec = dry_replay.spec_of(approval.run, approval.operation.step_name, is_open=is_open)
+        spec = dry_replay.spec_of(approval.run, approval.operation.step_name)
     else:
         spec = find_spec(task)
     if spec is None:

@@ -100,11 +100,11 @@ def obstacle(run: Run) -> str | None:
     return None
 
 
-def spec_of(run: Run, step: str, *, is_open: bool) -> StepSpec | None:
+def spec_of(run: Run, step: str) -> StepSpec | None:
     """The description of an `approval()`, which exists only while its workflow runs.
 
-    After a deploy, the step of that name may ask about other content. That will do for an open
-    approval, whose decision wakes the run. It would show a closed one to the wrong people.
+    None if the step of that name now asks about other content, as after a deploy or a revision.
+    That content's review may name other people.
     """
     replay = _ReplayUpTo(run, step)
     try:
@@ -114,7 +114,7 @@ def spec_of(run: Run, step: str, *, is_open: bool) -> StepSpec | None:
             raise Conflict(suspend.stop.detail) from None
     except StepFailed:
         pass
-    reached = (one for one in replay.unfinished if one.name == step and (one.step or is_open))
+    reached = (one for one in replay.unfinished if one.name == step and one.step)
     return replay.finished or next((one.request.spec for one in reached), None)
 
 

@@ -430,6 +430,7 @@ def test_a_revision_does_not_show_the_old_content_to_its_new_reviewer(task, pers
     lee = person("lee")
     old = pending(started(task(WorkflowTask, flow).s("kim")))
     durable_agent.revise(old.run, "lee")
+    assert lee.open(address(old)).status == 404
     drain()
 
     assert [lee.open(address(one)).status for one in (old, pending(old.run))] == [404, 200]
