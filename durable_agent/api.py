@@ -246,11 +246,23 @@ def set_budget(run: Run, budget: Budget, *, user: Any = None) -> None:
     spending.set_limits(run.pk, limits_of(budget), by)
 
 
-def notify(run_or_key: Run | UUID | str, name: str, data: Any = None, *, user: Any = None) -> bool:
-    """Deliver an event to `wait_for`, in the caller's transaction. False if the run has ended."""
+def notify(
+    run_or_key: Run | UUID | str,
+    name: str,
+    data: Any = None,
+    *,
+    user: Any = None,
+    key: str | None = None,
+    emit: bool = False,
+) -> bool:
+    """Deliver an event to `wait_for`, in the caller's transaction. False if the run has ended.
+
+    Repeating a call that has a `key` delivers nothing more. With `emit`, the run's feed gets the
+    event too.
+    """
     from durable_agent.runs import events
 
-    return cast(bool, events.notify(run_or_key, name, data, user))
+    return cast(bool, events.notify(run_or_key, name, data, user, key, emit))
 
 
 def cancel(run: Run, *, user: Any = None) -> Run:
@@ -308,10 +320,18 @@ async def astart(
 
 
 async def anotify(
-    run_or_key: Run | UUID | str, name: str, data: Any = None, *, user: Any = None
+    run_or_key: Run | UUID | str,
+    name: str,
+    data: Any = None,
+    *,
+    user: Any = None,
+    key: str | None = None,
+    emit: bool = False,
 ) -> bool:
     """`notify`, for async code."""
-    return await _as_a_step_or_on_a_thread(partial(notify, run_or_key, name, data, user=user))
+    return await _as_a_step_or_on_a_thread(
+        partial(notify, run_or_key, name, data, user=user, key=key, emit=emit)
+    )
 
 
 async def aapprove(

@@ -33,6 +33,14 @@ def emit(name: str, data: Any) -> None:
             "body of a durable task. To reach a run from outside, use notify()."
         )
     workflow_calls.check_name(name, "An event")
+    add = partial(feed.add_event, step.run_id, name, json_for_feed(name, data))
+    if step.flow:
+        _from_a_workflow(step.flow, sha256(f"{step.step}/{name}")[:16], add)
+    else:
+        event_loops.blocking(partial(_from_a_step, step.lease, add))
+
+
+def json_for_feed(name: str, data: Any) -> str:
     what = f"The data of the event {name!r}"
     data_json = codec.dumps(codec.encode(data, what), what)
     if (size := len(data_json.encode())) > MAX_DATA_BYTES:
@@ -40,11 +48,7 @@ def emit(name: str, data: Any) -> None:
             f"{what} has {size:,} bytes, and the limit is {MAX_DATA_BYTES:,}. "
             "Emit an id or a link in its place."
         )
-    add = partial(feed.add_event, step.run_id, name, data_json)
-    if step.flow:
-        _from_a_workflow(step.flow, sha256(f"{step.step}/{name}")[:16], add)
-    else:
-        event_loops.blocking(partial(_from_a_step, step.lease, add))
+    return data_json
 
 
 def _from_a_step(lease: Lease, add: Callable[[], None]) -> None:

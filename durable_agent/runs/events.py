@@ -8,44 +8,62 @@ from uuid import UUID
 from durable_agent import access, codec, db, tenants
 from durable_agent.celery import wakeups
 from durable_agent.codec import storage
-from durable_agent.errors import Conflict
+from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.evidence.hashes import salted, sha256
 from durable_agent.models import Event, Run, key_holders, visibility
 from durable_agent.rules import permissions
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import AT_THE_GATE, HEARS_EVENTS, Reason
-from durable_agent.runs import drafts, workflow_calls
+from durable_agent.runs import drafts, emitting, workflow_calls
 from durable_agent.steps import context
-from durable_agent.store import activity, transitions
+from durable_agent.store import activity, feed, transitions
 from durable_agent.store.loaded import locked, locked_together
 from durable_agent.tenants import Tenant
 from durable_agent.text import storable
 
 
-def notify(run_or_key: Run | UUID | str, name: str, data: Any, user: Any) -> Any:
+def notify(
+    run_or_key: Run | UUID | str, name: str, data: Any, user: Any, key: str | None, emit: bool
+) -> Any:
     """In a workflow's own function it is a step, so that a replay does not deliver it again."""
     workflow_calls.check_name(name, "An event")
+    if key is not None and not (isinstance(key, str) and key):
+        raise InvalidValue(f"An event's key is {key!r:.60}. Give text that is not empty, or None.")
     tree = codec.encode(data, "The event's data")
     codec.check_size(tree, "The event's data")
-    deliver = partial(_deliver, run_or_key, name, tree, user)
+    feed_json = emitting.json_for_feed(name, data) if emit else None
+    deliver = partial(_deliver, run_or_key, name, tree, user, key, feed_json)
     if context.flow():
         target = run_or_key.pk if isinstance(run_or_key, Run) else run_or_key
         return workflow_calls.notify(name, [str(target), tree], deliver)
     return deliver()
 
 
-def _deliver(run_or_key: Run | UUID | str, name: str, tree: codec.Tree, user: Any) -> bool:
+def _deliver(
+    run_or_key: Run | UUID | str,
+    name: str,
+    tree: codec.Tree,
+    user: Any,
+    key: str | None,
+    feed_json: str | None,
+) -> bool:
     by = access.require(user, permissions.NOTIFY)
     run_id, sender = _find(run_or_key, user), None
-    if step := context.active():
-        sender = step.next_start_key(f"event:{run_id}:{name}:{sha256(codec.bare_text(tree))}")
-    woken = _store(run_id, name, codec.dumps(tree, run=run_id), sender, by)
+    if (step := context.active()) or key:
+        event = f"event:{run_id}:{name}:{sha256(codec.bare_text(tree))}"
+        sender = step.next_start_key(event) if step and not key else f"{event}:{key}"
+    woken = _store(run_id, name, codec.dumps(tree, run=run_id), sender, by, feed_json)
     wakeups.announce_each(woken or [])
     return woken is not None
 
 
 def _store(
-    run_id: UUID, name: str, data_json: str, sender: str | None, by: Person | None
+    run_id: UUID,
+    name: str,
+    data_json: str,
+    sender: str | None,
+    by: Person | None,
+    feed_json: str | None,
 ) -> list[Run] | None:
     """The runs to wake, or None if it has ended. One `sender` delivers only once."""
     with locked(run_id) as run:
@@ -67,6 +85,8 @@ def _store(
             created_at=run.now,
         )
         run.add(event)
+        if feed_json is not None:
+            feed.add_event(run.id, name, feed_json)
         activity.record("notify", by, run.id, name)
         woken = [run.row]
         if run.row.waits_for(Reason.CHILDREN):

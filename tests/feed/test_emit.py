@@ -8,6 +8,7 @@ import pytest
 from django.db import transaction
 
 from durable_agent import (
+    InvalidValue,
     NotSent,
     SendTask,
     StepTask,
@@ -115,6 +116,25 @@ def test_a_finally_block_emits_at_the_end_and_not_at_a_wait(workflow):
     for run in (started(plain.s()), started(awaiting.s())):
         assert stored(run) == []
         assert stored(told(run)) == [("done", None)]
+
+
+@on_postgresql
+def test_notify_adds_its_event_only_if_asked_and_before_the_run_takes_it(workflow):
+    @workflow
+    def busy():
+        wait_for("reply")
+        emit("message", wait_for("message"))
+
+    run = started(busy.s())
+    notify(run, "message", "private")
+    for _ in range(2):
+        notify(run, "message", "shown", key="a", emit=True)
+    with pytest.raises(InvalidValue, match="the limit is 64,000"):
+        notify(run, "message", "x" * 64_000, emit=True)
+    assert (stored(run), run.events.count()) == ([("message", "shown")], 2)
+
+    assert not notify(told(run), "message", "too late", emit=True)
+    assert stored(run) == [("message", "shown"), ("message", "private")]
 
 
 @on_postgresql

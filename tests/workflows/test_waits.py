@@ -72,6 +72,18 @@ def test_events_are_kept_in_order_whenever_they_come(listener):
         notify("ticket:2", "Message")
 
 
+def test_an_event_with_a_key_is_delivered_once_to_each_run(listener):
+    runs = [started(listener.s()), started(listener.s())]
+    for run in runs:
+        for data, key in [("hi", "a"), ("hi", "a"), ("hi", "b"), ("hi", "a"), ("other", "a")]:
+            assert notify(run, "Message", data, key=key)
+    drain()
+    assert [fresh(run).result for run in runs] == [["hi", "hi", "other"]] * 2
+    assert notify(runs[0], "Message", "hi", key="a")  # It was delivered before the run ended.
+    with pytest.raises(InvalidValue, match="An event's key is ''"):
+        notify(runs[0], "Message", key="")
+
+
 def test_a_timeout_stands_even_if_an_event_comes_before_a_worker_does(listener):
     run = started(listener.s(timeout=10))
     run.steps.update(wake_at=run.created_at)
