@@ -1,5 +1,6 @@
 """Settings of the example site. With an empty environment it needs no server and sends nothing."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import dj_database_url
@@ -20,6 +21,7 @@ DURABLE_AGENT = {
     "METRICS_SECRET": env.text("METRICS_SECRET") or None,
     "ALERT_EMAILS": env.text("ALERT_EMAILS").replace(",", " ").split(),
     "ADMIN_URL": env.text("ADMIN_URL", "http://127.0.0.1:8000/admin/"),
+    "SITE_URL": env.text("SITE_URL", "http://127.0.0.1:8000"),
 }
 
 # The database
@@ -97,6 +99,8 @@ INSTALLED_APPS = [
     "project.desk",
     "project.refunds",
 ]
+if find_spec("openai"):  # The rest of the site needs no model's SDK.
+    INSTALLED_APPS.append("project.chat")
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -21,7 +21,7 @@ def next_move(context: Context, turns: list[Turn], timeout: float | None) -> Mov
         {"role": "user", "content": drafter.prompt(context)},
         *[message for number, turn in enumerate(turns) for message in _messages(number, turn)],
     ]
-    answer = chat.complete(messages, timeout, tools=tools.declarations())
+    answer = chat.complete(messages, timeout, tools=tools.declarations(tools.TOOLS))
     if not answer.get("tool_calls"):  # Plain words are meant for the customer.
         return Move(tool="reply", arguments=json.dumps({"body": answer.get("content")}))
     call = answer["tool_calls"][0]["function"]  # It can ask for any others on its next move.

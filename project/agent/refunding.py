@@ -23,14 +23,19 @@ def look_up_charges(customer: str) -> str:
     return "\n".join(lines) or "This customer has no charge that you can refund."
 
 
-def refund(customer: str, charge_id: str, amount: Decimal) -> str:
-    """Part of the workflow: a plain function whose calls are stored steps."""
+def refundable_charge(customer: str, charge_id: str, amount: Decimal) -> Charge:
+    """The model names the charge, so this checks that it is the customer's own."""
     charge = next((one for one in list_charges(customer) if one.id == charge_id), None)
     if charge is None:
         raise Refused(f"This customer has no charge {charge_id!r} that you can refund.")
     if amount > charge.refundable:
         raise Refused(f"Only {charge.refundable:.2f} of that charge can be refunded.")
-    claim = open_request(customer.lower(), charge, amount)
+    return charge
+
+
+def refund(customer: str, charge_id: str, amount: Decimal) -> str:
+    """Part of the workflow: a plain function whose calls are stored steps."""
+    claim = open_request(customer.lower(), refundable_charge(customer, charge_id, amount), amount)
     try:
         payment = pay_request(claim)
     except (Rejected, Refused, stripe.InvalidRequestError):
@@ -61,14 +66,7 @@ def list_charges(customer: str) -> list[Charge]:
 @StepTask.task(name="agent.open_request", atomic=True)
 def open_request(customer: str, charge: Charge, amount: Decimal) -> Claim:
     """From here on, the refund counts towards the total of each of the customer's others."""
-    claim = Claim.model_validate(
-        {
-            "id": f"agent:{uuid4()}",
-            "charge": charge.id,
-            "amount": amount,
-            "currency": charge.currency,
-        }
-    )
+    claim = charge.claim(f"agent:{uuid4()}", amount)
     RefundRequest.objects.create(
         claim=claim.id, customer=customer, run_id=current().run_id, usd=policy.in_usd(claim)
     )

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 from pydantic import BaseModel, Field
 
+from project.refunds.schemas import Claim
+
 
 class Move(BaseModel):
     """A tool call as the model wrote it. Nothing in it is checked yet."""
@@ -24,3 +26,7 @@ class Charge(BaseModel):
     description: str
     currency: str
     refundable: Decimal
+
+    def claim(self, id: str, amount: Decimal) -> Claim:
+        fields = {"id": id, "charge": self.id, "amount": amount, "currency": self.currency}
+        return Claim.model_validate(fields)

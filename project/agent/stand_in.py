@@ -6,7 +6,8 @@ import re
 from project.agent.schemas import Move, Turn
 from project.desk.schemas import Context
 
-_ASKS_FOR_REFUND = re.compile(r"\brefund (\d+(?:\.\d\d)?)(?![.,]?\d)\b", re.IGNORECASE)
+ASKS_FOR_REFUND = re.compile(r"\brefund (\d+(?:\.\d\d)?)(?![.,]?\d)\b", re.IGNORECASE)
+CHARGE_ID = re.compile(r"(?:ch|py)_\w+")
 TEMPLATE = """\
 Hello {name},
 
@@ -22,10 +23,10 @@ def next_move(context: Context, turns: list[Turn]) -> Move:
     outcomes = {turn.move.tool: turn.text for turn in turns if turn.move}
     if outcomes.get("reply", "").startswith("Rejected"):
         return _move("hand_over", reason="The reply was rejected, and rules cannot read a note.")
-    if (asked := _ASKS_FOR_REFUND.search("\n".join(said))) and "refund" not in outcomes:
+    if (asked := ASKS_FOR_REFUND.search("\n".join(said))) and "refund" not in outcomes:
         if "look_up_charges" not in outcomes:
             return _move("look_up_charges")
-        if newest := re.match(r"(?:ch|py)_\w+", outcomes["look_up_charges"]):
+        if newest := CHARGE_ID.match(outcomes["look_up_charges"]):
             return _move("refund", charge=newest[0], amount=asked[1])
     refund = outcomes.get("refund", "")
     body = TEMPLATE.format(

@@ -34,7 +34,7 @@ def support_agent(message: Message) -> str:
         heard = follow_ups
         move = think(context, turns)
         try:
-            match tools.parse(move):
+            match tools.parse(move.tool, move.arguments, tools.TOOLS):
                 case tools.LookUpCharges():
                     outcome = refunding.look_up_charges(customer)
                 case tools.Refund(charge=charge, amount=amount):

@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from durable_agent import Refused
-from project.agent.schemas import Move
 
 
 class Tool(BaseModel):
@@ -48,7 +47,7 @@ TOOLS: dict[str, type[Tool]] = {
 }
 
 
-def declarations() -> list[dict[str, Any]]:
+def declarations(offered: dict[str, type[Tool]]) -> list[dict[str, Any]]:
     return [
         {
             "type": "function",
@@ -58,16 +57,16 @@ def declarations() -> list[dict[str, Any]]:
                 "parameters": tool.model_json_schema(),
             },
         }
-        for name, tool in TOOLS.items()
+        for name, tool in offered.items()
     ]
 
 
-def parse(move: Move) -> Tool:
+def parse(name: str, arguments: str, offered: dict[str, type[Tool]]) -> Tool:
     """Raises `Refused`, in words from which the model can mend its call."""
-    if move.tool not in TOOLS:
-        raise Refused(f"There is no tool {move.tool!r}. Use one of: {', '.join(TOOLS)}.")
+    if name not in offered:
+        raise Refused(f"There is no tool {name!r}. Use one of: {', '.join(offered)}.")
     try:
-        return TOOLS[move.tool].model_validate_json(move.arguments)
+        return offered[name].model_validate_json(arguments)
     except ValidationError as error:
         findings = (": ".join([*map(str, one["loc"]), one["msg"]]) for one in error.errors())
         raise Refused(f"Bad arguments. {'. '.join(findings)}.") from None

@@ -1,4 +1,7 @@
-"""Draft replies, approve some, kill the worker in the middle of a send, and count the mail."""
+"""Draft replies, approve some, kill the worker in the middle of a send, and count the mail.
+
+At a terminal, then serve the chat and the admin.
+"""
 
 import sys
 from argparse import ArgumentParser

@@ -63,6 +63,10 @@ class Service:
         for child in children:
             child.communicate()
 
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
     def has_ended(self) -> bool:
         return self._process.poll() is not None
 

@@ -61,27 +61,54 @@ def verdict(counts: Table, is_right: bool) -> None:
         console.print("\nA count is wrong.", style="bold red")
 
 
+def chat_invitation(
+    *, chat: str, customer: str, password: str, model: str | None, has_stripe: bool
+) -> None:
+    _log_in("Be a customer", customer, password)
+    console.print('  Write "refund 12.50" in the chat, and confirm it:')
+    console.print(f"  {chat}", style="cyan", soft_wrap=True)
+    payments = "Stripe" if has_stripe else "a stand-in for Stripe"
+    _under(f"Answers come from {model or 'a stand-in model'}, and refunds go to {payments}.", "dim")
+
+
 def invitation(
     *, approvals: str, waiting: int, unknown: str, message_id: str, username: str, password: str
 ) -> None:
-    console.print(f"\nYour turn. Log in as {username} with the password {password}", style="bold")
-    if waiting:
-        console.print(f"  Approve or reject the {_count(waiting, 'draft')} left:")
-        console.print(f"  {approvals}", style="cyan", soft_wrap=True)
+    _log_in("Be the manager", username, password)
+    drafts = f", and the {_count(waiting, 'draft')} left" if waiting else ""
+    console.print(f"  Approve or reject that refund{drafts}:")
+    console.print(f"  {approvals}", style="cyan", soft_wrap=True)
     console.print("  Resolve the unknown send. It did arrive, as")
     console.print(f"  {message_id}", soft_wrap=True)
     console.print(f"  {unknown}", style="cyan", soft_wrap=True)
+    console.print("\nPress Enter, say in mid-answer, to kill the worker and the web server.")
     console.print("Mail shows here as it arrives. Ctrl-C stops everything.", style="dim")
+
+
+def restarted() -> None:
+    console.print("  Killed the worker and the web server (SIGKILL), and started new ones.")
 
 
 def arrival(arrival: Arrival, copies: int) -> None:
     again = f", copy {copies}" if copies > 1 and arrival.ticket else ""
-    console.print(f"  Arrived: {arrival.message_id} for {', '.join(arrival.recipients)}{again}")
+    recipients = ", ".join(arrival.recipients)
+    console.print(f"  Arrived: {arrival.message_id} for {recipients}{again}", soft_wrap=True)
+    if not arrival.ticket:  # It asks the manager for a decision, and has the link.
+        for line in filter(None, arrival.body.splitlines()):
+            console.print(f"    {_printable(line)}", style="cyan", soft_wrap=True)
+
+
+def refund(cents: int, currency: str) -> None:
+    console.print(f"  Refunded by the stand-in for Stripe: {cents / 100:.2f} {currency.upper()}")
 
 
 def closing() -> None:
     said = "Unfinished runs are now cancelled. `manage.py durable list` shows every run."
     console.print(said, style="dim")
+
+
+def _log_in(role: str, username: str, password: str) -> None:
+    console.print(f"\n{role}. Log in as {username} with the password {password}", style="bold")
 
 
 def _step(sentence: str) -> None:

@@ -1,4 +1,4 @@
-"""One demo's share of the database: its runs and its reviewer. Other rows are never touched."""
+"""One demo's share of the database: its runs and its users. Other rows are never touched."""
 
 import secrets
 from collections.abc import Iterable
@@ -24,8 +24,8 @@ class Shift:
         self.password = secrets.token_urlsafe(9)
 
     def __enter__(self) -> Self:
-        username = self.name if User.objects.filter(username="demo").exists() else "demo"
-        self.user = User.objects.create_user(username, password=self.password, is_staff=True)
+        self._users: list[User] = []
+        self.user = self.add_user("demo", "demo@example.com", is_staff=True)
         ours = Permission.objects.filter(content_type__app_label__in=["durable_agent", "desk"])
         self.user.user_permissions.set(ours)
         return self
@@ -33,11 +33,20 @@ class Shift:
     def __exit__(self, *_: object) -> None:
         """No worker will serve these runs again, and no login should be left behind."""
         try:
-            for run in self.runs.filter(finished_at=None):
+            chats = Run.objects.filter(started_by__in=self._users)
+            for run in (self.runs | chats).filter(finished_at=None):
                 with suppress(durable_agent.Conflict):
                     durable_agent.cancel(run, user=self.user)
         finally:
-            self.user.delete()
+            for user in self._users:
+                user.delete()
+
+    def add_user(self, username: str, email: str, *, is_staff: bool = False) -> User:
+        if User.objects.filter(username=username).exists():
+            username = f"{username}-{secrets.token_hex(4)}"
+        user = User.objects.create_user(username, email, self.password, is_staff=is_staff)
+        self._users.append(user)
+        return user
 
     @property
     def runs(self) -> QuerySet[Run]:

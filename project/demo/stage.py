@@ -38,11 +38,12 @@ class Stage:
         alone = "--without-gossip --without-mingle --loglevel info"
         return Service("worker", settings.STATE / "worker.log", *f"{command} {alone}".split())
 
-    def admin(self) -> tuple[Service, int]:
+    def web_server(self) -> tuple[Service, int]:
+        """Django's own. It has a thread for each request, so it can stream a run's feed."""
         with socket.create_server((HOST, 0)) as probe:
             port = probe.getsockname()[1]
         command = ["manage.py", "runserver", "--noreload", f"{HOST}:{port}"]
-        return Service("admin", settings.STATE / "admin.log", *command), port
+        return Service("web server", settings.STATE / "web.log", *command), port
 
     @contextmanager
     def servers(self) -> Iterator[None]:

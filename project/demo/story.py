@@ -1,8 +1,12 @@
 """What the demo does, in order."""
 
+import os
+import select
 import socket
+import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -12,7 +16,7 @@ from django.urls import reverse
 
 from durable_agent.models import Operation
 from project import celery_app
-from project.demo import audit, inbox, screen
+from project.demo import audit, inbox, screen, stand_ins
 from project.demo.audit import Count
 from project.demo.mailserver import HOST, MailServer
 from project.demo.processes import Service, Trouble
@@ -39,7 +43,7 @@ def tell(stage: Stage, path: str, *, limit: int, stay: bool) -> bool:
         story.crash_in_a_send()
         is_right = story.count(arrivals=approved + 1)
         if is_right and stay:
-            story.leave_open(*stage.admin())
+            story.leave_open(*stage.web_server())
     screen.closing()
     return is_right
 
@@ -89,30 +93,55 @@ class Story:
         screen.verdict(audit.table(counts), is_right)
         return is_right
 
-    def leave_open(self, admin: Service, port: int) -> None:
+    def leave_open(self, web: Service, port: int) -> None:
         unknown = Operation.objects.get(run__in=self.shift.runs, state="unknown")
-        site = f"http://{HOST}:{port}"
-        with admin:
-            self.wait_until(lambda: _answers(admin, port), "Starting the admin")
+        customer = self.shift.add_user("ada", stand_ins.CUSTOMER)
+        os.environ["SITE_URL"] = site = f"http://{HOST}:{port}"
+        with ExitStack() as stack:
+            if not settings.OPENAI_BASE_URL:
+                os.environ.update(stack.enter_context(stand_ins.Model()).environment)
+            payments = stack.enter_context(stand_ins.Payments())
+            if not settings.STRIPE_API_KEY:
+                os.environ.update(payments.environment)
+            self.worker.restart()  # It is idle, and only a new one reads these variables.
+            stack.enter_context(web)
+            self.wait_until(lambda: _answers(web, port), "Starting the site")
             shown = len(self.mail.arrivals)
+            screen.chat_invitation(
+                # A browser keeps cookies by host name, so both users can be logged in at once.
+                chat=f"http://localhost:{port}{reverse('chat')}",
+                customer=customer.username,
+                password=self.shift.password,
+                model=settings.OPENAI_MODEL if settings.OPENAI_BASE_URL else None,
+                has_stripe=bool(settings.STRIPE_API_KEY),
+            )
             screen.invitation(
                 approvals=site + reverse("admin:durable_agent_approval_changelist"),
                 waiting=self.shift.waiting.count(),
                 unknown=site + reverse("admin:durable_agent_operation_change", args=[unknown.pk]),
-                message_id=self.mail.arrivals[-1].message_id,
+                message_id=self.mail.arrivals[shown - 1].message_id,
                 username=self.shift.user.username,
                 password=self.shift.password,
             )
-            try:
-                while True:
-                    for arrival in self.mail.arrivals[shown:]:
-                        screen.arrival(arrival, self.mail.copies()[arrival.ticket])
-                        shown += 1
-                    admin.check()
-                    self.worker.check()
-                    time.sleep(0.2)
-            except KeyboardInterrupt:
-                return
+            with suppress(KeyboardInterrupt):
+                self.serve(web, payments, mail_shown=shown)
+
+    def serve(self, web: Service, payments: stand_ins.Payments, mail_shown: int) -> None:
+        refunds_shown = 0
+        while True:
+            for arrival in self.mail.arrivals[mail_shown:]:
+                screen.arrival(arrival, self.mail.copies()[arrival.ticket])
+                mail_shown += 1
+            for refund in payments.refunds[refunds_shown:]:
+                screen.refund(refund["amount"], payments.charge["currency"])
+                refunds_shown += 1
+            if select.select([sys.stdin], [], [], 0)[0] and sys.stdin.readline():
+                self.worker.restart()
+                web.restart()
+                screen.restarted()
+            web.check()
+            self.worker.check()
+            time.sleep(0.2)
 
     def wait_until(self, is_done: Callable[[], bool], doing: str) -> None:
         """Gives up when the worker dies, or when no run has changed for a long time."""
@@ -135,7 +164,7 @@ class Story:
             raise Trouble(f"{doing} cannot go on. {held.detail}")
 
 
-def _answers(admin: Service, port: int) -> bool:
-    admin.check()
+def _answers(web: Service, port: int) -> bool:
+    web.check()
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0

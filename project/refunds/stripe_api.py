@@ -21,6 +21,8 @@ def get_charge(claim: Claim) -> stripe.Charge:
 
 def list_charges(email: str) -> list[stripe.Charge]:
     """The last 20 charges of each customer with exactly this address, newest first."""
+    if not email:  # With no address to filter by, Stripe could list every customer.
+        return []
     with _client() as client:
         return [
             charge

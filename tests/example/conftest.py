@@ -33,8 +33,12 @@ class Site:
         self._search([str(Path(__file__).with_name("without_sdks")), *self._path])
 
     def install_sdks(self):
-        """A site has no model's SDK until this is called, as after `make demo`."""
+        """A site has no model's SDK until this is called."""
         self._search(self._path)
+
+    def install_openai(self):
+        """Only the SDK that the chat needs, as after `make demo`."""
+        self.environment["DESK_SDK"] = "openai"
 
     def _search(self, folders):
         self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

@@ -1,13 +1,10 @@
 """The demo and the soak, as a newcomer runs them."""
 
-import os
-import pty
 import re
 import signal
 import subprocess
 import time
 
-import httpx
 import pytest
 
 from tests.example.conftest import counts
@@ -165,35 +162,6 @@ def test_an_interrupted_demo_leaves_no_process(site, number):
         demo.send_signal(number)
 
     assert demo.returncode != 0
-    wait_until_gone(groups)
-
-
-def test_at_a_terminal_it_leaves_the_admin_open_until_ctrl_c(site):
-    ours, theirs = pty.openpty()
-    site.environment["TERM"] = "dumb"
-    demo = site.start(*DEMO, site.file("text\nOne\nTwo\n"), stdin=theirs, stdout=theirs)
-    os.close(theirs)
-    with demo, open(ours, errors="replace") as terminal:
-        try:
-            said = ""
-            while "Ctrl-C" not in said:
-                said += terminal.readline()
-            username, password = re.search(r"as (\S+) with the password (\S+)", said).groups()
-            approvals, unknown = re.findall(r"http://\S+", said)
-            with httpx.Client(follow_redirects=True, trust_env=False, timeout=60) as browser:
-                page = browser.get(approvals)
-                token = {"csrfmiddlewaretoken": browser.cookies["csrftoken"]}
-                page = browser.post(
-                    page.url, data={"username": username, "password": password, **token}
-                )
-                assert (page.status_code, page.url) == (200, approvals)
-                for url in (unknown, "/admin/desk/ticket/", "/static/admin/css/base.css"):
-                    assert browser.get(page.url.join(url)).status_code == 200
-            groups = groups_led_by_children_of(demo)
-        finally:
-            demo.send_signal(signal.SIGINT)
-        assert demo.wait() == 0
-
     wait_until_gone(groups)
 
 

@@ -2,6 +2,7 @@
 
 
 def test_the_sites_own_tests_pass(site):
+    site.install_openai()
     output = site.run("-m", "pytest", "--ds=project.settings", "project/tests", "-q")
 
     assert "passed" in output

@@ -59,7 +59,7 @@ def test_by_default_sending_is_closed_and_the_secret_is_the_sites_own(site, tmp_
 def test_the_site_passes_its_checks_and_lacks_no_migration(site):
     site.install_sdks()
     assert "no issues" in site.run("-Wa", "manage.py", "check", "--fail-level", "WARNING")
-    apps = ["agent", "desk", "refunds"]
+    apps = ["agent", "chat", "desk", "refunds"]
     assert "No changes" in site.run("manage.py", "makemigrations", *apps, "--check")
 
 

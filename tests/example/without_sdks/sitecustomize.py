@@ -3,6 +3,9 @@
 The site imports each that it finds, which would be most of the time that a test takes.
 """
 
+import os
 import sys
 
-sys.modules.update(dict.fromkeys(["agents", "anthropic", "genai_prices", "openai", "pydantic_ai"]))
+SDKS = {"agents", "anthropic", "genai_prices", "openai", "pydantic_ai"}
+
+sys.modules.update(dict.fromkeys(SDKS - {os.environ.get("DESK_SDK")}))
