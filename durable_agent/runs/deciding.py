@@ -129,8 +129,9 @@ def _is_within_reach(approval: Approval, user: Any) -> bool:
     """An approval does not exist for an inactive account, or where `VISIBLE` hides its run."""
     if user is None or not user.is_active:
         return False
-    row = Approval.objects.filter(pk=approval.pk)
-    return _asks_as_starter(approval, user) or visibility.limit(row, user).exists()
+    if _asks_as_starter(approval, user) or not (visible := visibility.condition(user)):
+        return True
+    return Run.objects.filter(visible, pk=approval.run_id).exists()
 
 
 def _asks_as_starter(approval: Approval, user: Any) -> bool:

@@ -8,8 +8,7 @@ from durable_agent.models import Approval
 
 
 def to_approval(approval: Approval) -> str:
-    check()
-    site = conf.SITE_URL()
+    site = _site()
     if not conf.is_url(site):
         site = conf.function(site)(approval.run)
         if not conf.is_url(site):
@@ -22,12 +21,17 @@ def to_approval(approval: Approval) -> str:
 
 def check() -> None:
     """Raise if no link can be made."""
-    if conf.SITE_URL() is None:
+    _site()
+    _path(1)
+
+
+def _site() -> object:
+    if (site := conf.SITE_URL()) is None:
         raise ImproperlyConfigured(
             "Reviewers cannot be sent a link, since DURABLE_AGENT has no SITE_URL. "
             f"Set it to {conf.SITE_URL.expected}."
         )
-    _path(1)
+    return site
 
 
 def _path(pk: int) -> str:

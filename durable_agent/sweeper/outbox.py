@@ -6,6 +6,7 @@ makes one message of all that is due for a recipient, and then leaves them alone
 
 import logging
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
@@ -133,15 +134,19 @@ def _retry_after(error: Exception) -> float:
 
 def as_tenant_of(run: Run, work: Callable[[], T]) -> T:
     """Call it where the run's steps work: in its tenant's schema, which has that tenant's users."""
-    given, results = headers.of_run(run), []
+    given = headers.of_run(run)
+    outcome: Future[T] = Future()
 
     def call() -> None:
-        if problem := tenants.why_not_entered(given):
-            raise ImproperlyConfigured(problem)
-        results.append(work())
+        try:
+            if problem := tenants.why_not_entered(given):
+                raise ImproperlyConfigured(problem)
+            outcome.set_result(work())
+        except Exception as error:  # Raised in here, it would be reported as a task's failure.
+            outcome.set_exception(error)
 
     headers.call_within(given, run.id, call)
-    return results[0]
+    return outcome.result(timeout=0)
 
 
 # Whether the wait that a notice tells of still stands

@@ -20,7 +20,7 @@ PLACES = [
     *("plain", "after a plain task", "send_task", "apply", "request, after apply", "errback"),
     *("first step", "workflow, after a step", "workflow, replayed", "async step"),
     *("parallel", "child workflow", "started by a workflow", "started by a step"),
-    *("precondition", "send", "a branch", "a branch's precondition", "run_ended"),
+    *("precondition", "send", "a branch", "a branch's precondition"),
 ]
 
 
@@ -83,6 +83,10 @@ def test_async_code_starts_runs_in_its_tenants_schema(notes):
     shops = [one["shop"] for one in notes["seen"] if one["where"] == "async code"]
 
     assert sorted(shops) == ["north"] * 4 + ["south"] * 4
+
+
+def test_a_receiver_hears_of_an_end_in_the_runs_schema(notes):
+    assert sorted(notes["ended in"]) == ["north", "south"]
 
 
 def test_a_steps_error_reaches_sentry_in_the_requests_trace(notes):

@@ -87,7 +87,7 @@ def on_error(request, error, traceback):
 @receiver(run_ended)
 def on_end(run, **_):
     if run.task == broken.name:
-        look("run_ended")
+        note("ended in", Shop.objects.get().name)
 
 
 @shared_task(base=SendTask, review=None, key=lambda invoice: invoice)
