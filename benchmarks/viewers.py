@@ -90,7 +90,7 @@ def main() -> None:
     print(
         f"They connected in {seconds:.1f} s. The server held at most {peak.result()} connections."
     )
-    if max(map(statistics.median, [alone, among])) > MEDIAN_MILLISECONDS:
+    if max(statistics.median(alone), statistics.median(among)) > MEDIAN_MILLISECONDS:
         sys.exit(f"The target is a median of at most {MEDIAN_MILLISECONDS} ms.")
     if peak.result() > MOST_CONNECTIONS:
         sys.exit(f"The target is at most {MOST_CONNECTIONS} connections.")

@@ -55,7 +55,8 @@ class Reader:
             raise access.not_found(Run, pk)
         if head.status.is_erased:
             head = head._replace(sequence=0)
-        since, told = self.cursor.sequence, []
+        since = self.cursor.sequence
+        told: list[tuple[int, Event]] = []
         if since > head.sequence:  # The feed was erased, or restored from a backup.
             since, told = 0, [(0, events.Reset())]
         page = poller.entries({pk: (since, head.sequence)}, poller.PAGE)[pk]

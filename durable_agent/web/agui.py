@@ -83,7 +83,7 @@ class Translator:
     def __init__(self, run_id: UUID, request: core.RunAgentInput | None) -> None:
         self.is_finished = False
         self._run_id, self._request = run_id, request
-        self._ids = {
+        self._ids: dict[str, Any] = {
             "thread_id": request.thread_id if request else str(run_id),
             "run_id": request.run_id if request else str(run_id),
         }
