@@ -42,7 +42,8 @@ def find(medium: Medium) -> None:
         return search(permission, tenants.schema(), time.monotonic() // _HOLDERS_SECONDS)
 
     def deliver(notice: Notice) -> None:
-        approval = _approvals().filter(pk=notice.approval_id).get()
+        assert notice.approval_id is not None
+        approval = _approvals().get(pk=notice.approval_id)
         found = outbox.as_tenant_of(approval.run, partial(_notices_for, approval, notice, holders))
         with db.transaction():  # Together, or a repeat would tell some of them twice.
             if Notice.objects.filter(pk=notice.pk).delete()[0]:
