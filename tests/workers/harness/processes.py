@@ -20,8 +20,12 @@ class Member(NamedTuple):
 
 
 class Process:
-    def __init__(self, command, log_file, environment=None):
+    def __init__(self, command, log_file, environment=None, fork_server=None):
         self.log_file, self.is_gone = log_file, False
+        if fork_server:
+            log_file.touch()
+            self.leader = fork_server.start(command, log_file, environment)
+            return
         with log_file.open("ab") as output:
             self.leader = subprocess.Popen(
                 command,

@@ -4,16 +4,21 @@ import json
 import os
 import sys
 from contextlib import ExitStack
+from itertools import cycle
 
 from celery import Celery, current_app
 from django.conf import settings
 from django.db import connections
 
-from tests.workers.harness.processes import Process, Worker
+from tests.workers.harness.fork_server import ForkServer
+from tests.workers.harness.processes import ROOT, Process, Worker
 
 # Short, so that a dead worker is soon noticed; long enough for a live one on a busy machine.
 LEASE_SECONDS = 3
 SWEEP_SECONDS = 0.2
+
+# Two take turns, so that a worker and the next differ in their hash seeds, as real ones do.
+FORK_SERVERS = cycle([ForkServer(ROOT), ForkServer(ROOT)])
 
 
 class Site:
@@ -113,5 +118,15 @@ class Site:
             "TEST_SITE_SETTINGS": json.dumps(given),
             "C_FORCE_ROOT": "1",
         }
-        self.processes.append(process := kind(command, self.directory / f"{name}.log", environment))
+        fork_server = None if self._needs_a_new_interpreter(command) else next(FORK_SERVERS)
+        process = kind(command, self.directory / f"{name}.log", environment, fork_server)
+        self.processes.append(process)
         return process
+
+    def _needs_a_new_interpreter(self, command):
+        """Whether something must take effect before any library is imported."""
+        return (
+            not {"--pool=gevent", "--pool=eventlet"}.isdisjoint(command)
+            or "PSYCOPG2_FOLDER" in self.settings
+            or "PYTHONHASHSEED" in os.environ
+        )
