@@ -17,11 +17,17 @@ import pytest
 
 from tests.example import stripe_mock
 from tests.support import services
+from tests.workers.harness.fork_server import ForkServer
 
 ROOT = Path(__file__).parents[2]
 
 _SITES_OWN = ("CELERY_", "DATABASE_", "DEBUG", "DEFAULT_FROM", "DESK_", "DJANGO_", "EMAIL_")
 _SITES_OWN += ("ANTHROPIC_", "FORCE_COLOR", "LEASE_", "OPENAI_", "SECRET_KEY", "SEND_", "STRIPE_")
+
+_PATH = os.environ.get("PYTHONPATH", "")
+_HIDING = str(Path(__file__).with_name("without_sdks"))
+_PATH_WITHOUT_SDKS = os.pathsep.join(filter(None, [_HIDING, _PATH]))
+_FORK_SERVER = ForkServer(ROOT, PYTHONPATH=_PATH_WITHOUT_SDKS)
 
 
 class Site:
@@ -29,19 +35,16 @@ class Site:
         self.folder, self.state = folder, folder / "state"
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_SITES_OWN)}
         self.environment |= {"DESK_STATE": str(self.state), "COLUMNS": "200", "no_proxy": "*"}
-        self._path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        self._search([str(Path(__file__).with_name("without_sdks")), *self._path])
+        self.environment["PYTHONPATH"] = _PATH_WITHOUT_SDKS
+        self.has_sdks = False
 
     def install_sdks(self):
         """A site has no model's SDK until this is called."""
-        self._search(self._path)
+        self.environment["PYTHONPATH"], self.has_sdks = _PATH, True
 
     def install_openai(self):
         """Only the SDK that the chat needs, as after `make demo`."""
-        self.environment["DESK_SDK"] = "openai"
-
-    def _search(self, folders):
-        self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        self.environment["DESK_SDK"], self.has_sdks = "openai", True
 
     def start(self, *arguments, **options):
         pipes = {
@@ -68,7 +71,17 @@ class Site:
     def ask(self, code):
         """Run `code` in the site's shell, and return what it left in `answer`."""
         script = f"{code}\nimport json; print(json.dumps(answer, default=str))"
-        return json.loads(self.run("manage.py", "shell", "-c", script).splitlines()[-1])
+        run = self.run if self.has_sdks else self._run_forked
+        return json.loads(run("-m", "manage", "shell", "-c", script).splitlines()[-1])
+
+    def _run_forked(self, *arguments):
+        (log := self.folder / "forked.log").write_text("")
+        process = _FORK_SERVER.start([sys.executable, *arguments], log, self.environment)
+        try:
+            assert process.wait() == 0, log.read_text()
+        finally:
+            process.kill()
+        return log.read_text()
 
     def file(self, content):
         path = self.folder / "messages.csv"
