@@ -53,17 +53,18 @@ def upload(visitor, content, name="export.csv", **fields):
 
 
 @on_sqlite
-def test_three_actions_clear_160_unknown_sends(operator, outage):
-    outage.hit(range(160))
+def test_three_actions_clear_more_unknown_sends_than_a_page_shows(operator, outage):
+    outage.hit(range(42))
     assert EVIDENCE in operator.open(UNKNOWN).links
 
-    assert "Resolved 54 operations" in confirm(operator, upload(operator, outage.end())).text
+    assert "Resolved 14 operations" in confirm(operator, upload(operator, outage.end())).text
+    assert len(operator.open(UNKNOWN).rows) < 28
     asked = choose(operator, UNKNOWN, "resend")
-    assert "Ordered a resend of 106 operations" in confirm(operator, asked, **NOTE).text
+    assert "Ordered a resend of 28 operations" in confirm(operator, asked, **NOTE).text
     durable_agent.unpause("mail")
     advance(1)
 
-    assert outage.effects == dict.fromkeys(range(160), 1)
+    assert outage.effects == dict.fromkeys(range(42), 1)
     assert not Run.objects.exclude(state="completed").exists()
 
 
