@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import tarfile
 from datetime import datetime
 from importlib import import_module
 from itertools import compress
@@ -35,7 +36,9 @@ def release(request):
 @pytest.fixture
 def folder(release, tmp_path):
     archive = Path(release.__file__).with_name(STORED)
-    shutil.unpack_archive(archive, tmp_path / "stored", filter="data")
+    # Python 3.12 warns if there is no filter, and before 3.11.4 there could be none.
+    options = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}
+    shutil.unpack_archive(archive, tmp_path / "stored", **options)
     return tmp_path / "stored"
 
 
