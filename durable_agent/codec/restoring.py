@@ -6,6 +6,7 @@ from datetime import datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, Self
 
 from pydantic import BaseModel, RootModel, TypeAdapter
@@ -163,6 +164,9 @@ def _settled(value: Any, tree: Tree) -> Any:
             for name in classes.field_names(kind):
                 if isinstance(fields.get(name), list | dict):
                     _settled(getattr(value, name, None), fields[name])
+        elif isinstance(inner, list):  # A validator has made it from a tuple, as for an Attachment.
+            for name, item in zip(classes.field_names(kind), inner, strict=False):
+                _refuse_path_as_bytes(getattr(value, name, None), item)
     elif isinstance(value, Mapping) and isinstance(inner, dict):
         items = inner.values() if fields else [item for _, item in inner.get("$dict", ())]
         if fields and value.keys() <= fields.keys():
@@ -172,7 +176,21 @@ def _settled(value: Any, tree: Tree) -> Any:
     elif isinstance(value, list | tuple | deque) and isinstance(inner, list):
         for one, item in zip(value, inner, strict=False):
             _settled(one, item)
+    elif isinstance(value, bytes):
+        _refuse_path_as_bytes(value, tree)
     return value
+
+
+def _refuse_path_as_bytes(value: Any, tree: Tree) -> None:
+    """As plain data a path is text, so its name would be taken for the content of its file."""
+    name, note = split(tree)
+    if isinstance(value, bytes) and isinstance(name, str) and "class" in note:
+        stored = classes.loaded(note["class"])
+        if stored and issubclass(stored, PurePath) and value == name.encode():
+            raise NotKept(
+                "a path would arrive as the bytes of its name. Read the file first, as with "
+                "path.read_bytes()"
+            )
 
 
 def _refuse_narrowing(value: Any, fields: Mapping[str, Tree], note: Note) -> None:

@@ -73,6 +73,7 @@ def test_each_form_of_a_file_becomes_the_same(given, stored):
 
     assert [(one.filename, one.content, one.mimetype) for one in email.attachments] == [stored]
     assert Email.model_validate_json(email.model_dump_json()) == email
+    assert Email(**email.model_dump(mode="json")) == email  # As Celery's `pydantic=True` does.
 
 
 BAD_NAMES = ["", "..", None, "a\r\nBcc: b", "../a", "C:\\a", "a\u202efdp.exe", "=?utf-8?q?a?="]
@@ -98,11 +99,15 @@ def test_a_bad_file_is_refused(files, finding):
         Email(**EMAIL, attachments=files)
 
 
-def test_a_path_or_an_open_file_in_a_dict_starts_nothing(database):
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_a_path_or_an_open_file_that_no_email_has_checked_starts_nothing(database):
     with open(__file__, "rb") as file:
-        for content in (Path(__file__), file, ContentFile(b"1")):
-            with pytest.raises(InvalidValue):
-                send_email.delay(EMAIL | {"attachments": [("a.txt", content, "text/plain")]})
+        for content in (Path(__file__), Path("report"), file, ContentFile(b"1")):
+            for one in (("a.txt", content), {"filename": "a.txt", "content": content}):
+                files = {"attachments": [one]}
+                for email in (EMAIL | files, Email(**EMAIL).model_copy(update=files)):
+                    with pytest.raises(InvalidValue):
+                        send_email.delay(email)
 
 
 @pytest.mark.parametrize(

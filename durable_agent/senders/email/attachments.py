@@ -4,6 +4,7 @@ Nothing here opens a file. A path could name other bytes by the time of sending 
 the review, and a model that writes a draft could name any file on the server.
 """
 
+import base64
 import mimetypes
 import re
 from dataclasses import field
@@ -11,7 +12,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from django.utils.functional import Promise
-from pydantic import AfterValidator, ConfigDict, ValidationInfo, field_validator
+from pydantic import AfterValidator, ConfigDict, ValidationInfo, field_serializer, field_validator
 from pydantic.dataclasses import dataclass
 
 from durable_agent import conf
@@ -47,12 +48,7 @@ def _filename(name: str) -> str:
     return name.strip()
 
 
-@dataclass(
-    frozen=True,
-    config=ConfigDict(
-        extra="forbid", hide_input_in_errors=True, ser_json_bytes="base64", val_json_bytes="base64"
-    ),
-)
+@dataclass(frozen=True, config=ConfigDict(extra="forbid", hide_input_in_errors=True))
 class Attachment:
     """One file. Text is stored as UTF-8, and a missing type is guessed from the name."""
 
@@ -65,11 +61,16 @@ class Attachment:
     def _translated(cls, value: Any) -> Any:
         return headers.translated(value)
 
+    @field_serializer("content", when_used="json")
+    def _as_json(self, content: bytes) -> dict[str, str]:
+        """Bare base64 would be read back as a text file, and be sent in place of the file."""
+        return {"base64": base64.b64encode(content).decode()}
+
     @field_validator("content", mode="before")
     @classmethod
     def _as_bytes(cls, value: Any, info: ValidationInfo) -> Any:
-        if info.mode == "json":  # It is base64 there, as `model_dump_json()` writes it.
-            return value
+        if isinstance(value, dict) and isinstance(value.get("base64"), str):
+            return base64.b64decode(value["base64"], validate=True)
         if isinstance(value, bytes | bytearray | memoryview):
             return bytes(value)
         if not isinstance(value, str | Promise):
@@ -131,7 +132,7 @@ def _as_fields(one: Any) -> Any:
 
 
 def _looks_like_a_path(text: str, filename: str) -> bool:
-    """A `Path` in a dict has become text by the time that it gets here."""
+    """Django's `attach_file` takes a path, so it is easily given where the content belongs."""
     if len(text) > _MAX_PATH or "\n" in text:
         return False
     suffix = PurePosixPath(filename).suffix
