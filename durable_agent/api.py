@@ -122,8 +122,8 @@ def approve(
     return deciding.approve(approval, user, digest, edits, note)
 
 
-def reject(approval: Approval, *, user: Any, note: str) -> Approval:
-    """The send raises `Rejected` with this note."""
+def reject(approval: Approval, *, user: Any, note: str = "") -> Approval:
+    """The send raises `Rejected` with this note, which only `who="starter"` may leave out."""
     from durable_agent.runs import deciding
 
     return deciding.reject(approval, user, note)
@@ -348,7 +348,7 @@ async def aapprove(
     )
 
 
-async def areject(approval: Approval, *, user: Any, note: str) -> Approval:
+async def areject(approval: Approval, *, user: Any, note: str = "") -> Approval:
     """`reject`, for async code."""
     return await _on_a_thread(partial(reject, approval, user=user, note=note))
 

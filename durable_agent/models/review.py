@@ -4,13 +4,15 @@ from typing import Any
 
 from django.db import models
 
-from durable_agent import codec
+from durable_agent import codec, tenants
 from durable_agent.models.base import Manager, Table, choices
 from durable_agent.models.fields import PrivateJSON, PrivateText
 from durable_agent.models.indexes import ConsoleIndex
 from durable_agent.models.ledger import Operation
 from durable_agent.models.querysets import ApprovalQuerySet
 from durable_agent.models.runs import Run
+from durable_agent.rules.people import Person
+from durable_agent.rules.policies import STARTER
 from durable_agent.rules.states import Action, ApprovalState
 
 ApprovalManager = Manager.from_queryset(ApprovalQuerySet)
@@ -71,6 +73,17 @@ class Approval(Table):
     @property
     def preview(self) -> Any:
         return codec.decode(codec.loads(self.preview_json))
+
+    @property
+    def rejection_needs_a_note(self) -> bool:
+        """Whoever started the run may decline their own request without giving a reason."""
+        return self.permission != STARTER
+
+    def decisions_by(self, user: Any) -> "models.QuerySet[Decision]":
+        """With django-tenants the name must match too: each schema may have a user with this id."""
+        person = Person.of(user)
+        own = self.decisions.filter(user_id=person.id)
+        return own if tenants.schema() is None else own.filter(username=person.name)
 
 
 class Decision(Table):

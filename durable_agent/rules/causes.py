@@ -205,6 +205,11 @@ def _held(code: str, template: str, seconds: float = RECHECK_SECONDS) -> Cause:
 
 
 OPTION_FAILED = _held("option_failed", "{step} is held until its {option} check passes. {finding}")
+NO_STARTER = _held(
+    "no_starter",
+    "{step} asks the run's starter for approval, but the run has none: cancel it and start it "
+    "with by=user, or deploy a review that names somebody else.",
+)
 UNROUTABLE = _held(
     "unroutable", "The run is held until task_routes can route its next step. {finding}"
 )

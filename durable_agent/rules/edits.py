@@ -76,7 +76,8 @@ def _errors(types: codec.Types, name: str, tree: Tree) -> Iterator[tuple[list[st
         for found in error.errors()[:20]:
             yield [name, *map(str, found["loc"])], found["msg"].removeprefix("Value error, ")
     except Exception as error:  # pydantic passes on whatever else a validator raises.
-        yield [name], f"{type(error).__name__}: {error}"
+        # Unlike a ValueError's, its message was not written for the reader, who may be a customer.
+        yield [name], f"Its validator raised {type(error).__name__}."
 
 
 def _in_order(parts: list[str], among: list[str]) -> bool:

@@ -51,7 +51,7 @@ def may_read(approval: Approval, user: Any) -> bool:
 
 def is_reviewer(approval: Approval, user: Any) -> bool:
     """Whether its review names the user, or is a function that did so when they decided it."""
-    if not approval.permission and approval.decisions.filter(user_id=str(user.pk)).exists():
+    if not approval.permission and approval.decisions_by(user).exists():
         return True
     return why_not_decider(approval, user) is None
 

@@ -104,7 +104,7 @@ def edit(
 
 
 def reject(approval: Approval, person: Person, note: str) -> tuple[Run, Approval]:
-    if not note.strip():
+    if approval.rejection_needs_a_note and not note.strip():
         raise NoteNeeded(f"Rejecting {approval} needs a note. Say why.")
     with locked(approval.run_id) as run:
         approval, operation = _reload(run, approval)

@@ -147,10 +147,11 @@ class AtGate:
         return objection()
 
     def needs_review(self, because: str) -> Objection:
-        def objection() -> NeedsReview:
+        def objection() -> Objection:
             policy = self.policy or Review()
             if policy.who == STARTER and self.run.row.started_by_id is None:
                 option_errors.report_finding(self.run.id, _NO_STARTER)
+                return causes.NO_STARTER(step=self.step_name)
             request = ReviewRequest(self.payload, self.preview, self.score, policy, self.spec.title)
             return NeedsReview(request, because)
 
@@ -289,10 +290,7 @@ def within_budget(send: AtGate) -> Objection | None:
     return send.run.use_budget(why_not)
 
 
-_NO_STARTER = (
-    'a review with who="starter" can be decided by nobody, because the run has no starter. '
-    "Cancel it, and start it with by=user"
-)
+_NO_STARTER = 'a review has who="starter", but the run was started without by=user'
 _CONTENT_CHANGED = "The content changed after it was reviewed."
 
 #: In this order. A paid call has none of a send's options, so it passes their checks.

@@ -102,7 +102,7 @@ def _decide(click: Click) -> str | None:
         via = {"service": "slack", "workspace": click.workspace, "user": click.user_id}
         if click.action == Action.APPROVE:
             deciding.approve(approval, user, click.digest, None, note, via=via)
-        elif note.strip():
+        elif note.strip() or not approval.rejection_needs_a_note:
             deciding.reject(approval, user, note, via=via)
         else:
             return "Rejecting needs a note. Write why in the field above the buttons."

@@ -31,7 +31,7 @@ _encode = EventEncoder().encode
 
 
 class Verdict(pydantic.BaseModel, extra="forbid", strict=True):
-    """The answer to an approval. A rejection needs a note."""
+    """The answer to an approval. Anyone but the starter needs a note to reject it."""
 
     approved: bool
     note: str = ""

@@ -161,7 +161,7 @@ def _decide(request: HttpRequest, approval: Approval) -> Approval | Problem:
 
 def _is_on_record(approval: Approval, user: Any, action: Action, note: str) -> bool:
     """The engine lets a decision pass that is already made, even if someone else made it."""
-    own = approval.decisions.filter(user_id=str(user.pk), action=action)
+    own = approval.decisions_by(user).filter(action=action)
     return any(one.note == storable(note) for one in own)
 
 
@@ -174,7 +174,7 @@ def _approve(request: HttpRequest, approval: Approval, note: str) -> Approval:
 def _url_after(request: HttpRequest, before: Approval, after: Approval) -> str:
     """An edit that got no vote leads to the new version even with `next`, for a second look."""
     user = request.user
-    if after == before or after.decisions.filter(user_id=str(user.pk)).exists():
+    if after == before or after.decisions_by(user).exists():
         return _next_url(request) or _url_of(request, after)
     if deciding.may_decide(after, user):
         return _url_of(request, after)
@@ -212,7 +212,7 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
     is_open, is_send = state == ApprovalState.PENDING, operation.kind != Kind.APPROVAL
     shown = layout.shown(approval)
     is_readable = "content" in shown
-    own = list(approval.decisions.filter(user_id=str(user.pk)))
+    own = list(approval.decisions_by(user))
     may_decide = is_open and deciding.may_decide(approval, user)
     may_approve = may_decide and is_readable and not own
     last_word = operation.decisions.values_list("action", "user_id").last()

@@ -61,6 +61,7 @@ def notes(database_url, tmp_path_factory):
             "lose_a_tenant",
             "start_in_async_code",
             "look_across_tenants",
+            "approve_across_tenants",
         )
     finally:
         worker.kill()
@@ -125,3 +126,8 @@ def test_nor_is_an_errback_called_there(notes):
 def test_a_tenants_user_sees_only_that_tenants_runs(notes):
     assert notes["visible from"] == ["public", "north"]
     assert notes["followed from"] == ["north"]
+
+
+def test_the_same_id_in_another_schema_gets_no_page_or_file(notes):
+    assert notes["answers in north"] == [[303, 200, 200]] * 2
+    assert notes["answers in south"] == notes["answers in public"] == [[404, 404, 404]] * 2

@@ -8,11 +8,7 @@ from tests.admin.reviews import asked, decided
 from tests.support.world import drain
 
 
-def test_what_was_typed_outlasts_the_session(browse, reviewer, provider, settings):  # noqa: F811
-    settings.MIDDLEWARE = [
-        *settings.MIDDLEWARE,
-        "django.contrib.auth.middleware.LoginRequiredMiddleware",
-    ]
+def test_what_was_typed_outlasts_the_session(browse, reviewer, provider):  # noqa: F811
     approval = asked("Hello\u202e " + "x" * 300)
     page = browse(reviewer, f"/durable/approvals/{approval.pk}/", width=PHONE, dark=True)
     assert fits(page)

@@ -3,14 +3,18 @@
 import asyncio
 from contextlib import suppress
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
+from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.models import AnonymousUser
-from django.db import connections
+from django.db import DatabaseError, connections, transaction
 from django.db.models import Q
 from django.test import Client
 from django.urls import include, path, reverse
+from django.utils import translation
 from django.views import View
+from pydantic import AfterValidator
 
 import durable_agent
 from durable_agent import (
@@ -22,7 +26,7 @@ from durable_agent import (
     WorkflowTask,
     may_decide,
 )
-from durable_agent.models import Activity, Approval, Decision
+from durable_agent.models import Approval, Decision
 from tests.admin.pages import Page, Visitor, everything_stored
 from tests.admin.reviews import asked, decided, send
 from tests.conftest import on_sqlite
@@ -180,8 +184,26 @@ def test_a_starters_review_that_nobody_could_approve_says_so(task):
         with pytest.raises(InvalidValue, match="could never be approved"):
             Review("starter", **options)
 
-    started(task(SendTask, send, review=CONFIRM).s("Hello"))
-    assert "start it with by=user" in str(Activity.objects.filter(action="error").values().get())
+    def flow():
+        return durable_agent.approval("Hello", title="Greeting", review=CONFIRM)
+
+    for work in (task(WorkflowTask, flow).s(), task(SendTask, send, review=CONFIRM).s("Hello")):
+        run = started(work)
+        assert (run.reason, "start it with by=user" in run.detail) == ("held", True)
+    assert not Approval.objects.exists()
+
+    task(SendTask, send, review=Review())
+    advance(3600)
+    assert fresh(run).reason == "approval"
+
+
+@pytest.mark.parametrize("score", [1, 0.1])
+def test_the_starter_declines_without_a_note(ada, refund, score):
+    approval = refund(score=lambda order, cents: score)
+
+    assert "Rejected. You rejected" in decide(ada, approval, "reject").text
+    drain()
+    assert (fresh(approval.run).state, provider.count("refund")) == ("rejected", 0)
 
 
 def test_the_gate_asks_the_starter_if_the_review_now_names_them(ada, refund, admin_user):
@@ -243,7 +265,7 @@ def test_looking_changes_nothing_and_is_neither_framed_nor_cached(ada, refund):
 
 
 def test_a_refused_post_decides_nothing_and_keeps_the_note(ada, refund):
-    page = ada.open(address(refund(Review("starter", editable=["cents"]))))
+    page = ada.open(address(refund(Review(lambda user, run: True, editable=["cents"]))))
     long = "x" * 10_001
 
     for status, words, typed in [
@@ -264,6 +286,35 @@ def test_a_refused_post_decides_nothing_and_keeps_the_note(ada, refund):
     assert decided() == []
 
     assert "Rejected. You rejected" in submit(ada, refused, "reject", note="No\0.").text
+
+
+def test_a_script_can_post_on_a_site_with_languages_and_strict_settings(
+    ada, refund, client, settings, monkeypatch
+):
+    def after_a_failed_query(user, run):
+        with suppress(DatabaseError), transaction.mark_for_rollback_on_error():
+            raise DatabaseError
+        return True
+
+    monkeypatch.setitem(connections["default"].settings_dict, "ATOMIC_REQUESTS", True)
+    settings.MIDDLEWARE = [
+        *settings.MIDDLEWARE,
+        "django.middleware.locale.LocaleMiddleware",
+        "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    ]
+    patterns = i18n_patterns(*site_with(path("accounts/login/", View.as_view())).urlpatterns)
+    settings.ROOT_URLCONF = type("Urls", (), {"urlpatterns": patterns})
+    approval = refund(Review(after_a_failed_query))
+    url, fields = f"/de/d/approvals/{approval.pk}/", {"decision": "approve"}
+    fields["digest"] = approval.digest
+
+    with translation.override(None):  # The middleware leaves its language active.
+        assert client.get(url)["Location"] == f"/accounts/login/?next={url}"
+        assert client.post(url, fields).status_code == 403
+        token = ada.open(url).forms[None]["csrfmiddlewaretoken"]
+        answer = ada.client.post(url, fields, headers={"X-CSRFToken": token})
+
+    assert (answer.status_code, answer["Location"], decided()) == (303, url, ["ada approve"])
 
 
 def test_another_sites_post_cannot_even_fill_in_the_form(ada, refund):
@@ -385,6 +436,21 @@ def test_an_error_in_the_new_versions_review_keeps_the_form(ada, refund):
 
     assert (page.status, "secret" in page.html, decided()) == (503, False, [])
     assert (page.forms[None]["note"], page.forms[None]["edit:cents"]) == ("Mine.", "9000")
+
+
+def test_an_error_in_a_validator_is_not_quoted(ada, task):
+    def pay(order: Annotated[str, AfterValidator(lambda order: {"A-17": order}[order[:4]])]): ...
+
+    paying = task(SendTask, pay, review=Review("starter", editable=["order"]))
+    approval = pending(started(paying.s("A-17"), by=ada.user))
+
+    page = decide(ada, approval, **{"edit:order": "secret"})
+
+    assert (page.status, "raised KeyError." in page.text, "'secr'" in page.text) == (
+        400,
+        True,
+        False,
+    )
 
 
 def test_an_expired_a_withdrawn_and_an_erased_approval_say_so(ada, refund, person):

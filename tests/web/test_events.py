@@ -169,7 +169,7 @@ def test_what_is_refused_decides_nothing(ada, provider):
         (post(ada, other, answer(pending(other), approved=True)), 403, "may not decide"),
         (post(ada, run, answer(asked, approved="no")), 400, "approved: Input should be"),
         (post(ada, run, answer(asked, approved=True, edits={})), 400, "edits: Extra inputs"),
-        (post(ada, run, answer(asked, approved=False)), 400, "needs a note"),
+        (post(ada, run, answer(asked, approved=False, note="x" * 10_001)), 400, "10,000"),
         (post(ada, run, {**yes, "interruptId": "9" * 99 + ":a"}), 400, "interruptId"),
         (post(ada, run, yes, messages=None), 400, "RunAgentInput: messages"),
         (post(ada, run, yes, state="x" * 1_000_000), 413, "limit of 1,000,000 bytes"),

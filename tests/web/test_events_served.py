@@ -204,7 +204,7 @@ def test_a_page_ends_with_each_answer_once(servers, ada, session, provider, monk
         add(run, "answer", "Shall I?", position=2)
         off_the_loop(tell, run, "refund")
         page.wait_for_function("window.run.approvals[0]?.content.amount === 40")
-        assert "needs a note" in page.evaluate("run.approvals[0].reject().catch(String)")
+        assert "10,000" in page.evaluate("run.approvals[0].reject('x'.repeat(10001)).catch(String)")
         page.get_by_role("button", name="Confirm").click()
         off_the_loop(drain_once_approved, run)
         off_the_loop(tell, run, "end")

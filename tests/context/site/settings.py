@@ -19,6 +19,10 @@ TENANT_APPS = [*_DJANGO, "tests.context.site.shop"]
 INSTALLED_APPS = [*SHARED_APPS, "tests.context.site.shop"]
 TENANT_MODEL, TENANT_DOMAIN_MODEL = "customers.Customer", "customers.Domain"
 
+ROOT_URLCONF, STATIC_URL = "tests.context.site.urls", "/static/"
+TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
+ALLOWED_HOSTS = ["testserver"]
+
 SECRET_KEY = "for tests only"
 USE_TZ = True
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

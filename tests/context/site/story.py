@@ -18,13 +18,16 @@ from celery import signals  # noqa: E402
 from django.contrib.auth.models import Permission, User  # noqa: E402
 from django.core.management import call_command  # noqa: E402
 from django.db import connection  # noqa: E402
+from django.http import Http404  # noqa: E402
+from django.test import RequestFactory  # noqa: E402
+from django.urls import resolve  # noqa: E402
 from django_guid import set_guid  # noqa: E402
 from django_tenants.utils import schema_context  # noqa: E402
 from opentelemetry import trace  # noqa: E402
 from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
 
 from durable_agent import Conflict, astart, cancel, follow, notify, start  # noqa: E402
-from durable_agent.models import Run  # noqa: E402
+from durable_agent.models import Approval, Run  # noqa: E402
 from tests.context.site import tasks  # noqa: E402
 from tests.context.site.celery import app, note  # noqa: E402
 from tests.context.site.customers.models import Customer, Domain  # noqa: E402
@@ -64,7 +67,7 @@ def request_to(tenant):
 def settle(count):
     """Wait until there are so many runs, and none of them will go on soon."""
     give_up_at = time.monotonic() + 120
-    moving = Run.objects.filter(finished_at=None).exclude(reason="held")
+    moving = Run.objects.filter(finished_at=None).exclude(reason__in=["held", "approval"])
     moving |= Run.objects.exclude(finished_at=None).exclude(due_at=None)  # Not reported yet.
     while Run.objects.count() < count or moving.exists():
         assert time.monotonic() < give_up_at, list(Run.objects.values_list("title", "detail"))
@@ -147,6 +150,38 @@ def look_across_tenants():
         with suppress(Conflict):
             next(events)
             note("followed from", schema)
+
+
+def status_of(user, url, **fields):
+    request = RequestFactory().post(url, fields) if fields else RequestFactory().get(url)
+    request.user, request._dont_enforce_csrf_checks = user, True
+    view = resolve(url)
+    try:
+        return view.func(request, **view.kwargs).status_code
+    except Http404:
+        return 404
+
+
+def approve_across_tenants():
+    """Each schema gets users of its own, and one of them has the same id in all three."""
+    users, count = {}, Run.objects.count()
+    for schema in (*TENANTS, "public"):
+        with schema_context(schema):
+            if schema in TENANTS:
+                with connection.schema_editor() as editor:
+                    editor.create_model(User)
+            users[schema] = User.objects.create(pk=500, username=f"{schema}-user")
+    with schema_context("north"):
+        for who in ("starter", "north-user"):
+            start(tasks.mail_invoice.s(b"%PDF", who), by=users["north"])
+    settle(count + 2)
+    for approval in Approval.objects.all():
+        url = f"/durable/approvals/{approval.pk}/"
+        for schema in (*TENANTS, "public"):  # The others come once it has a decision by this id.
+            with schema_context(schema):
+                posted = status_of(users[schema], url, decision="approve", digest=approval.digest)
+                got = [status_of(users[schema], one) for one in (url, f"{url}files/1")]
+            note(f"answers in {schema}", [posted, *got])
 
 
 if __name__ == "__main__":

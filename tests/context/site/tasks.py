@@ -9,7 +9,7 @@ from django_guid import get_guid
 from django_tenants.utils import schema_context
 from opentelemetry import trace
 
-from durable_agent import Backoff, SendTask, StepTask, WorkflowTask, parallel, sleep, start
+from durable_agent import Backoff, Review, SendTask, StepTask, WorkflowTask, parallel, sleep, start
 from durable_agent.signals import run_ended
 from tests.context.site.celery import note
 from tests.context.site.shop.models import Shop
@@ -88,6 +88,15 @@ def on_error(request, error, traceback):
 def on_end(run, **_):
     if run.task == broken.name:
         note("ended in", Shop.objects.get().name)
+
+
+def _review(invoice, who):
+    return Review(who if who == "starter" else lambda user, run: user.username == who)
+
+
+@shared_task(base=SendTask, review=_review)
+def mail_invoice(invoice: bytes, who: str) -> None:
+    pass
 
 
 @shared_task(base=SendTask, review=None, key=lambda invoice: invoice)
