@@ -5,7 +5,8 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ from durable_agent.steps.turns import Turn, Turns
 QUIET_SECONDS = 0.1
 # The same, if an earlier pass has shown that it will.
 _CATCH_UP_SECONDS = 2.0
+# How long an event loop stands still for a write of the function's own.
+_WRITE_SECONDS = 0.5
 
 # Their own execution, or that of a child run, has reported an error to Sentry.
 _REPORT_THEMSELVES = (*IN_LEDGER, Kind.STEP, Kind.PLAIN, Kind.CHILDREN)
@@ -89,10 +92,33 @@ class Calls:
         self._change_count = replay.lease.change_count
         #: Calls whose errors async code has been given since it last called a step.
         self.latest_errors: list[Called] = []
+        self._last_write: Future[None] | None = None
 
     @cached_property
     def threads(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(conf.MAX_STEPS_AT_ONCE() + 1, "durable-step")
+
+    @cached_property
+    def _writer(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "durable-write")
+
+    def write_beside_the_loop(self, write: Callable[[], None]) -> None:
+        """Make a write for async code, in order and before any further step begins.
+
+        If it is held up, the loop goes on without it. The step that holds the run's lock may need
+        the loop to end, and calls in flight must not stall for as long as the database is away.
+        """
+
+        def unless_halted() -> None:
+            try:
+                if not self._halted_by:  # Otherwise the next pass comes to it again.
+                    write()
+            except BaseException as error:
+                self.halt(error)
+
+        is_behind = self._last_write and not self._last_write.done()
+        self._last_write = self._writer.submit(contextvars.copy_context().run, unless_halted)
+        futures.wait([self._last_write], 0 if is_behind else _WRITE_SECONDS)
 
     def close(self) -> None:
         """After the function. It returns once every call in flight has ended, and is stored."""
@@ -100,6 +126,8 @@ class Calls:
         if "threads" in vars(self):
             self.threads.shutdown()
         self.turns.wait_for_the_last()
+        if self._last_write:
+            self._writer.shutdown()
 
     def is_workers_thread(self) -> bool:
         return threading.get_ident() == self._thread
@@ -173,6 +201,8 @@ class Calls:
 
     def work_on(self, called: Called, turn: Turn, *, borrows_connections: bool = False) -> None:
         """Take the step on this thread, and leave what came of it in `called`."""
+        if self._last_write:
+            self._last_write.result()
         self._waiting.pop(called, None)
         called.wait, called.request.turn, called.has_run_a_body = None, turn, False
         is_for_the_worker = borrows_connections or self.is_workers_thread()

@@ -4,10 +4,9 @@ It is no step, so a deploy may add or remove one under a run in flight, and asyn
 await it. A workflow's events are counted by name instead, and a replay skips as many as it has.
 """
 
+import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -18,6 +17,7 @@ from durable_agent.evidence.hashes import sha256
 from durable_agent.runs import side_effects, workflow_calls
 from durable_agent.runs.workflows import Flow
 from durable_agent.steps import context
+from durable_agent.steps.call import Suspend
 from durable_agent.store import connections, feed
 from durable_agent.store.leases import Lease
 
@@ -35,7 +35,7 @@ def emit(name: str, data: Any) -> None:
     workflow_calls.check_name(name, "An event")
     add = partial(feed.add_event, step.run_id, name, json_for_feed(name, data))
     if step.flow:
-        _from_a_workflow(step.flow, sha256(f"{step.step}/{name}")[:16], add)
+        _from_a_workflow(step.flow, step.step, name, add)
     else:
         event_loops.blocking(partial(_from_a_step, step.lease, add))
 
@@ -56,12 +56,22 @@ def _from_a_step(lease: Lease, add: Callable[[], None]) -> None:
     connections.for_worker().run(partial(feed.if_held, lease.run_id, lease.token, add))
 
 
-def _from_a_workflow(flow: Flow, key: str, add: Callable[[], None]) -> None:
+def _from_a_workflow(flow: Flow, workflow: str, name: str, add: Callable[[], None]) -> None:
     flow.refuse_transactions("emit()")
-    # A `finally` block also runs when the pass ends in a wait. The event is not due then.
-    if flow.calls.is_halted or flow.order.is_trial or not flow.replay.is_real:
-        return None
-    lease = flow.replay.lease
+    error, lease = sys.exception(), flow.replay.lease
+    # A `finally` block also runs when the pass, or one of its threads, ends in a wait.
+    is_due = not (flow.calls.is_halted or isinstance(error, Suspend))
+    if not is_due or flow.order.is_trial or not flow.replay.is_real:
+        return
+    flow.event_names.add(name)
+    if len(flow.event_names) > MAX_NAMES:
+        raise InvalidValue(
+            f"This workflow emits events of more than {MAX_NAMES} names. "
+            "Put what varies in the event's data."
+        )
+    # Events about a step's failure are counted apart, since a resume may replay the run without it.
+    failed = flow.failure_behind(error)
+    key = sha256(f"{workflow}/{name}" + (f"\n{failed.step}" if failed else ""))[:16]
 
     def add_once(number: int) -> None:
         if feed.is_new(lease.run_id, key, number):
@@ -71,18 +81,12 @@ def _from_a_workflow(flow: Flow, key: str, add: Callable[[], None]) -> None:
         is_shared = lease.database is connections.CALLERS
         with flow.turns.workers_turn() if is_shared else nullcontext(), flow.emitting:
             flow.emitted[key] += 1
-            if len(flow.emitted) > MAX_NAMES:
-                raise InvalidValue(
-                    f"This workflow emits events of more than {MAX_NAMES} names. "
-                    "Put what varies in the event's data."
-                )
             if (number := flow.emitted[key]) > lease.feed_counts.get(key, 0):
                 once = partial(add_once, number)
                 lease.database.run(partial(feed.if_held, lease.run_id, lease.token, once))
 
     with side_effects.watched_by(None):
-        if not event_loops.is_running():
-            return write()
-        # Django refuses queries here, and the worker's own thread may be busy with a step.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(copy_context().run, write).result()
+        if event_loops.is_running():  # Django refuses queries here.
+            flow.calls.write_beside_the_loop(write)
+        else:
+            write()

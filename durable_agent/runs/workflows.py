@@ -47,8 +47,9 @@ class Flow:
         self.replay, self.watch, self.order = replay, watch, order
         self.calls = Calls(replay, watch, order)
         self.turns = self.calls.turns
-        #: How many events of each name this pass has come to, and the lock for counting them.
+        #: How many events this pass has come to under each key, and the lock for counting them.
         self.emitted, self.emitting = Counter[str](), threading.Lock()
+        self.event_names: set[str] = set()
         self._branches: dict[asyncio.AbstractEventLoop, Branches] = {}
         self._threads: set[Called] = set()
         self._connection = db.connection()

@@ -1,6 +1,8 @@
 """An event is in the feed at once, and a replay does not add it again."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from decimal import Decimal
 from itertools import count
 
@@ -10,6 +12,7 @@ from django.db import transaction
 from durable_agent import (
     InvalidValue,
     NotSent,
+    Refused,
     SendTask,
     StepTask,
     Unsupported,
@@ -18,6 +21,7 @@ from durable_agent import (
     emit,
     erase,
     notify,
+    resume,
     revise,
     start,
     wait_for,
@@ -113,9 +117,65 @@ def test_a_finally_block_emits_at_the_end_and_not_at_a_wait(workflow):
         finally:
             emit("done")
 
-    for run in (started(plain.s()), started(awaiting.s())):
+    @workflow
+    def on_a_thread():
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(copy_context().run, plain.run).result()
+
+    for run in (started(plain.s()), started(awaiting.s()), started(on_a_thread.s())):
         assert stored(run) == []
         assert stored(told(run)) == [("done", None)]
+
+
+@on_postgresql
+def test_an_event_about_a_failure_does_not_stand_for_one_after_a_resume(workflow, double):
+    @workflow
+    def agent():
+        for number in (1, 2):
+            try:
+                emit("status", double(number))
+            except Refused:
+                emit("status", "failed")
+                if number == 2:
+                    raise
+
+    provider.before("double", Refused(), Refused())
+    resume(run := started(agent.s()))
+    drain()
+    assert stored(run) == [("status", "failed"), ("status", "failed"), ("status", 4)]
+
+
+@on_postgresql
+@pytest.mark.parametrize("in_the_kit", [False, True])
+def test_an_event_that_is_held_up_does_not_stop_the_event_loop(request, workflow, task, in_the_kit):
+    """The step keeps the run's lock, or the test's connection, until the loop lets it end."""
+    has_lock, may_end = asyncio.Event(), asyncio.Event()
+
+    async def book() -> None:
+        emit("booking")
+        has_lock.set()
+        await may_end.wait()
+
+    def pay() -> None:
+        emit("paying")
+
+    book, pay = task(StepTask, book, atomic=True), task(StepTask, pay)
+
+    async def meanwhile():
+        await has_lock.wait()
+        emit("first")
+        emit("second")
+        may_end.set()
+        await pay()
+
+    @workflow
+    async def agent():
+        await asyncio.gather(book(), meanwhile())
+
+    work = request.getfixturevalue("durable").drain if in_the_kit else drain
+    run = start(agent.s())
+    work()
+    assert [name for name, _ in stored(run)] == ["booking", "first", "second", "paying"]
 
 
 @on_postgresql
