@@ -9,7 +9,7 @@ from durable_agent.errors import Refused
 from durable_agent.integrations import model_calls, prices
 from durable_agent.integrations.clients import one_request, tls_context
 from durable_agent.integrations.model_calls import Answer, ApiTask, Json, ModelTask, ToolCall
-from durable_agent.integrations.streams import MessagesReader
+from durable_agent.integrations.streams import MessagesReader, is_whole
 from durable_agent.steps import live
 
 __all__ = ["Answer", "ModelTask", "message", "request_message"]
@@ -60,7 +60,11 @@ def request_message(
         api = one_request(client).messages
         if stream:
             with api.stream(**required, extra_body=body) as events:
-                reply, request_id = MessagesReader().read(events), events.request_id
+                if is_whole(events.response):
+                    reply = model_calls.json_of(events.response, "content")
+                else:
+                    reply = MessagesReader().read(events)
+                request_id = events.request_id
         else:
             raw = api.with_raw_response.create(**required, extra_body=body)
             reply, request_id = model_calls.json_of(raw.http_response, "content"), raw.request_id

@@ -203,6 +203,7 @@ def requesting(client: Any, body: Json) -> Iterator[None]:
 
 def json_of(response: Any, holding: str) -> Json:
     """The reply, if it is one: a proxy's page or a gateway's error may come with a 200 too."""
+    response.read()
     try:
         reply: Json = response.json()
         if isinstance(reply[holding], list):

@@ -16,7 +16,7 @@ from durable_agent.integrations.model_calls import (
     ModelTask,
     ToolCall,
 )
-from durable_agent.integrations.streams import ChatReader, Reader, ResponsesReader
+from durable_agent.integrations.streams import ChatReader, Reader, ResponsesReader, is_whole
 from durable_agent.steps import live
 
 __all__ = ["Answer", "ModelTask", "chat", "request_chat", "request_response", "respond"]
@@ -115,7 +115,7 @@ def request_response(
 
 
 def _reply(raw: Any, reader: Reader | None, *, holding: str) -> Json:
-    if reader is None:
+    if reader is None or is_whole(raw.http_response):
         return model_calls.json_of(raw.http_response, holding)
     with raw.parse() as events:
         return reader.read(events)

@@ -1,5 +1,6 @@
 """The streams of OpenAI's and Anthropic's APIs, put together as the whole reply would have been."""
 
+from collections import Counter
 from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,11 @@ from typing import Any
 from durable_agent.integrations.model_calls import BrokenAnswer, Json, streamed
 
 _OPENING_EVENTS = 3  # A stream announces its answer with up to this many.
+
+
+def is_whole(response: Any) -> bool:
+    """Whether this server has answered whole, although it was asked for a stream."""
+    return "application/json" in response.headers.get("content-type", "")
 
 
 class Reader:
@@ -69,14 +75,24 @@ class ChatReader(Reader):
 
         super().__init__()
         self._state, self._has_begun = ChatCompletionStreamState(), False
+        self._calls = Counter[int]()  # How many tool calls each choice has begun.
 
     def _add(self, event: Any) -> str | None:
         self._has_begun |= bool(event.choices)
         if self._has_begun:
+            self._number_calls(event)
             self._state.handle_chunk(event)
         first = (one.delta.content for one in event.choices if one.index == 0 and one.delta)
         text = next(first, None)
         return text if isinstance(text, str) else None  # Mistral's reasoning is a list.
+
+    def _number_calls(self, event: Any) -> None:
+        """The SDK needs their numbers, which Gemini leaves out. An id then begins a new call."""
+        for choice in event.choices:
+            for call in (choice.delta and choice.delta.tool_calls) or ():
+                self._calls[choice.index] += bool(call.id)
+                if call.index is None:
+                    call.index = max(self._calls[choice.index] - 1, 0)
 
     def _whole(self) -> Json:
         """No event ends this stream, since the usage comes after the reason why it finished."""
@@ -84,6 +100,7 @@ class ChatReader(Reader):
         if whole and all(choice.finish_reason for choice in whole.choices):
             self._reply = whole.model_dump(mode="json", exclude_none=True, warnings=False)
             for choice in self._reply["choices"]:
+                choice["message"]["role"] = "assistant"  # The SDK joins one that is repeated.
                 for call in choice["message"].get("tool_calls", ()):
                     call.pop("index", None)
         return super()._whole()

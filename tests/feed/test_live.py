@@ -82,6 +82,14 @@ def test_the_text_of_a_stream_that_broke_is_gone_before_the_next_attempt(server,
 
 
 @on_postgresql
+@each_api
+def test_a_server_that_cannot_stream_is_asked_once_and_shown_whole(server, answering, api):
+    server.script = lambda request: request.body.update(stream=False) or TEXT
+    run = started(answering.s(api))
+    assert (run.reason, stored(run), len(server.requests)) == ("event", [("answer", TEXT)], 1)
+
+
+@on_postgresql
 def test_an_error_takes_back_what_had_arrived(server, workflow, task):
     def hesitant() -> Answer:
         with default_client() as client:
