@@ -20,6 +20,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from openai import AsyncOpenAI
 from pydantic import BaseModel
 from pydantic_ai.capabilities import Hooks, ProcessHistory
+from pydantic_ai.direct import model_request
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.huggingface import HuggingFaceModel
@@ -36,6 +37,7 @@ from tests.conftest import on_postgresql
 from tests.integrations.pydantic_ai.script import names
 from tests.support.feeds import half_way, stored, written
 from tests.support.model_server import Reply
+from tests.support.model_server_formats import Chat
 from tests.support.world import advance, drain, fresh, started
 
 pytestmark = on_postgresql
@@ -221,6 +223,25 @@ def test_a_stream_that_fails_is_taken_back(conversation, server, name, fault):
     assert len(server.requests) == 4
 
 
+@pytest.mark.parametrize("name", ["langchain-chat", "sdk-chat"])
+def test_a_stream_may_repeat_the_role_and_not_number_its_calls(play, server, monkeypatch, name):
+    """So does Gemini's compatible endpoint."""
+
+    def loosely(*args, events=Chat.events):
+        for event in events(*args):
+            for choice in () if isinstance(event, str) else event["choices"]:
+                choice["delta"]["role"] = "assistant"
+                for call in choice["delta"].get("tool_calls", ()):
+                    del call["index"]
+            yield event
+
+    monkeypatch.setattr(Chat, "events", loosely)
+    calls = [("note", {"text": text}) for text in "ab"]
+    server.script = lambda request: " ".join(request.results) or Reply("One moment.", calls)
+    run = play(AGENTS[name])
+    assert (stored(run), len(server.requests)) == (answers("One moment.", "Noted. Noted."), 2)
+
+
 def test_a_stream_that_never_says_why_it_ended_is_no_answer(play, server):
     """pydantic-ai itself would take it for one, from most providers."""
     client = AsyncInferenceClient(base_url=server.openai_url, api_key="k")
@@ -247,8 +268,9 @@ def pydantic_team(in_tool):
     async def ask(input: str) -> str:
         return await in_tool(lambda: run_pydantic(pydantic_ai.Agent("openai-chat:gpt-4o"), input))
 
-    async def summarise(messages):
+    async def summarise(ctx: pydantic_ai.RunContext, messages):
         await ask_aside()
+        await model_request(ctx.model, [pydantic_ai.ModelRequest.user_text_prompt("Sum up.")])
         return messages
 
     tools, capabilities = [pydantic_ai.Tool(ask, durable=False)], [ProcessHistory(summarise)]

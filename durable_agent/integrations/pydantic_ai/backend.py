@@ -112,7 +112,8 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
         offered = params.model_request_parameters
         told, computed = messages.conversation(params)
-        with own_request(may_be_shown=live_text.asks_for_prose(offered) and not self.is_checked):
+        is_for_viewers = live_text.is_own_request() and live_text.asks_for_prose(offered)
+        with own_request(may_be_shown=is_for_viewers and not self.is_checked):
             answer = await steps.call_model(
                 f"{self.agent}:model",
                 ask,

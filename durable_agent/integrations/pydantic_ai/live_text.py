@@ -15,6 +15,7 @@ from pydantic_ai import (
     TextPart,
     TextPartDelta,
 )
+from pydantic_ai._run_context import _CURRENT_REQUEST_ATTEMPT
 from pydantic_ai.capabilities import Hooks, WrapperCapability
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
@@ -31,6 +32,11 @@ _CHECKING_HOOKS = (
     "after_output_process",
     "wrap_output_process",
 )
+
+
+def is_own_request() -> bool:
+    """A hook may ask the agent's model too, as `ctx.model`. Its request has no attempt number."""
+    return _CURRENT_REQUEST_ATTEMPT.get(None) is not None
 
 
 def asks_for_prose(offered: ModelRequestParameters) -> bool:
