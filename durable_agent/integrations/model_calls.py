@@ -122,9 +122,10 @@ def _text(result: Any) -> str:
     return result if isinstance(result, str) else to_json(result).decode()
 
 
-def _ref(answer: Answer) -> str:
-    """With neither id it raises, and the effect stays unnamed."""
-    return answer.request_id or str(answer.details["id"])
+def _ref(answer: Answer) -> str | None:
+    """With neither id, as from a test's stub, the effect stays unnamed."""
+    given = answer.request_id or answer.details.get("id")
+    return None if given is None else str(given)
 
 
 def _text_of(result: Any) -> str:

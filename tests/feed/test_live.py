@@ -230,7 +230,7 @@ def test_a_revision_shows_a_stored_answer_again_without_paying(server, answering
 
 
 @on_postgresql
-def test_a_stubs_answer_is_shown_and_one_with_no_text_is_not(durable, workflow):
+def test_a_stubs_answer_is_shown_and_one_with_no_text_is_not(durable, workflow, caplog):
     @workflow
     def agent():
         with live():
@@ -240,4 +240,4 @@ def test_a_stubs_answer_is_shown_and_one_with_no_text_is_not(durable, workflow):
     durable.stub(chat, [Answer(), Answer(text="Hello\0")])
     run = start(agent.s())
     durable.drain()
-    assert stored(run) == [("answer", "Hello\\x00")]
+    assert (stored(run), caplog.messages) == ([("answer", "Hello\\x00")], [])
