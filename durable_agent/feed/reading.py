@@ -21,6 +21,8 @@ from durable_agent.runs import deciding
 
 # How long it stands that a user may not decide an approval. Asking may take a workflow's replay.
 _REFUSAL_SECONDS = 60.0
+# Open at a time for one viewer. Each is in every cursor, and its content in every state snapshot.
+MAX_APPROVALS = 100
 
 
 class Batch(NamedTuple):
@@ -97,13 +99,15 @@ class Reader:
         """What has closed and opened for this user since they were last told."""
         is_asked = user is not None and status.may_have_approvals
         awaiting = _awaiting(self.run_id, status, user) if is_asked else []
-        for pk in sorted(self.cursor.approvals - {one.pk for one in awaiting}):
+        shown = {one.pk for one in awaiting} & self.cursor.approvals
+        for pk in sorted(self.cursor.approvals - shown):
             yield events.ApprovalClosed(pk)
         for one in awaiting:
-            if one.pk not in self.cursor.approvals and self._may_decide(one, user):
+            if len(shown) < MAX_APPROVALS and one.pk not in shown and self._may_decide(one, user):
                 with suppress(Unreadable):  # Nobody approves what nobody can read.
                     one.refresh_from_db(fields=one.get_deferred_fields())
                     yield events.ApprovalOpened(one, one.content, one.preview)
+                    shown.add(one.pk)
 
     def _may_decide(self, approval: Approval, user: Any) -> bool:
         now = time.monotonic()

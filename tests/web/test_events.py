@@ -11,12 +11,13 @@ from django.test import Client
 from django.urls import reverse
 
 import durable_agent
-from durable_agent import Review, SendTask
-from durable_agent.feed import following, poller
+from durable_agent import Review, SendTask, WorkflowTask
+from durable_agent.feed import following, poller, reading
+from durable_agent.models import Approval
 from tests.conftest import on_sqlite
 from tests.support import tenants
 from tests.support.world import approved, drain, fresh, pending, started
-from tests.web.feeds import add, chatting, customer, tell
+from tests.web.feeds import add, chatting, customer, refund, tell
 
 
 def address(run):
@@ -112,6 +113,21 @@ def test_content_that_is_too_large_is_left_to_the_approvals_page(ada, task):
     [approval] = state_in(get(ada, run))["approvals"]
     assert approval["content"] is None
     assert visitor(ada).get(approval["url"]).status_code == 200
+
+
+def test_a_viewer_gets_a_limited_number_of_approvals_at_a_time(ada, task, monkeypatch):
+    def ask_often() -> None:
+        durable_agent.parallel(refund.s(amount) for amount in range(3))
+
+    def amounts():
+        return [one["content"]["amount"] for one in state_in(get(ada, run))["approvals"]]
+
+    monkeypatch.setattr(reading, "MAX_APPROVALS", 2)
+    run = started(task(WorkflowTask, ask_often).s(), by=ada)
+    first = amounts()
+    oldest = Approval.objects.earliest("id")
+    durable_agent.approve(oldest, user=ada, digest=oldest.digest)
+    assert (len(first), len(then := amounts()), {*first, *then}) == (2, 2, {0, 1, 2})
 
 
 def test_an_event_source_that_has_had_the_end_is_stopped_unless_the_run_goes_on(ada):
