@@ -198,7 +198,8 @@ def _plain(text: str) -> Block:
 
 
 def _section(text: str) -> Block:
-    return {"type": "section", "text": _plain(text)}
+    """Without `expand`, Slack may fold a long text away, and its end would be approved unread."""
+    return {"type": "section", "text": _plain(text), "expand": True}
 
 
 def _caption(text: str) -> Block:

@@ -36,7 +36,7 @@ def post(notice: Notice) -> None:
 
 
 def update(notice: Notice) -> None:
-    """It needs nothing of the run's tenant, who may be gone by the time of an erasure."""
+    """Only the link needs the run's tenant, who may be gone once an erasure removes that link."""
     _bring_up_to_date(notice.approval_id)
 
 
@@ -76,7 +76,7 @@ def _ask_for_channel(approval: Approval) -> str | None:
     choice = deciding.review_of(approval).slack
     if not callable(choice):  # A deploy has removed the function that was to choose.
         return None
-    channel = choice(approval.run)
+    channel = outbox.ask_site("slack= of a review", choice, approval.run)
     if channel is not None and not is_slack_channel(channel):
         raise ImproperlyConfigured(
             f"slack= of the review of {approval} gave {channel!r}. Return a channel's id, or None."

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
+
 from durable_agent import conf, db
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Decision, Notice, Operation, Run, SlackMessage
 from durable_agent.models.notices import Medium
 from durable_agent.rules.policies import Review
-from durable_agent.rules.states import OperationState, Reason, RunState
+from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
 from durable_agent.signals import needs_a_person, person_decided, run_ended
 from durable_agent.store import commit
 from durable_agent.store.changes import Verb
@@ -107,9 +109,13 @@ def note_changed(run: LoadedRun, approval: Approval, votes: int = 0) -> None:
 
 
 def note_erased(run_ids: Sequence[UUID]) -> None:
-    """Have their content taken out of Slack, and forget the notes that came from there."""
+    """Have their content taken out of Slack, and forget the notes that came from there.
+
+    Call it before their pending approvals become void, which even a bare link must then say.
+    """
     Notice.objects.filter(run__in=run_ids, medium=Medium.SLACK_CLICK).delete()
-    messages = SlackMessage.objects.filter(approval__run__in=run_ids, with_content=True)
+    is_outdated = Q(with_content=True) | Q(approval__state=ApprovalState.PENDING)
+    messages = SlackMessage.objects.filter(is_outdated, approval__run__in=run_ids)
     found = messages.values_list("approval__run", "pk")
     add([build(Medium.SLACK_ERASE, run_id, [pk], approval_id=pk) for run_id, pk in found])
 

@@ -5,12 +5,13 @@ from django.urls import NoReverseMatch, get_script_prefix, reverse
 
 from durable_agent import conf
 from durable_agent.models import Approval
+from durable_agent.sweeper import outbox
 
 
 def to_approval(approval: Approval) -> str:
     site = _site()
     if not conf.is_url(site):
-        site = conf.function(site)(approval.run)
+        site = outbox.ask_site("SITE_URL", conf.function(site), approval.run)
         if not conf.is_url(site):
             raise ImproperlyConfigured(
                 f"DURABLE_AGENT['SITE_URL'] gave {site!r}. Return the site's address for the run, "

@@ -79,7 +79,8 @@ def gathered(medium: Medium, compose: Callable[[list[Notice]], Letter | None]) -
             continue
         for notice in over(own):
             drop_if_over(notice)
-        notices, is_ours = list(standing(own)), False
+        # A pause makes them all due at one moment, so the time alone would leave them unsorted.
+        notices, is_ours = list(standing(own).order_by("due_at", "approval_id")), False
         try:
             if letter := compose(notices) if notices else None:
                 notices, until = list(letter.notices), {"due_at": db.after(HOLD_SECONDS)}
@@ -147,6 +148,19 @@ def as_tenant_of(run: Run, work: Callable[[], T]) -> T:
 
     headers.call_within(given, run.id, call)
     return outcome.result(timeout=0)
+
+
+def ask_site(name: str, function: Callable[[Run], T], run: Run) -> T:
+    """Call one of the site's functions of a run, as its tenant. An error shows on its page."""
+
+    def call() -> T:
+        try:
+            return function(run)
+        except Exception as error:
+            option_errors.report(run.id, name, error)
+            raise
+
+    return as_tenant_of(run, call)
 
 
 # Whether the wait that a notice tells of still stands

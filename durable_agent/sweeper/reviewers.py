@@ -23,6 +23,7 @@ from durable_agent.models import Approval, Notice
 from durable_agent.models.notices import Medium
 from durable_agent.rules.policies import STARTER
 from durable_agent.runs import deciding
+from durable_agent.steps import option_errors
 from durable_agent.store import notices
 from durable_agent.sweeper import digests, links, outbox
 from durable_agent.text import short_name
@@ -60,7 +61,11 @@ def _notices_for(approval: Approval, notice: Notice, holders: Holders) -> list[N
             f"Nobody is mailed about {approval}, since it has over {MAX_CANDIDATES:,} possible "
             "reviewers. Give its Review a mail= function that returns fewer."
         )
-    return [_notice_for(approval, user) for user in users if _may_be_for(approval, user)]
+    found = [_notice_for(approval, user) for user in users if _may_be_for(approval, user)]
+    if not found and notice.target != Notice.BY_FUNCTION:  # A function may choose nobody.
+        why = "no user who may decide it was found with an e-mail address"
+        option_errors.report_finding(approval.run_id, f"Nobody is mailed about {approval}: {why}")
+    return found
 
 
 def _notice_for(approval: Approval, user: Any) -> Notice:
@@ -72,10 +77,21 @@ def _notice_for(approval: Approval, user: Any) -> Notice:
 def _candidates(approval: Approval, notice: Notice, holders: Holders) -> Iterable[Any]:
     """Those who are worth asking about. The review's own rule has the last word on each."""
     if notice.target == Notice.BY_FUNCTION and callable(mail := deciding.review_of(approval).mail):
-        return mail(approval.run)
+        return _chosen_by(mail, approval)
     if approval.permission == STARTER:
         return _users().filter(pk=approval.run.started_by_id)
     return holders(approval.permission) if approval.permission else []
+
+
+def _chosen_by(mail: Callable[[Any], Any], approval: Approval) -> list[Any]:
+    given = outbox.ask_site("mail= of a review", mail, approval.run)
+    users = _first(given) if isinstance(given, Iterable) else None
+    if users is None or not all(isinstance(one, get_user_model()) for one in users):
+        raise ImproperlyConfigured(
+            f"mail= of the review of {approval} gave something other than users. "
+            "Return a list or a queryset of users."
+        )
+    return users
 
 
 def _holders(permission: str) -> list[Any]:

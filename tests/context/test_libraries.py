@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from tests.support import services
+from tests.support.slack import Slack, shown
 from tests.workers.harness import brokers
 from tests.workers.harness.processes import Worker
 
@@ -34,10 +35,20 @@ def database_url():
 
 
 @pytest.fixture(scope="module")
-def notes(database_url, tmp_path_factory):
+def slack():
+    server = Slack()
+    server.member("north@example.com")
+    server.member("south@example.com")
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="module")
+def notes(database_url, slack, tmp_path_factory):
     """What the whole story has noted, by kind. Threads share the tasks' objects, the hard case."""
     folder, broker = tmp_path_factory.mktemp("tenants"), brokers.Redis()
     given = {"database": database_url, "celery": broker.settings(), "notes": str(folder / "notes")}
+    given["slack"] = slack.settings
     environment = {
         **os.environ,
         "DJANGO_SETTINGS_MODULE": "tests.context.site.settings",
@@ -62,6 +73,7 @@ def notes(database_url, tmp_path_factory):
             "start_in_async_code",
             "look_across_tenants",
             "approve_across_tenants",
+            "tell_each_tenants_manager",
         )
     finally:
         worker.kill()
@@ -131,3 +143,12 @@ def test_a_tenants_user_sees_only_that_tenants_runs(notes):
 def test_the_same_id_in_another_schema_gets_no_page_or_file(notes):
     assert notes["answers in north"] == [[303, 200, 200]] * 2
     assert notes["answers in south"] == notes["answers in public"] == [[404, 404, 404]] * 2
+
+
+@pytest.mark.parametrize("name", ["north", "south"])
+def test_each_tenants_own_manager_is_mailed_and_decides_in_slack(notes, slack, name):
+    mailed = [one for one in notes["mailed"] if name in str(one)]
+    assert mailed == [[f"{name}@example.com", f"{name}.example.com"]]
+    [message] = [one for one in map(shown, slack.messages) if f"{name}-order" in one]
+    assert f"Approved by {name}-manager." in message
+    assert ["no active user" in text for _, text in slack.private] == [True, True]

@@ -193,6 +193,20 @@ def test_what_the_site_must_mend_shows_on_the_run(told, refund, configure, monke
 
 
 @on_sqlite
+def test_so_does_any_other_reason_why_nobody_is_mailed(told, refund):
+    person("unreachable", email="")
+    for mail, said in [
+        (True, "no user who may decide it was found with an e-mail address"),
+        (lambda run: run.labels["team"], "mail= of a review raised KeyError at test_reviewer_mail"),
+        (lambda run: ["ada@example.com"], "Return a list or a queryset of users"),
+        (lambda run: None, "Return a list or a queryset of users"),
+    ]:
+        run = started(refund(mail=mail))
+        assert told() == []
+        assert said in Activity.objects.get(run_id=run.pk, action="error").subject
+
+
+@on_sqlite
 def test_each_tenant_may_have_its_own_address(told, refund, configure, mailoutbox, request):
     configure(SITE_URL=lambda run: f"https://{run.labels['tenant']}.example.com/shop/")
     set_script_prefix("/shop/")

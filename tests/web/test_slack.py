@@ -18,6 +18,8 @@ from durable_agent.reports.statements import unverified
 from durable_agent.senders import Attachment, Email, EmailTask
 from durable_agent.slack import client as slack_client
 from durable_agent.slack import posting
+from durable_agent.store import transitions
+from durable_agent.store.loaded import locked
 from durable_agent.sweeper import sweeps
 from tests.commands.conftest import manage
 from tests.conftest import on_postgresql, on_sqlite
@@ -141,6 +143,7 @@ def test_content_stays_text_and_mentions_nobody(slack, ask):
     assert [message[key] for key in ("unfurl_links", "unfurl_media")] == [False, False]
     assert f"details / {hostile}\n{hostile}" in shown(message)
     assert long in shown(message).replace("\n", "")
+    assert all(one.get("expand") for one in message["blocks"] if one["type"] == "section")
     assert buttons(message).keys() == {"approve", "reject"}
 
 
@@ -249,6 +252,28 @@ def test_erasing_takes_the_content_out_of_slack(slack, ask, manager, press):
     assert "Rejected.\nIts content has been erased." in shown(slack.messages[0])
 
 
+@on_sqlite
+def test_pruning_a_failed_run_closes_its_message(slack, task, manage):
+    def plan() -> None:
+        if is_broken:
+            raise ValueError("A deploy broke it.")
+        review = Review(slack=CHANNEL, slack_content=False)
+        durable_agent.approval("A plan", title="The plan", review=review)
+
+    is_broken = False
+    run = started(task(WorkflowTask, plan).s())
+    sweeps.sweep()
+    is_broken = True
+    with locked(run.pk) as loaded:
+        transitions.wake(loaded)
+    advance(0)
+    assert (fresh(run).state, "Waits" in shown(slack.messages[0])) == ("failed", True)
+    assert manage("prune", "--older-than", "0s", "--failed").code == 0
+    assert fresh(run).pruned_at
+    sweeps.sweep()
+    assert "Withdrawn." in shown(slack.messages[0])
+
+
 @in_a_transaction
 def test_a_burst_ends_in_one_summary(slack, ask, monkeypatch):
     monkeypatch.setattr(posting, "MAX_A_MINUTE", 2)
@@ -277,6 +302,13 @@ def test_a_failure_is_retried_and_holds_up_nothing_else(slack, ask, manager, mai
     advance(5)
     advance(900)
     assert (len(mailoutbox), len(slack.messages)) == (1, 1)
+
+
+@in_a_transaction
+def test_an_error_in_the_choice_of_a_channel_shows_on_the_run(slack, ask):
+    ask(slack=lambda run: run.labels["team"])
+    said = Activity.objects.get(action="error").subject
+    assert "slack= of a review raised KeyError at test_slack.py" in said
 
 
 @in_a_transaction

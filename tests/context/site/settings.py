@@ -28,4 +28,10 @@ USE_TZ = True
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DJANGO_GUID = {"INTEGRATIONS": [CeleryIntegration()]}
 DJANGO_STRUCTLOG_CELERY_ENABLED = True
-DURABLE_AGENT = {"SEND_ENABLED": True, "SWEEP_SECONDS": 0.2}
+EMAIL_BACKEND = "tests.context.site.tasks.MailToTheNotes"
+DURABLE_AGENT = {
+    "SEND_ENABLED": True,
+    "SWEEP_SECONDS": 0.2,
+    "SITE_URL": "tests.context.site.tasks.site_url",
+    **GIVEN["slack"],
+}

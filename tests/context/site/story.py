@@ -27,11 +27,13 @@ from opentelemetry import trace  # noqa: E402
 from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
 
 from durable_agent import Conflict, astart, cancel, follow, notify, start  # noqa: E402
-from durable_agent.models import Approval, Run  # noqa: E402
+from durable_agent.models import Approval, Notice, Run, SlackMessage  # noqa: E402
+from durable_agent.slack import clicks  # noqa: E402
 from tests.context.site import tasks  # noqa: E402
 from tests.context.site.celery import app, note  # noqa: E402
 from tests.context.site.customers.models import Customer, Domain  # noqa: E402
 from tests.context.site.shop.models import Shop  # noqa: E402
+from tests.support.slack import WORKSPACE  # noqa: E402
 
 TENANTS = ("north", "south")
 
@@ -182,6 +184,38 @@ def approve_across_tenants():
                 posted = status_of(users[schema], url, decision="approve", digest=approval.digest)
                 got = [status_of(users[schema], one) for one in (url, f"{url}files/1")]
             note(f"answers in {schema}", [posted, *got])
+
+
+def tell_each_tenants_manager():
+    """The managers have the same id. In Slack each presses Approve for the other tenant first."""
+
+    def until_told():
+        give_up_at = time.monotonic() + 30
+        while Notice.objects.exclude(due_at=None).exclude(approval_id=None).exists():
+            assert time.monotonic() < give_up_at, list(Notice.objects.all())
+            time.sleep(0.05)
+
+    count = Run.objects.count()
+    for schema in TENANTS:
+        with schema_context(schema):
+            User.objects.create_superuser(f"{schema}-manager", f"{schema}@example.com", pk=501)
+            start(tasks.refund.s(f"{schema}-order"))
+    settle(count + 2)
+    until_told()
+    for is_own in (False, True):
+        for message in SlackMessage.objects.all():
+            approval = message.approval
+            click = clicks.Click(
+                workspace=WORKSPACE,
+                user_id="U1" if (approval.run.labels["schema_name"] == "north") == is_own else "U2",
+                channel_id=message.channel_id,
+                ts=message.ts,
+                pressed_at="1.1",
+                action="approve",
+                value=f"{approval.pk}:{approval.digest}",
+            )
+            clicks.accept(click)
+        until_told()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import sentry_sdk
 import structlog
 from asgiref.sync import sync_to_async
 from celery import shared_task
+from django.core.mail.backends.base import BaseEmailBackend
 from django.dispatch import receiver
 from django_guid import get_guid
 from django_tenants.utils import schema_context
@@ -13,6 +14,7 @@ from durable_agent import Backoff, Review, SendTask, StepTask, WorkflowTask, par
 from durable_agent.signals import run_ended
 from tests.context.site.celery import note
 from tests.context.site.shop.models import Shop
+from tests.support.slack import CHANNEL
 
 
 def context():
@@ -96,6 +98,21 @@ def _review(invoice, who):
 
 @shared_task(base=SendTask, review=_review)
 def mail_invoice(invoice: bytes, who: str) -> None:
+    pass
+
+
+def site_url(run):
+    return f"https://{Shop.objects.get().name}.example.com"
+
+
+class MailToTheNotes(BaseEmailBackend):
+    def send_messages(self, messages):
+        note("mailed", [*messages[0].to, messages[0].body.split()[-1].split("/")[2]])
+        return 1
+
+
+@shared_task(base=SendTask, review=Review(mail=True, slack=lambda run: CHANNEL))
+def refund(order: str) -> None:
     pass
 
 
