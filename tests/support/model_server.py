@@ -21,10 +21,10 @@ from tests.support.model_server_formats import FORMATS
 class Reply:
     text: str = ""
     calls: list[tuple[str, Any]] = field(default_factory=list)  # Each tool's name and arguments.
-    thinking: str = ""
     input_tokens: int | None = 100  # The cached ones included. None leaves usage out.
     output_tokens: int = 20
     cached_tokens: int = 0
+    thinking: str = ""
     fields: dict[str, Any] = field(default_factory=dict)  # Replace the reply's, such as `usage`.
     status: int = 200  # A 307 leads back to this server.
     headers: dict[str, str | None] = field(default_factory=dict)
