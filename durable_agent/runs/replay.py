@@ -23,7 +23,7 @@ from durable_agent.rules.states import IN_LEDGER, MAKES_RUNS, Kind, Reason, Step
 from durable_agent.runs import conversations, logs, steps, versions
 from durable_agent.runs.journal import Journal, has_ended
 from durable_agent.sends import gate, send
-from durable_agent.steps import context, live
+from durable_agent.steps import context, streaming
 from durable_agent.steps.call import Call, StepFailed, Suspend
 from durable_agent.steps.spec import StepSpec, find_spec
 from durable_agent.steps.turns import Turn
@@ -179,7 +179,7 @@ class Replay:
 
     def _shown(self, request: StepRequest, step: Step, result: Tree) -> Tree:
         if request.is_live and request.spec and self.is_real:
-            live.show_answer(self.lease, request.spec, step, result)
+            streaming.show_answer(self.lease, request.spec, step, result)
         return result
 
     def _be_ready(self, call: Call) -> None:

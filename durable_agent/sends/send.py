@@ -45,7 +45,7 @@ from durable_agent.sends import (
 )
 from durable_agent.sends.ledger import Report, Terms
 from durable_agent.sends.persisting import persist
-from durable_agent.steps import live
+from durable_agent.steps import streaming
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.store import transitions
 from durable_agent.store.loaded import LoadedRun
@@ -152,7 +152,7 @@ def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Argumen
         try:
             if not current.remaining:
                 raise NotSent("The deadline passed before the call was made.")
-            with live.around_body(call, current):
+            with streaming.around_body(call, current):
                 value = execution.run()
         except Exception as error:
             raise _after_error(call, attempt, terms, execution, error) from None
@@ -177,7 +177,7 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
     lease, step, cost = call.lease, call.step, execution.current.cost
     step.seconds = execution.seconds
     step.error_json = report.failure.dumps() if report.failure else None
-    stored, end_text = step.snapshot(), live.after_attempt(call, execution.current)
+    stored, end_text = step.snapshot(), streaming.after_attempt(call, execution.current)
 
     def decide(run: LoadedRun) -> str:
         operation = run.operation(attempt.operation_id)

@@ -1,33 +1,15 @@
-"""The text of a live model call, on its way to the run's feed.
+"""Whether a model call is live, and where it writes. `streaming.py` takes the text to the feed.
 
-While the model writes, pieces are added from a thread, so the call never waits for the database.
-Once the call has ended, they are replaced by the whole answer, or taken back if there is none.
+The ready-made model calls import this before Django may be set up, so it imports no models.
 """
 
-import logging
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 
-from durable_agent.codec import Tree
 from durable_agent.errors import Unsupported
-from durable_agent.models import Step
-from durable_agent.rules.states import Kind, StepState
 from durable_agent.steps import context
-from durable_agent.steps.call import Call
 from durable_agent.steps.context import Current
-from durable_agent.steps.spec import StepSpec
-from durable_agent.store import feed
-from durable_agent.store.connections import Pool
-from durable_agent.store.leases import Lease
-from durable_agent.store.loaded import LoadedRun
-
-log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_PIECES = 0.05
 
 # The workflow or the body that has asked for it. Any other, such as a tool's, is not live, although
 # it inherits this variable.
@@ -65,88 +47,3 @@ def write(text: str) -> None:
     """Add a piece of the answer, if this call is live."""
     if text and is_on() and (stream := context.active().stream):  # type: ignore[union-attr]
         stream.write(text)
-
-
-@contextmanager
-def around_body(call: Call, current: Current) -> Iterator[None]:
-    """A paid call's body may write. A send's never does, since its text is what awaits review."""
-    stream = Stream(call.lease, call.step.position)
-    current.stream = stream if call.spec.kind == Kind.PAID else None
-    try:
-        with switched(on=call.is_live):
-            yield
-    finally:
-        stream.is_closed = True
-
-
-def after_attempt(call: Call, current: Current) -> Callable[[LoadedRun], None] | None:
-    """What becomes of the pieces, to commit with the attempt's outcome. None if nothing does."""
-    if not (current.stream and current.stream.pieces):
-        return None
-    if call.step.state != StepState.COMPLETED:
-        return partial(_end_text, call.step.position, "")
-    if call.is_live:
-        return None  # `show_answer` comes next, with the text that was stored.
-    return partial(_end_text, call.step.position, "".join(current.stream.pieces))
-
-
-def show_answer(lease: Lease, spec: StepSpec, step: Step, result: Tree) -> None:
-    """Add the answer of a workflow's live step, unless an earlier pass has.
-
-    It is taken from the result, which a lookup, a late worker or a test's stub may have supplied.
-    """
-    assert spec.text_of is not None
-    if (key := f"answer {step.position}") in lease.feed_counts:
-        return
-    answer = spec.text_of(spec.types.result(result))
-
-    def decide(run: LoadedRun) -> None:
-        run.require_lock()
-        if feed.is_new(run.id, key):
-            feed.end_text(run.id, step.position, answer)
-
-    lease.commit_later(decide)
-
-
-def _end_text(position: int, answer: str, run: LoadedRun) -> None:
-    run.require_lock()
-    feed.end_text(run.id, position, answer)
-
-
-class Stream:
-    """The pieces of one attempt."""
-
-    def __init__(self, lease: Lease, position: int) -> None:
-        self.lease, self.position = lease, position
-        self.pieces: list[str] = []
-        self.is_closed = False
-        self._added = 0  # How many of the pieces are in the feed.
-
-    def write(self, text: str) -> None:
-        """In a test's transaction, which nobody else can see into, only the answer is added."""
-        self.pieces.append(text)
-        if len(self.pieces) == 1 and isinstance(pool := self.lease.database, Pool):
-            threading.Thread(target=self._keep_adding, args=[pool], daemon=True).start()
-
-    def _keep_adding(self, pool: Pool) -> None:
-        while not self.is_closed:
-            try:
-                if len(self.pieces) > self._added:
-                    with pool.connected(pool.for_live_text):
-                        feed.if_held(self.lease.run_id, self.lease.token, self._add)
-            except Exception as error:
-                # Nobody knows whether that piece was committed, so the text begins again.
-                self._added = 0
-                log.info("Live text of the run %s is late. %r", self.lease.run_id, type(error))
-                time.sleep(1)
-            time.sleep(_SECONDS_BETWEEN_PIECES)
-
-    def _add(self) -> None:
-        """The call's outcome takes the same lock, so no piece can follow its answer."""
-        if self.is_closed:
-            return
-        if not self._added:
-            feed.end_text(self.lease.run_id, self.position, "")
-        new = self.pieces[self._added :]
-        feed.add_text(self.lease.run_id, self.position, "".join(new))
-        self._added += len(new)

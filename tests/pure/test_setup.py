@@ -16,6 +16,7 @@ from durable_agent.checks import check_settings
 
 def test_the_public_names_import_with_no_django_project():
     code = "from durable_agent import *; from durable_agent.senders import send_email"
+    code += "; from durable_agent.integrations import anthropic, model_calls, openai"
     assert subprocess.run([sys.executable, "-c", code], env={}, check=False).returncode == 0
 
 
