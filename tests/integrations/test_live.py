@@ -10,7 +10,12 @@ import pytest
 from agents.testing import ScriptedModel, assistant_message
 from huggingface_hub import AsyncInferenceClient
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware, before_model, wrap_model_call
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    PIIMiddleware,
+    before_model,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ProviderStrategy
 from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import GenericFakeChatModel
@@ -436,6 +441,16 @@ def test_a_hand_off_is_heard_once_its_guardrails_have_passed(play, server):
     server.fail_next(text="SECRET")
     config = agents.RunConfig(output_guardrails=[no_secrets])
     assert stored(play(lambda: run_sdk(agents.Agent("desk"), run_config=config))) == []
+
+
+def test_middleware_whose_model_calls_would_be_heard_is_refused(play, server):
+    class Drafting(AgentMiddleware):
+        async def awrap_model_call(self, request, handler):
+            await request.model.ainvoke("Draft.")
+            return await handler(request)
+
+    run = play(lambda: run_graph(create_agent(ChatOpenAI(), middleware=[Durable(), Drafting()])))
+    assert ("Put Durable last" in run.error.message, stored(run)) == (True, [])
 
 
 def test_what_langchain_keeps_out_of_its_stream_is_not_shown(play, server):

@@ -5,8 +5,8 @@ other nodes are middleware, which may summarise, select tools or judge with any 
 no hook around these, so importing this replaces the class of which `create_agent` makes its nodes.
 """
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from langchain.agents import factory
@@ -15,8 +15,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.constants import TAG_NOSTREAM
 
+from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents.live_text import of_the_agent_only, own_request
 from durable_agent.integrations.clients import packages_of
+from durable_agent.steps import live
 
 # The options with which LangChain, and each provider's model, is asked for structured output.
 _FORMATS = (
@@ -27,6 +29,8 @@ _FORMATS = (
     "response_json_schema",
     "response_schema",
 )
+# The handlers that `create_agent` gives to the last middleware.
+_CALLS_THE_MODEL = ("_execute_model_sync", "_execute_model_async")
 
 
 class _AgentsNode(RunnableCallable):
@@ -42,9 +46,16 @@ class _AgentsNode(RunnableCallable):
 vars(factory)["RunnableCallable"] = _AgentsNode
 
 
-def of_request(request: ModelRequest[Any]) -> AbstractContextManager[None]:
-    """Around the agent's own call of its model."""
-    return own_request(may_be_shown=request.response_format is None)
+@contextmanager
+def of_request(request: ModelRequest[Any], handler: Callable[..., Any]) -> Iterator[None]:
+    """Around the agent's own call of its model. Nothing else may be left for `handler` to do."""
+    with own_request(may_be_shown=request.response_format is None):
+        if live.is_on() and handler.__name__ not in _CALLS_THE_MODEL:
+            raise Unsupported(
+                "This agent is live, and another middleware wraps its model calls after Durable, "
+                "so viewers would get the text of any model that it asks. Put Durable last."
+            )
+        yield
 
 
 def may_be_shown(model: Any, config: RunnableConfig, kwargs: Mapping[str, Any]) -> bool:

@@ -55,13 +55,13 @@ class Durable(AgentMiddleware[Any, Any, Any]):
         return ToolNode(tools, **hooks, **options)  # type: ignore[arg-type]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        with branches.of_state(request.state), live_text.of_request(request):
+        with branches.of_state(request.state), live_text.of_request(request, handler):
             return handler(request.override(model=self.model(request.model)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        with branches.of_state(request.state), live_text.of_request(request):
+        with branches.of_state(request.state), live_text.of_request(request, handler):
             return await handler(request.override(model=self.model(request.model)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
