@@ -45,14 +45,14 @@ class Answer(Event):
 
 @dataclass(frozen=True)
 class Retraction(Event):
-    """The pieces so far will not become an answer. Another attempt may write new ones."""
+    """Drop this text: its attempt failed, or a revision has replaced its model call."""
 
     position: int
 
 
 @dataclass(frozen=True)
 class Reset(Event):
-    """All text and progress so far is void, because the run was revised or erased."""
+    """All text and progress so far is void: the run was erased, or restored from a backup."""
 
 
 @dataclass(frozen=True)

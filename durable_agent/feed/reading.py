@@ -151,9 +151,7 @@ def _event_of(entry: Entry) -> Event:
             return events.Text(entry.position, text)
         case FeedKind.ANSWER:
             return events.Answer(entry.position, text)
-        case FeedKind.RETRACT:
-            return events.Retraction(entry.position)
-    return events.Reset()
+    return events.Retraction(entry.position)
 
 
 def _stamped(cursor: Cursor, told: Iterable[tuple[int, Event]]) -> tuple[Cursor, list[Event]]:

@@ -58,7 +58,6 @@ class Migration(migrations.Migration):
                             ("text", "text"),
                             ("answer", "answer"),
                             ("retract", "retract"),
-                            ("reset", "reset"),
                         ],
                         max_length=8,
                     ),
@@ -76,6 +75,18 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("data_json", durable_agent.models.fields.PrivateJSON(null=True)),
+                (
+                    "key",
+                    models.CharField(
+                        blank=True, help_text="Which of a workflow's events it is.", max_length=32
+                    ),
+                ),
+                (
+                    "revision",
+                    models.IntegerField(
+                        default=0, help_text="The run's, when the workflow added it."
+                    ),
+                ),
                 ("size", models.PositiveIntegerField()),
                 (
                     "run",

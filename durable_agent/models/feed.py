@@ -33,6 +33,10 @@ class FeedEntry(Table):
     position = models.IntegerField(null=True, help_text="Of the model call whose text it is about.")
     text = PrivateText(blank=True, help_text="A model's text, or the name of an event.")
     data_json = PrivateJSON(null=True)
+    key = models.CharField(
+        max_length=32, blank=True, help_text="Which of a workflow's events it is."
+    )
+    revision = models.IntegerField(default=0, help_text="The run's, when the workflow added it.")
     size = models.PositiveIntegerField()
 
     class Meta:

@@ -223,5 +223,4 @@ class FeedKind(StrEnum):
     EVENT = "event"  # From `emit`.
     TEXT = "text"  # A piece to add to an answer that is still being written.
     ANSWER = "answer"  # The whole answer, now stored. Its pieces are deleted as it is added.
-    RETRACT = "retract"  # The pieces were of an attempt that failed. They are deleted too.
-    RESET = "reset"  # The run was revised, and all that came before is deleted.
+    RETRACT = "retract"  # Its attempt failed, or a revision replaced it. Its text is deleted too.

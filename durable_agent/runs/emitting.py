@@ -5,7 +5,6 @@ await it. A workflow's events are counted by name instead, and a replay skips as
 """
 
 import sys
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -33,11 +32,11 @@ def emit(name: str, data: Any) -> None:
             "body of a durable task. To reach a run from outside, use notify()."
         )
     workflow_calls.check_name(name, "An event")
-    add = partial(feed.add_event, step.run_id, name, json_for_feed(name, data))
+    data_json = json_for_feed(name, data)
     if step.flow:
-        _from_a_workflow(step.flow, step.step, name, add)
+        _from_a_workflow(step.flow, step.step, name, data_json)
     else:
-        event_loops.blocking(partial(_from_a_step, step.lease, add))
+        event_loops.blocking(partial(_from_a_step, step.lease, name, data_json))
 
 
 def json_for_feed(name: str, data: Any) -> str:
@@ -51,12 +50,13 @@ def json_for_feed(name: str, data: Any) -> str:
     return data_json
 
 
-def _from_a_step(lease: Lease, add: Callable[[], None]) -> None:
+def _from_a_step(lease: Lease, name: str, data_json: str) -> None:
     """If the body has a transaction open, the event is part of that."""
+    add = partial(feed.add_event, lease.run_id, name, data_json)
     connections.for_worker().run(partial(feed.if_held, lease.run_id, lease.token, add))
 
 
-def _from_a_workflow(flow: Flow, workflow: str, name: str, add: Callable[[], None]) -> None:
+def _from_a_workflow(flow: Flow, workflow: str, name: str, data_json: str) -> None:
     flow.refuse_transactions("emit()")
     error, lease = sys.exception(), flow.replay.lease
     # A `finally` block also runs when the pass, or one of its threads, ends in a wait.
@@ -73,20 +73,33 @@ def _from_a_workflow(flow: Flow, workflow: str, name: str, add: Callable[[], Non
     failed = flow.failure_behind(error)
     key = sha256(f"{workflow}/{name}" + (f"\n{failed.step}" if failed else ""))[:16]
 
-    def add_once(number: int) -> None:
-        if feed.is_new(lease.run_id, key, number):
-            add()
-
     def write() -> None:
         is_shared = lease.database is connections.CALLERS
         with flow.turns.workers_turn() if is_shared else nullcontext(), flow.emitting:
             flow.emitted[key] += 1
-            if (number := flow.emitted[key]) > lease.feed_counts.get(key, 0):
-                once = partial(add_once, number)
-                lease.database.run(partial(feed.if_held, lease.run_id, lease.token, once))
+            _add_once(lease, key, flow.emitted[key], name, data_json)
 
     with side_effects.watched_by(None):
         if event_loops.is_running():  # Django refuses queries here.
             flow.calls.write_beside_the_loop(write)
         else:
             write()
+
+
+def _add_once(lease: Lease, key: str, number: int, name: str, data_json: str) -> None:
+    """Add the `number`th event with this key if it is new, or a revision has changed its data.
+
+    What the pass has loaded spares a replay the lock. Under the lock, the feed itself is asked.
+    """
+    run_id, revision, own_key = lease.run_id, lease.revision, f"{key} {number}"
+
+    def has_changed(before: dict[str, str | None]) -> bool:
+        return before.get(own_key, data_json) != data_json
+
+    def add() -> None:
+        is_new = feed.is_new(run_id, key, number)
+        if is_new or has_changed(feed.events_from_before(run_id, revision, key=own_key)):
+            feed.add_event(run_id, name, data_json, own_key, revision)
+
+    if number > lease.feed_counts.get(key, 0) or has_changed(lease.unrevised_events):
+        lease.database.run(partial(feed.if_held, run_id, lease.token, add))

@@ -112,7 +112,6 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
         fields["deadline_at"] = None
     counts = {"revision": row.revision + 1, "restarts": row.restarts + 1, "crashes": 0}
     transitions.queue(run, routed_step="", **counts, **fields)
-    feed.start_again(run.id)
     for step in resend:
         _record_order(run, step, revision)
     for step in set(stopped) - {*redo, *resend, *keep}:
@@ -269,6 +268,8 @@ def void_unreached(run: LoadedRun) -> None:
 
 def set_aside(run: LoadedRun, step: Step) -> None:
     run.row.steps.filter(position=step.position).update(state=StepState.SUPERSEDED)
+    if step.state == StepState.COMPLETED:
+        feed.end_text(run.id, step.position, "")
     endings.cancel_all(_made_by(step), lambda _: causes.STARTER_REVISED(run=run.id))
     if step.operation_id == step.own_operation_id:
         operation = run.operation(step.own_operation_id)

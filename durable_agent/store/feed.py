@@ -1,9 +1,10 @@
-"""Adding to a run's feed. Each function here needs the lock on the run's row.
+"""Adding to a run's feed. Each write here needs the lock on the run's row.
 
 That lock makes entries commit in the order of their numbers, so a reader with a cursor misses none.
 """
 
 from collections.abc import Callable
+from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet, Sum
@@ -27,7 +28,7 @@ def if_held(run_id: UUID, lease_token: UUID, write: Callable[[], None]) -> None:
 
 
 def counts(run_id: UUID) -> dict[str, int]:
-    """What a replay must not add again. See `is_new`. It alone needs no lock."""
+    """What a replay must not add again. See `is_new`."""
     return Feed.objects.filter(pk=run_id).values_list("counts", flat=True).first() or {}
 
 
@@ -40,8 +41,15 @@ def is_new(run_id: UUID, key: str, number: int = 1) -> bool:
     return True
 
 
-def add_event(run_id: UUID, name: str, data_json: str) -> None:
-    _add(run_id, FeedKind.EVENT, text=name, data_json=data_json)
+def add_event(run_id: UUID, name: str, data_json: str, key: str = "", revision: int = 0) -> None:
+    _add(run_id, FeedKind.EVENT, text=name, data_json=data_json, key=key, revision=revision)
+
+
+def events_from_before(run_id: UUID, revision: int, **which: str) -> dict[str, str | None]:
+    """By its key, the data of each event of a workflow that this revision has not added again."""
+    entries = FeedEntry.objects.filter(run=run_id, **which).exclude(key="").order_by("sequence")
+    latest = {key: rest for key, *rest in entries.values_list("key", "revision", "data_json")}
+    return {key: data_json for key, (added_in, data_json) in latest.items() if added_in < revision}
 
 
 def add_text(run_id: UUID, position: int, piece: str) -> None:
@@ -49,8 +57,9 @@ def add_text(run_id: UUID, position: int, piece: str) -> None:
 
 
 def end_text(run_id: UUID, position: int, answer: str) -> None:
-    """The whole answer replaces its pieces. With no answer, they are taken back."""
-    freed = _delete(_pieces(run_id).filter(position=position))
+    """The whole answer replaces the text so far. With no answer, that text is taken back."""
+    entries = FeedEntry.objects.filter(run=run_id, position=position)
+    freed = _delete(entries.exclude(kind=FeedKind.RETRACT))
     if answer or freed:
         kind = FeedKind.ANSWER if answer else FeedKind.RETRACT
         _add(run_id, kind, position=position, text=answer, freed=freed)
@@ -59,39 +68,22 @@ def end_text(run_id: UUID, position: int, answer: str) -> None:
 def take_back_text_of(run: LoadedRun, operation_id: UUID) -> None:
     """For a decision that gives up on a call's worker. It asks for the lock only if it needs it."""
     of_call = Step.objects.filter(run=run.id, operation=operation_id).values("position")
-    positions = _pieces(run.id).filter(position__in=of_call).values_list("position", flat=True)
-    if (position := run.read(positions.first)) is not None:
+    pieces = FeedEntry.objects.filter(run=run.id, kind=FeedKind.TEXT, position__in=of_call)
+    if (position := run.read(pieces.values_list("position", flat=True).first)) is not None:
         run.require_lock()
         end_text(run.id, position, "")
 
 
-def start_again(run_id: UUID) -> None:
-    """After a revision, which may change all that the feed has said. The replay fills it anew."""
-    if Feed.objects.filter(pk=run_id).update(counts={}):
-        _add(run_id, FeedKind.RESET, freed=_delete(FeedEntry.objects.filter(run=run_id)))
-
-
-def _add(
-    run_id: UUID,
-    kind: FeedKind,
-    *,
-    position: int | None = None,
-    text: str = "",
-    data_json: str | None = None,
-    freed: int = 0,
-) -> None:
+def _add(run_id: UUID, kind: FeedKind, *, text: str, freed: int = 0, **fields: Any) -> None:
     feed = Feed.objects.defer("counts").get_or_create(pk=run_id)[0]
     text, sequence = storable(text, _LONGEST_TEXT), feed.last_sequence + 1
-    size = _BYTES_OF_A_ROW + len(text.encode()) + len((data_json or "").encode())
+    size = _BYTES_OF_A_ROW + len(text.encode()) + len(fields.get("data_json", "").encode())
     if (total := feed.size - freed + size) > MAX_BYTES:
         total -= _delete_oldest(run_id, total - MAX_BYTES * 3 // 4)
-    content = {"position": position, "text": text, "data_json": data_json}
-    FeedEntry.objects.create(run_id=run_id, sequence=sequence, kind=kind, size=size, **content)
+    FeedEntry.objects.create(
+        run_id=run_id, sequence=sequence, kind=kind, text=text, size=size, **fields
+    )
     Feed.objects.filter(pk=run_id).update(last_sequence=sequence, size=total)
-
-
-def _pieces(run_id: UUID) -> QuerySet[FeedEntry]:
-    return FeedEntry.objects.filter(run=run_id, kind=FeedKind.TEXT)
 
 
 def _delete_oldest(run_id: UUID, wanted_bytes: int) -> int:

@@ -84,6 +84,12 @@ class Lease:
         """What earlier passes have added to the feed. Any thread may ask."""
         return self.database.run(partial(feed.counts, self.run_id))
 
+    @cached_property
+    def unrevised_events(self) -> dict[str, str | None]:
+        """Those in the feed that this revision may find to have other data. Any thread may ask."""
+        query = partial(feed.events_from_before, self.run_id, self.revision)
+        return self.database.run(query) if self.revision else {}
+
     @property
     def run(self) -> LoadedRun:
         """As this worker knows it. Others may have changed it since, which a commit finds out."""

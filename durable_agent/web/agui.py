@@ -120,7 +120,7 @@ class Translator:
             case feed.Answer(position, text):
                 yield from self._complete(self._id(position), _plain(text))
             case feed.Retraction(position):
-                if (message_id := self._id(position)) in self._writing:
+                if (message_id := self._id(position)) in self._answers() - self._unconfirmed:
                     yield from self._drop({message_id})
             case feed.Reset():
                 yield from self._drop(self._answers() - self._unconfirmed, is_reset=True)

@@ -217,14 +217,22 @@ def test_a_deploy_may_add_an_event_and_checking_it_adds_nothing(workflow):
 
 
 @on_postgresql
-def test_a_revision_starts_the_feed_again(workflow, double):
+def test_a_revision_keeps_the_events_and_adds_once_those_that_it_changes(workflow, double):
+    passes = count(1)
+
     @workflow
     def agent(number):
+        emit("pass", next(passes))
+        emit("result", wait_for("message"))
         emit("result", double(number))
+        wait_for("reply")
 
-    revise(run := started(agent.s(1)), 5)
+    notify(run := started(agent.s(1)), "message", "Hi", emit=True)
     drain()
-    assert stored(run) == [("reset", ""), ("result", 10)]
+    before = [("pass", 1), ("message", "Hi"), ("result", "Hi"), ("result", 2)]
+    revise(run, 5)
+    drain()
+    assert stored(told(run)) == [*before, ("pass", 3), ("result", 10)]
 
 
 @on_postgresql

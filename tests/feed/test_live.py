@@ -223,10 +223,14 @@ def test_it_is_refused_where_it_could_not_work(task, base):
 
 
 @on_postgresql
-def test_a_revision_shows_a_stored_answer_again_without_paying(server, answering):
+def test_a_revision_takes_back_only_the_answer_that_it_replaces(server, answering):
     revise(run := started(answering.s()))
     drain()
-    assert (stored(run), len(server.requests)) == ([("reset", ""), ("answer", TEXT)], 1)
+    assert stored(run) == [("answer", TEXT)]
+    server.script = lambda _: "Better."
+    revise(run, redo=["chat"])
+    drain()
+    assert (stored(run), len(server.requests)) == ([("retract", ""), ("answer", "Better.")], 2)
 
 
 @on_postgresql

@@ -50,7 +50,5 @@ def add(run, kind, text="", position=1, data=None):
             feed.add_event(run.pk, text, codec.dumps(codec.encode(data)))
         elif kind == "text":
             feed.add_text(run.pk, position, text)
-        elif kind == "reset":
-            feed.start_again(run.pk)
         else:  # An answer or, with no text, a retraction.
             feed.end_text(run.pk, position, text)
