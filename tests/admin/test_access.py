@@ -40,6 +40,8 @@ READS = {
     *(f"{name}_{view}" for name in walking.MODELS for view in ("changelist", "change")),
     *("run_export", "run_conversation", "activity_changelist", "channel_changelist"),
 }
+# These approvals have no file. tests/web/test_files.py has one, and says who gets it.
+FILES = {"approval_file"}
 NEVER = {f"{name}_{view}" for name in walking.MODELS for view in ("add", "delete")}
 # By the first word of a view: the permissions that open it.
 OPENED_BY = {
@@ -78,7 +80,12 @@ def ids_of(tenant):
 
 def test_these_tests_know_every_url_action_and_permission(admin_user):
     ours = Permission.objects.filter(content_type__app_label="durable_agent")
-    assert {*walking.patterns(), *walking.list_actions(admin_user)} == {*NEEDS, *READS, *NEVER}
+    assert {*walking.patterns(), *walking.list_actions(admin_user)} == {
+        *NEEDS,
+        *READS,
+        *FILES,
+        *NEVER,
+    }
     assert {one.codename for one in ours} == set(EVERY_PERMISSION)
 
 
@@ -207,7 +214,7 @@ def test_get_changes_nothing(walker):
         status = request.by(client).status_code
         is_form = request.view == "operation_evidence"
         expected = 403 if request.view in NEVER else 405 if request.view in NEEDS else 200
-        assert status == (200 if is_form else expected), request
+        assert status == (200 if is_form else 404 if request.view in FILES else expected), request
     assert everything_stored() == before
 
 
@@ -260,7 +267,11 @@ def test_a_user_who_started_and_approved_a_run_can_be_deleted(root, visitor):
 @pytest.mark.parametrize("pk", ["nonsense", "9" * 40, "00000000-0000-0000-0000-000000000000"])
 def test_an_id_that_names_nothing_is_not_found(root, pk):
     for view, takes_id in walking.patterns().items():
-        if takes_id and view not in NEVER:
+        if view in FILES:
+            assert (
+                root.client.get(f"{list_url(Approval)}{pk}/files/1", follow=True).status_code == 404
+            )
+        elif takes_id and view not in NEVER:
             assert root.post(reverse(f"admin:durable_agent_{view}", args=[pk])).status == 404
 
 

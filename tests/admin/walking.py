@@ -40,7 +40,9 @@ def patterns(resolver=None):
         if isinstance(one, URLResolver):
             found |= patterns(one)
         elif (one.name or "").startswith(PREFIX):
-            found[one.name.removeprefix(PREFIX)] = "object_id" in one.pattern.converters
+            found[one.name.removeprefix(PREFIX)] = any(
+                name in one.pattern.converters for name in ("object_id", "approval_id")
+            )
     return found
 
 
@@ -122,6 +124,8 @@ class Walk:
 
     def _ids(self, view, every_row):
         name, _, kind = view.partition("_")
+        if kind == "file":
+            return [[self.pending.pk, 1]]
         if every_row and kind in ("change", "export", "conversation"):
             return [[row.pk] for row in self.rows[name]]
         chosen = {"approval": self.pending, "operation": self.unknown, "run": self.failed}
