@@ -48,8 +48,8 @@ def add_event(run_id: UUID, name: str, data_json: str, key: str = "", revision: 
 def events_from_before(run_id: UUID, revision: int, **which: str) -> dict[str, str | None]:
     """By its key, the data of each event of a workflow that this revision has not added again."""
     entries = FeedEntry.objects.filter(run=run_id, **which).exclude(key="").order_by("sequence")
-    latest = {key: rest for key, *rest in entries.values_list("key", "revision", "data_json")}
-    return {key: data_json for key, (added_in, data_json) in latest.items() if added_in < revision}
+    latest = {one.key: one for one in entries.only("key", "revision", "data_json")}
+    return {key: one.data_json for key, one in latest.items() if one.revision < revision}
 
 
 def add_text(run_id: UUID, position: int, piece: str) -> None:
