@@ -47,6 +47,7 @@ def test_deploy_warnings_follow_the_settings(configure, settings, monkeypatch):
     def codes():
         return [message.id.removeprefix("durable_agent.") for message in check_deployment()]
 
+    monkeypatch.setattr("durable_agent.registry.all_tasks", list)  # Other tests leave some behind.
     assert codes() == ["W003", "W005"]
     configure(METRICS_SECRET=None)
     monkeypatch.setitem(app.conf.changes, "task_always_eager", True)

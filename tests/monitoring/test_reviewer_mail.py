@@ -252,5 +252,5 @@ def test_a_system_check_names_what_is_missing(configure, settings, values, urls,
 def test_the_deploy_check_finds_a_review_that_cannot_be_told(refund):
     refund(mail=True)
     found = checks.run_checks(tags=["durable_agent"], include_deployment_checks=True)
-    [warning] = [one for one in found if one.id == "durable_agent.W011"]
+    [warning] = [one for one in found if one.id == "durable_agent.W011" and "test." in one.msg]
     assert ("test.refund" in warning.msg, "SITE_URL" in warning.hint) == (True, True)

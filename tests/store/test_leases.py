@@ -35,9 +35,9 @@ def test_a_worker_that_thaws_between_steps_does_not_run_one_that_is_stored(is_re
 
     def freeze_after(commit):
         answer = commit()
-        frozen.renewed_at -= 31
         if is_replaced:
             work(replace_worker())
+        frozen.renewed_at -= 31  # Only now: this process is not frozen, and would renew the lease.
         return answer
 
     with at_commit_of(Step, freeze_after):
