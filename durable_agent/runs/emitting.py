@@ -32,22 +32,25 @@ def emit(name: str, data: Any) -> None:
             "body of a durable task. To reach a run from outside, use notify()."
         )
     workflow_calls.check_name(name, "An event")
-    data_json = json_for_feed(name, data)
+    data_json = json_for_feed(name, codec.encode(data, _data_of(name)))
     if step.flow:
         _from_a_workflow(step.flow, step.step, name, data_json)
     else:
         event_loops.blocking(partial(_from_a_step, step.lease, name, data_json))
 
 
-def json_for_feed(name: str, data: Any) -> str:
-    what = f"The data of the event {name!r}"
-    data_json = codec.dumps(codec.encode(data, what), what)
+def json_for_feed(name: str, tree: codec.Tree) -> str:
+    data_json = codec.dumps(tree, what := _data_of(name))
     if (size := len(data_json.encode())) > MAX_DATA_BYTES:
         raise InvalidValue(
             f"{what} has {size:,} bytes, and the limit is {MAX_DATA_BYTES:,}. "
             "Emit an id or a link in its place."
         )
     return data_json
+
+
+def _data_of(name: str) -> str:
+    return f"The data of the event {name!r}"
 
 
 def _from_a_step(lease: Lease, name: str, data_json: str) -> None:

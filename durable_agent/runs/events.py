@@ -31,7 +31,7 @@ def notify(
         raise InvalidValue(f"An event's key is {key!r:.60}. Give text that is not empty, or None.")
     tree = codec.encode(data, "The event's data")
     codec.check_size(tree, "The event's data")
-    feed_json = emitting.json_for_feed(name, data) if emit else None
+    feed_json = emitting.json_for_feed(name, tree) if emit else None
     deliver = partial(_deliver, run_or_key, name, tree, user, key, feed_json)
     if context.flow():
         target = run_or_key.pk if isinstance(run_or_key, Run) else run_or_key
