@@ -158,6 +158,12 @@ def test_one_redis_channel_says_when_it_is_about_to_close_a_socket(app, monkeypa
         connection.disconnect()
     assert were_open == [True]
 
+    inherited = channels[0].async_pool.make_connection()
+    inherited._sock = socket.socket()
+    monkeypatch.setattr(private, "os", SimpleNamespace(getpid=lambda: 0))  # As in a pool process.
+    inherited.disconnect()
+    assert were_open == [True]
+
 
 def test_a_worker_calls_the_wrapped_revoke_command(app, monkeypatch):
     monkeypatch.setitem(Panel.data, "revoke", revoke := Panel.data["revoke"])
