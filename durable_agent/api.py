@@ -33,6 +33,7 @@ from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget, limits_of
 from durable_agent.rules.gate import EVERY_CHANNEL
+from durable_agent.rules.identifiers import About
 from durable_agent.rules.policies import Duration, Found, Review
 from durable_agent.steps import context
 from durable_agent.steps.context import Current
@@ -53,17 +54,31 @@ def start(
     labels: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
     deadline: Duration | None = None,
+    title: str | None = None,
+    about: About | None = None,
 ) -> Run:
     """Like `.delay()`, but returns the run. It is stored in the caller's transaction.
 
     Within a tenant, the same key and input give the same run. The same key with other input raises
     `Conflict`, as does the key of a run that `by` neither started nor may see.
     A run that has not ended `deadline` after its start is cancelled.
+
+    `title` names the run in lists. `about` is whom or what it concerns, such as an address or a
+    ticket number, or a list of those. The search finds both, and `Run.objects.about()` the latter.
     """
     from durable_agent.runs import starting
 
     plan = canvas.from_signature(signature)
-    return starting.start(plan, key=key, by=by, labels=labels, budget=budget, deadline=deadline)
+    return starting.start(
+        plan,
+        key=key,
+        by=by,
+        labels=labels,
+        budget=budget,
+        deadline=deadline,
+        title=title,
+        about=about,
+    )
 
 
 def current() -> Current:
@@ -312,10 +327,22 @@ async def astart(
     labels: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
     deadline: Duration | None = None,
+    title: str | None = None,
+    about: About | None = None,
 ) -> Run:
     """`start`, for async code."""
     return await _as_a_step_or_on_a_thread(
-        partial(start, signature, key=key, by=by, labels=labels, budget=budget, deadline=deadline)
+        partial(
+            start,
+            signature,
+            key=key,
+            by=by,
+            labels=labels,
+            budget=budget,
+            deadline=deadline,
+            title=title,
+            about=about,
+        )
     )
 
 

@@ -48,7 +48,7 @@ def _abandon(request: HttpRequest, operation: Operation) -> Done:
 def _compensate(request: HttpRequest, operation: Operation) -> Done:
     effect = request.POST.get("effect", "")
     run = api.compensate(operation, effect=effect, user=request.user, note=note_of(request))
-    return Done(f"Started {run.title} to undo {effect}.")
+    return Done(f"Started {run.chain} to undo {effect}.")
 
 
 def _resolve(request: HttpRequest, operation: Operation, **resolution: Any) -> None:

@@ -97,7 +97,7 @@ def _status(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
     may = request.user.has_perm
     return {
         "run": run,
-        "title": storable(run.title, MAX_TITLE),
+        "title": storable(run.chain, MAX_TITLE),
         **shared.payloads(viewer),
         **status.of(run, viewer),
         **budgeting.context(request, run, viewer),
@@ -136,7 +136,7 @@ def _own_error(run: Run, steps: list[Step]) -> Failure | None:
 
 
 def _family(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
-    others = viewer.limit(Run.objects.only("title", "state"))
+    others = viewer.limit(Run.objects.only("chain", "state"))
     return {
         "parent": run.parent_id and others.filter(pk=run.parent_id).first(),
         "origin": run.origin_id and others.filter(pk=run.origin_id).first(),

@@ -25,7 +25,7 @@ from durable_agent.rules.states import ENDED, RunState
 REFUSALS = (Conflict, InvalidValue, PermissionDenied, Unreadable)
 
 _COLUMNS: dict[type[Model], tuple[str, ...]] = {
-    Run: ("title", "key", "state", "reason", "restarts", "created_at", "parent"),
+    Run: ("chain", "key", "state", "reason", "restarts", "created_at", "parent"),
     Operation: ("run_id", "step_name", "channel", "state", "dispute", "attempt_count"),
     Approval: ("run_id", "state", "created_at"),
 }

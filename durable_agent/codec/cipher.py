@@ -1,5 +1,6 @@
 """Authenticated encryption under `ENCRYPTION_KEYS`. Sealed text names the key that opens it."""
 
+import hmac
 from base64 import urlsafe_b64encode
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _CLEAR = f"{PREFIX}:"  # With no key, this goes before a user's text that would 
 class _Key(NamedTuple):
     id: str
     fernet: Fernet
+    for_digests: bytes
 
 
 def key_ids() -> list[str]:
@@ -62,7 +64,16 @@ def unseal(text: str) -> str:
         ) from None
 
 
+def digest(text: str, key_id: str) -> str:
+    """A hash by which sealed text can be looked up. It has no secret if `key_id` is empty."""
+    secrets = {key.id: key.for_digests for key in map(_derive, conf.ENCRYPTION_KEYS())}
+    secret = secrets[key_id] if key_id else b""
+    return hmac.digest(secret, text.encode(errors="surrogatepass"), "sha256")[:16].hex()
+
+
 @lru_cache(maxsize=32)
 def _derive(secret: str) -> _Key:
     material = HKDF(SHA256(), 64, salt=None, info=b"durable_agent values").derive(secret.encode())
-    return _Key(material[32:].hex()[:ID_LENGTH], Fernet(urlsafe_b64encode(material[:32])))
+    for_digests = HKDF(SHA256(), 32, salt=None, info=b"durable_agent digests")
+    fernet = Fernet(urlsafe_b64encode(material[:32]))
+    return _Key(material[32:].hex()[:ID_LENGTH], fernet, for_digests.derive(secret.encode()))

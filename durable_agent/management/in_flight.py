@@ -25,16 +25,16 @@ def versions(viewer: Viewer) -> list[Document]:
     live = Run.objects.unfinished_or_failed()
     groups = (
         viewer.limit(live)
-        .values_list("task", "title", "version")
+        .values_list("task", "chain", "version")
         .annotate(
             in_flight=Count("pk", filter=Q(finished_at=None)),
             failed=Count("pk", filter=Q(state=RunState.FAILED)),
         )
     )
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for task, title, version, in_flight, failed in groups:
-        if (names := _workflows_in(task, title, workflows)) or version:
-            counts[" | ".join(names) or title, version].update(in_flight=in_flight, failed=failed)
+    for task, chain, version, in_flight, failed in groups:
+        if (names := _workflows_in(task, chain, workflows)) or version:
+            counts[" | ".join(names) or chain, version].update(in_flight=in_flight, failed=failed)
     return [
         {"workflow": workflow, "version": version or None, **numbers}
         for (workflow, version), numbers in sorted(counts.items())
@@ -57,7 +57,7 @@ def _lacking(run: Run) -> tuple[str, str] | None:
     return (task, "") if (task := stopped_at.unknown_task(run)) else None
 
 
-def _workflows_in(first: str, title: str, workflows: list[str]) -> list[str]:
-    """A plan may be large, so its later tasks are known by their short names, from the title."""
-    later = title.split(" | ")[1:]
+def _workflows_in(first: str, chain: str, workflows: list[str]) -> list[str]:
+    """A plan may be large, so its later tasks are known by their short names, from `Run.chain`."""
+    later = chain.split(" | ")[1:]
     return [name for name in workflows if name == first or short_name(name) in later]

@@ -4,6 +4,7 @@ from durable_agent.models.activity import Activity
 from durable_agent.models.channels import Channel
 from durable_agent.models.feed import Feed, FeedEntry
 from durable_agent.models.flow import Bucket, Event, Slot
+from durable_agent.models.identifiers import Identifier
 from durable_agent.models.ledger import Attempt, Observation, Operation
 from durable_agent.models.notices import Digest, Notice, SlackMessage
 from durable_agent.models.payloads import Payload
@@ -26,6 +27,7 @@ __all__ = [
     "Event",
     "Feed",
     "FeedEntry",
+    "Identifier",
     "Notice",
     "Observation",
     "Operation",

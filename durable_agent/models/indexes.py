@@ -8,13 +8,13 @@ from typing import Any
 
 from django.db import models
 from django.db.models import Q
-from django.db.models.functions import Left
+from django.db.models.functions import Left, Lower
 
 from durable_agent.models.base import one_of
 from durable_agent.rules.states import ENDED, PARKED, RunState
 
-# A channel's name may be longer than an index entry can be.
-CHANNEL_PREFIX = 200
+# A channel's name, or a provider's id, may be longer than an index entry can be.
+CHANNEL_PREFIX = REF_PREFIX = 200
 
 MOVING = (RunState.QUEUED, RunState.RUNNING)
 HAS_LABELS = ~Q(labels={})
@@ -60,6 +60,17 @@ class ChannelIndex(ConsoleIndex):
     def on_postgresql(self) -> models.Index:
         channel, *rest = self.fields
         return models.Index(Left(channel, CHANNEL_PREFIX), *rest, name=self.name)
+
+
+class RefIndex(ConsoleIndex):
+    def on_postgresql(self) -> models.Index:
+        [ref] = self.fields
+        return models.Index(ref_as_indexed(ref), name=self.name, condition=self.where)
+
+
+def ref_as_indexed(ref: Any) -> models.Func:
+    """The start of a provider's id, in lower case."""
+    return Lower(Left(ref, REF_PREFIX))
 
 
 class LabelIndex(ConsoleIndex):
@@ -162,6 +173,10 @@ OPERATION: list[models.Index] = [
 ATTEMPT = [
     models.Index(fields=["channel_hash", "id"], name="durable_attempt_channel"),
     ConsoleIndex(fields=["started_at"], name="durable_attempt_started"),
+]
+
+OBSERVATION: list[models.Index] = [
+    RefIndex(fields=["ref"], name="durable_observation_ref", where=Q(is_stand_in=False)),
 ]
 
 RECEIPT: list[models.Index] = [

@@ -173,6 +173,7 @@ class Observation(Table):
     class Meta:
         default_permissions = ()
         ordering = ["id"]
+        indexes = indexes.OBSERVATION
 
     def __str__(self) -> str:
         return f"{self.kind} {self.ref}".strip()

@@ -8,6 +8,8 @@ from django.db import models
 from django.db.models import F, Q
 
 from durable_agent import db
+from durable_agent.models.identifiers import Identifier
+from durable_agent.rules.identifiers import About, IdentifierKind, texts_of
 from durable_agent.rules.states import (
     ENDED,
     FINAL,
@@ -31,6 +33,15 @@ IS_SUPERSEDED = Q(state=StepState.SUPERSEDED)
 
 
 class RunQuerySet(models.QuerySet["Run"]):
+    def about(self, identifiers: About) -> Self:
+        """The runs that concern this identifier, or any of several, in any letter case.
+
+        That is by their own or inherited `about=`, or by that of one of their calls. It makes a
+        query at once, and raises `Unreadable` if this process lacks a key that it would need.
+        """
+        found = Identifier.objects.matching(texts_of(identifiers))
+        return self.filter(pk__in=found.exclude(kind=IdentifierKind.TITLE).values("run"))
+
     def unfinished(self) -> Self:
         return self.filter(finished_at=None)
 

@@ -12,6 +12,7 @@ from django.db.models.base import ModelState
 from django.utils.functional import cached_property
 
 from durable_agent import codec, registry
+from durable_agent.codec import columns
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import indexes
 from durable_agent.models.base import Manager, Table, choices, new_id, one_of
@@ -40,7 +41,11 @@ class Run(HasError, Table):
     UNKNOWN_TENANT = "unknown"  # Of a run that was stored before keys counted within a tenant.
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
-    title = models.TextField()
+    chain = models.TextField(db_column="title", help_text="Its tasks' short names: `a | b`.")
+    given_title = PrivateText(blank=True, default="", db_default="")
+    has_about = models.BooleanField(
+        default=False, db_default=False, help_text="It has identifiers to pass on to other runs."
+    )
     task = models.TextField(help_text="The first task of the chain.")
     plan_json = PrivateJSON()
     input_hash = PrivateText(blank=True)
@@ -171,7 +176,14 @@ class Run(HasError, Table):
         ]
 
     def __str__(self) -> str:
-        return f"{self.title} ({self.id})"
+        """Without the title, which may name a customer: refusals and logs name the run too."""
+        return f"{self.chain} ({self.id})"
+
+    @property
+    def title(self) -> str:
+        """The title that it was given, which is a payload, or else the names of its tasks."""
+        is_readable = not isinstance(self.given_title, columns.Locked)
+        return self.given_title if self.given_title and is_readable else self.chain
 
     @property
     def plan(self) -> Plan:

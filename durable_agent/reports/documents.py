@@ -38,7 +38,7 @@ def run(row: Run, viewer: Viewer = ANYONE) -> Document:
     """It reads none of `family.LARGE_COLUMNS`."""
     return {
         "id": str(row.id),
-        "title": row.title,
+        "title": row.chain,
         "state": row.state,
         "reason": row.reason or None,
         "detail": explanation(row, viewer),

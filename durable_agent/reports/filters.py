@@ -161,16 +161,16 @@ def _has_task(name: str) -> Q:
 
 
 def _plans(name: str) -> Q:
-    """The title spares most runs a search of their plan, and stands in for an unsearchable one."""
+    """`Run.chain` spares most runs a search of their plan, and stands in for a sealed one."""
     ending = f'{json.dumps(name)[1:]},"id":'
     in_plan = Q(plan_json__contains=f'"{ending}') | Q(plan_json__contains=f".{ending}")
     is_away = Q(plan_json__startswith=codec.NOT_JSON)
     if not all(f".{one}".endswith(f".{name}") for one in registry.names_like(name)):
-        is_away &= _ends_with("task", name)  # In a title, it could be another app's task.
-    return (_in_title(name) & (in_plan | is_away)) | (_in_title(GROUP) & in_plan)
+        is_away &= _ends_with("task", name)  # In `chain`, it could be another app's task.
+    return (_in_chain(name) & (in_plan | is_away)) | (_in_chain(GROUP) & in_plan)
 
 
-def _in_title(name: str) -> Q:
+def _in_chain(name: str) -> Q:
     short = short_name(name)
-    inside = Q(title=short) | Q(title__contains=f" | {short} | ")
-    return inside | Q(title__startswith=f"{short} | ") | Q(title__endswith=f" | {short}")
+    inside = Q(chain=short) | Q(chain__contains=f" | {short} | ")
+    return inside | Q(chain__startswith=f"{short} | ") | Q(chain__endswith=f" | {short}")

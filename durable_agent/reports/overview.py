@@ -86,7 +86,7 @@ def states(viewer: Viewer) -> dict[str, str]:
 def oldest_waits(viewer: Viewer, now: datetime) -> list[Wait]:
     """A timer is left out, since it waits on purpose."""
     parked = Run.objects.filter(parked_at__isnull=False).exclude(reason=Reason.TIMER)
-    runs = viewer.limit(parked).only("title", "key", "parked_at", *sentences.COLUMNS)
+    runs = viewer.limit(parked).only("chain", "key", "parked_at", *sentences.COLUMNS)
     return [
         Wait(run, sentences.sentence(run, viewer), timesince(run.parked_at or now, now, depth=1))
         for run in runs.order_by("parked_at")[:OLDEST]

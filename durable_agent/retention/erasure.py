@@ -17,6 +17,7 @@ from durable_agent.models import (
     Event,
     Feed,
     FeedEntry,
+    Identifier,
     Operation,
     Payload,
     Run,
@@ -110,10 +111,10 @@ def erase_steps(ids: Sequence[UUID]) -> None:
 def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     own = Run.objects.filter(pk__in=ids)
     own.update(plan_json=ERASED, input_hash="", salt="", key="", error_json=None)
-    own.update(detail="", cause_params="")
+    own.update(detail="", cause_params="", given_title="", has_about=False)
     own.exclude(result_json=None).update(result_json=ERASED)
     own.filter(erased_at=None).update(erased_at=db.Now())
-    for table in (Event, FeedEntry, Feed):
+    for table in (Event, FeedEntry, Feed, Identifier):
         table.objects.filter(run__in=ids).delete()
     notices.note_erased(ids)
 

@@ -16,7 +16,17 @@ from django.db.models.functions import StrIndex, Substr
 from durable_agent import codec, db
 from durable_agent.codec import cipher, columns, storage
 from durable_agent.errors import Unreadable
-from durable_agent.models import Approval, Decision, Event, FeedEntry, Notice, Payload, Run, Step
+from durable_agent.models import (
+    Approval,
+    Decision,
+    Event,
+    FeedEntry,
+    Identifier,
+    Notice,
+    Payload,
+    Run,
+    Step,
+)
 from durable_agent.models.base import Table
 from durable_agent.models.fields import PrivateText
 from durable_agent.rules.states import RunState
@@ -30,6 +40,7 @@ TABLES: dict[type[Table], str] = {
     Step: "run",
     Event: "run",
     FeedEntry: "run",
+    Identifier: "run",
     Approval: "run",
     Notice: "run",
     Payload: "operation__run",
@@ -93,6 +104,8 @@ def _rewrite(run_id: UUID, table: type[Table], pks: Sequence[Any]) -> int:
                 has_clear_files |= field.is_json and storage.is_clear_file(
                     texts.get(field.name) or ""
                 )
+            if table is Identifier and texts and not isinstance(texts["text"], columns.Locked):
+                texts |= Identifier.hashed(texts["text"])
             rewritten += row.update(**texts) if texts else 0  # The fields seal what they write.
     if has_clear_files:
         _replace_files(run_id)

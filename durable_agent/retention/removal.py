@@ -33,7 +33,7 @@ def erase(run_id: UUID, by: Person | None) -> None:
     with db.transaction():
         members = erasure.lock(run_id)
         for pk in members:
-            _forget(Run.objects.only("plan_json", "task", "result_id", "title").get(pk=pk))
+            _forget(Run.objects.only("plan_json", "task", "result_id", "chain").get(pk=pk))
         erasure.erase(members)
         activity.record("erase", by, run_id)
         db.on_commit(partial(_delete_files, members, "erase"))

@@ -22,7 +22,7 @@ from durable_agent.runs.replay import StepRequest
 from durable_agent.steps import context
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.steps.spec import StepSpec
-from durable_agent.store import commit
+from durable_agent.store import commit, identifiers
 from durable_agent.store.connections import CALLERS
 from durable_agent.store.loaded import LoadedRun
 
@@ -100,7 +100,7 @@ def _spawn(
         if not revising.supersede(replacing, parent, plans):
             return None
         kept = revising.to_take_over(replacing, plans)  # type: ignore[assignment]
-    children = []
+    children, about, inherited = [], [], identifiers.passed_on_by(parent.row)
     for place, draft in enumerate(wanted):
         where = {"parent_id": parent.id, "parent_position": step.position, "place": place}
         if child_id := kept[place]:
@@ -108,10 +108,12 @@ def _spawn(
             continue
         children.append(child := drafts.build(draft, parent.row))
         vars(child).update(where, shared_budget_id=parent.row.budget_id)
+        about += identifiers.for_new_run(child, draft.description, inherited)
         for name, seconds in {**draft.moments, "created_at": place / 1e6}.items():
             if seconds is not None:
                 setattr(child, name, parent.now + timedelta(seconds=seconds))
     commit.insert(children)
+    identifiers.insert(about)
     parent.save_step(step)
     return children
 

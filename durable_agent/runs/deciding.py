@@ -232,7 +232,7 @@ def _current(approval: Approval) -> Current:
 def _spec(approval: Approval) -> StepSpec:
     task = approval.operation.task
     if approval.operation.kind == Kind.APPROVAL:
-        task = approval.run.title
+        task = approval.run.chain
         spec = dry_replay.spec_of(approval.run, approval.operation.step_name)
     else:
         spec = find_spec(task)

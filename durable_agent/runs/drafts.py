@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -21,9 +22,10 @@ from durable_agent.rules import causes
 from durable_agent.rules.budgets import BudgetLimits
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.failures import Failure
+from durable_agent.rules.identifiers import Description
 from durable_agent.rules.plan import Plan, Route
 from durable_agent.rules.states import RunState
-from durable_agent.store import notices, starts, transitions
+from durable_agent.store import identifiers, notices, starts, transitions
 from durable_agent.text import storable
 
 
@@ -43,6 +45,7 @@ class Draft:
     asker: Asker | None = None  # Who has chosen the key. None for one that this app makes up.
     started_by_id: Any = None
     labels: Mapping[str, Any] = field(default_factory=dict)
+    description: Description = field(default_factory=Description)
     deadline: float | None = None
     failure: Failure | None = None
     origin_position: int | None = None  # Of the step that starts it.
@@ -68,7 +71,7 @@ class Draft:
 def heritage(run_id: UUID) -> Run:
     """A run, with only what it passes on to the runs that stem from it."""
     passed_on = ("labels", "started_by", "signing_key_id", "shared_budget_id", "restored_at")
-    return Run.objects.only("state", "salt", "tenant_hash", *passed_on).get(pk=run_id)
+    return Run.objects.only("state", "salt", "tenant_hash", "has_about", *passed_on).get(pk=run_id)
 
 
 def build(draft: Draft, origin: Run | None) -> Run:
@@ -82,7 +85,7 @@ def build(draft: Draft, origin: Run | None) -> Run:
     versions = [node.options["version"] for node in plan.nodes if "version" in node.options]
     run = Run.unsaved(
         id=(run_id := new_id()),
-        title=plan.title,
+        chain=plan.title,
         task=first.task,
         plan_json=plan.dumps(run_id),
         input_hash=plan.input_hash,
@@ -113,6 +116,7 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
     """Insert a run in the caller's transaction, or find the one with its key.
 
     An erased run keeps its key, and stands for any input, since nothing is left to compare.
+    A title and `about` are not input: the run that is found gets them too.
     """
     if draft.key is None:
         return _insert(build(draft, origin), draft, origin)
@@ -138,6 +142,9 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
             f"The key {key!r} already started the run {first.id}, with other tasks or input. "
             "Start that same work again, or choose another key."
         )
+    if any(draft.description):
+        identifiers.amend(first.id, draft.description)
+        first.refresh_from_db(fields=["given_title", "has_about"])
     return Started(first, needs_wake_up=False)
 
 
@@ -163,7 +170,10 @@ def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
         and BudgetUsage.objects.filter(pk=origin.budget_id, is_set=True).exists()
     ):
         run.shared_budget_id = origin.budget_id
-    is_in_a_backlog = starts.insert(run, draft.moments, surplus.MAX_FOR_A_LANE)
+    rows = identifiers.for_new_run(run, draft.description, identifiers.passed_on_by(origin))
+    with db.transaction() if rows else nullcontext():  # Or an erasure could miss the run.
+        is_in_a_backlog = starts.insert(run, draft.moments, surplus.MAX_FOR_A_LANE)
+        identifiers.insert(rows)
     if draft.failure:  # Such a start has a key, so this is in the insert's transaction.
         notices.note_failed_start(run)
     is_served = (

@@ -19,6 +19,7 @@ from durable_agent.models import Run
 from durable_agent.models.key_holders import Asker
 from durable_agent.rules.budgets import Budget, limits_of
 from durable_agent.rules.failures import Failure
+from durable_agent.rules.identifiers import About, Description
 from durable_agent.rules.plan import GROUP, Plan
 from durable_agent.rules.policies import Duration, seconds
 from durable_agent.rules.states import RunState
@@ -86,6 +87,8 @@ def start(
     labels: Mapping[str, Any] | None = None,
     deadline: Duration | None = None,
     budget: Budget | None = None,
+    title: str | None = None,
+    about: About | None = None,
     here: bool = False,
     origin: Run | None = None,
     is_checked: bool = False,
@@ -96,13 +99,16 @@ def start(
         check(plan)
     _check_key_and_labels(key, labels or {})
     options = {"key": key, "by": by, "labels": labels, "deadline": deadline, "budget": budget}
+    description = Description.of(title, about)
     if flow := context.flow():
-        begin = partial(start, plan, **options, here=here, publish=publish)
+        begin = partial(start, plan, **options, **description._asdict(), here=here, publish=publish)
         return cast(Run, flow.start(plan, codec.encode([key, labels], "The key and labels"), begin))
     here = here or current_app.conf.task_always_eager
     if not here:
         wakeups.expect_result()  # On the caller's own thread, since each has a reply queue.
-    return event_loops.blocking(partial(_start, plan, here, origin, publish, **options))
+    return event_loops.blocking(
+        partial(_start, plan, here, origin, publish, description, **options)
+    )
 
 
 def _start(
@@ -110,6 +116,7 @@ def _start(
     here: bool,
     origin: Run | None,
     publish: Publish | None,
+    description: Description,
     *,
     key: str | None,
     by: Any,
@@ -140,6 +147,7 @@ def _start(
         asker=None if key is None else asker,
         started_by_id=starter_id,
         labels=labels,
+        description=description,
         origin_position=step.position if step else None,
         deadline=None if deadline is None else seconds(deadline, "A run's deadline"),
         limits=None if budget is None else limits_of(budget),

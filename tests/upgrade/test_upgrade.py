@@ -108,7 +108,7 @@ def test_an_old_sentence_is_shown_only_to_a_viewer_who_may_see_everything(migrat
 
     assert sentences() == sentences("--user", "ada") == stored
     general = sentences("--user", "vic")
-    configure(VISIBLE=lambda user: ~Q(title="hidden"))
+    configure(VISIBLE=lambda user: ~Q(chain="hidden"))
     assert sentences("--user", "ada") == general
     by_reason = {(run.reason or run.state, general[str(run.pk)]) for run in Run.objects.all()}
     assert len(by_reason) == len(dict(by_reason))

@@ -39,7 +39,7 @@ class RunList(BulkAdmin):
     )
 
     def for_list(self, rows: Rows) -> Rows:
-        return rows.only("title", "key", "created_at", "parent", "version", *sentences.COLUMNS)
+        return rows.only("chain", "key", "created_at", "parent", "version", *sentences.COLUMNS)
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         viewer = Viewer(request.user)
@@ -57,7 +57,7 @@ class RunList(BulkAdmin):
             f"version {run.version}" if run.version else "",
             "child run" if run.parent_id else "",
         ]
-        title, small = storable(run.title, MAX_TITLE), " · ".join(filter(None, about))
+        title, small = storable(run.chain, MAX_TITLE), " · ".join(filter(None, about))
         return format_html("{}<small>{}</small>", visible(title), visible(small))
 
     @admin.display(description="state")

@@ -19,7 +19,7 @@ def context(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
     is_open = run.state not in FINAL and (not run.shared_budget_id or viewer.sees(run.budget_id))
     meters = spending.meters(usage) if usage else []
     holder = (
-        usage and run.shared_budget_id and Run.objects.only("title").filter(pk=usage.pk).first()
+        usage and run.shared_budget_id and Run.objects.only("chain").filter(pk=usage.pk).first()
     )
     return {
         "usage": usage,

@@ -144,7 +144,7 @@ def _beyond(batch: Batch) -> Iterator[RenderableType]:
 
 def _described(row: Any) -> str:
     if isinstance(row, Run):
-        about = [row.reason or row.state, row.title, row.key]
+        about = [row.reason or row.state, row.chain, row.key]
     elif isinstance(row, Operation):
         about = [f"attempt {row.attempt_count}", short_name(row.step_name), row.channel]
     else:

@@ -40,7 +40,7 @@ class Ending:
 
 
 def read(played: Round, returned: Any, effects: Callable[[], Any] | None) -> Ending:
-    runs = list(Run.objects.filter(parent=None).order_by("title", "pk"))
+    runs = list(Run.objects.filter(parent=None).order_by("chain", "pk"))
     facts: dict[str, Any] = {
         "the runs": [_standing(run) for run in runs],
         "the result": [run.result for run in runs] if returned is None else _plain(returned),
@@ -70,7 +70,7 @@ def doubled(played: Round) -> Iterator[str]:
 
 def _standing(run: Run) -> str:
     why = run.reason or (run.error.name if run.error else "")
-    return f"{run.title} {run.state}" + (f" ({why})" if why else "")
+    return f"{run.chain} {run.state}" + (f" ({why})" if why else "")
 
 
 def _plain(value: Any) -> Any:

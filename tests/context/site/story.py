@@ -72,7 +72,7 @@ def settle(count):
     moving = Run.objects.filter(finished_at=None).exclude(reason__in=["held", "approval"])
     moving |= Run.objects.exclude(finished_at=None).exclude(due_at=None)  # Not reported yet.
     while Run.objects.count() < count or moving.exists():
-        assert time.monotonic() < give_up_at, list(Run.objects.values_list("title", "detail"))
+        assert time.monotonic() < give_up_at, list(Run.objects.values_list("chain", "detail"))
         time.sleep(0.05)
 
 
