@@ -10,6 +10,8 @@ from durable_agent import codec
 from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue
 
+Schema = dict[str, Any]
+
 
 class InvalidEdit(InvalidValue):
     """`findings` says what is wrong by edited path, and under "" what belongs to no one path."""
@@ -65,6 +67,42 @@ def misfits(
             said = f"{'.'.join(below)}: {finding}" if below else finding
             findings.setdefault(blamed, []).append(said)
     return findings
+
+
+def edit_behind(where: list[str], edited: Iterable[str], payload: Mapping[str, Any]) -> str:
+    """The edited path that covers the value at `where`, or "" if none does."""
+    paths = {path: _split(path, payload) for path in edited}
+    return next((path for path, parts in paths.items() if where[: len(parts)] == parts), "")
+
+
+def schema_of(types: codec.Types, name: str) -> Schema:
+    """The JSON schema of one argument. It is empty if the annotation has none."""
+    try:
+        adapter = types.adapter(name)
+        return adapter.json_schema(by_alias=False) if adapter else {}
+    except Exception:
+        return {}
+
+
+def schemas_at(root: Schema, path: list[str]) -> list[Schema]:
+    """The schemas that a value at this path may have."""
+
+    def spread(schema: Any) -> list[Schema]:
+        if not isinstance(schema, dict):
+            return []
+        if "$ref" in schema:
+            schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+        members = schema.get("anyOf") or schema.get("oneOf")
+        return [one for member in members for one in spread(member)] if members else [schema]
+
+    options = spread(root)
+    for part in path:
+        inner = (
+            one.get("properties", {}).get(part, one.get("items", one.get("additionalProperties")))
+            for one in options
+        )
+        options = [one for schema in inner for one in spread(schema)]
+    return options
 
 
 def _errors(types: codec.Types, name: str, tree: Tree) -> Iterator[tuple[list[str], str]]:

@@ -19,6 +19,8 @@ from durable_agent.rules.inspection import is_a
 TO = ("to", "to_email", "recipient", "recipients", "recipient_list", "email")
 TEXT = ("body", "text", "message", "text_body", "body_text")
 HTML = ("html", "html_body", "body_html", "html_message")
+# The addresses that an e-mail can do without.
+COPIES = ("cc", "bcc", "reply_to")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Mail:
 def addresses(value: Any) -> list[str]:
     items = value if isinstance(value, list) else [value]
     return items if all(isinstance(one, str) and "@" in one for one in items) else []
+
+
+def is_addressed(value: Any) -> bool:
+    return isinstance(value, dict) and any(addresses(value.get(name)) for name in TO)
 
 
 def first_text(fields: Mapping[str, Any], names: tuple[str, ...]) -> str | None:
@@ -104,10 +110,18 @@ def lost_parts(before: Any, after: Any) -> list[str]:
     return [part for part, names in parts.items() if lacking(after, names) > lacking(before, names)]
 
 
+def refused_recipients(result: Any) -> dict[str, str]:
+    """The reply for each address that was turned down, from any `Sent` in a decoded result."""
+    found: dict[str, str] = {}
+    for value in _within(result):
+        match value:
+            case {"message_id": str(), "refused": dict() as refused}:
+                found |= refused
+    return found
+
+
 def _addressed(content: Any) -> Iterator[dict[str, Any]]:
-    for value in _within(content):
-        if isinstance(value, dict) and any(addresses(value.get(name)) for name in TO):
-            yield value
+    return filter(is_addressed, _within(content))
 
 
 def _decoded(payload: Mapping[str, Tree]) -> dict[str, Any]:

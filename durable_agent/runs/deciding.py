@@ -14,6 +14,7 @@ from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval, Run, visibility
 from durable_agent.rules import permissions
 from durable_agent.rules.edits import InvalidEdit, apply_edits, misfits
+from durable_agent.rules.emptied import check_nothing_emptied
 from durable_agent.rules.mail import without_stale_parts
 from durable_agent.rules.people import Person
 from durable_agent.rules.policies import STARTER, Review
@@ -177,6 +178,7 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | Non
         after = _validated(spec.types, codec.with_notes_of(after, in_step), edits)
     if codec.canonical(after) == codec.canonical(before):
         return None
+    check_nothing_emptied(spec.types, before, after, edits)
     try:
         with context.inside(_current(approval)):
             _check_same_work(spec, before, after)

@@ -10,8 +10,7 @@ from uuid import UUID
 
 from durable_agent import codec
 from durable_agent.errors import InvalidValue
-
-Schema = dict[str, Any]
+from durable_agent.rules.edits import Schema
 
 # What a browser would not send back as it was given.
 _ALTERED = re.compile(r"[\0\ud800-\udfff]|\r(?!\n)")

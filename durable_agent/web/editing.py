@@ -10,9 +10,9 @@ from durable_agent.codec.files import files_in
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval
 from durable_agent.rules import mail
-from durable_agent.rules.edits import InvalidEdit, editable_values
+from durable_agent.rules.edits import InvalidEdit, Schema, editable_values, schema_of, schemas_at
 from durable_agent.runs import deciding
-from durable_agent.web.edit_fields import Editor, Schema, editor_for
+from durable_agent.web.edit_fields import Editor, editor_for
 
 PREFIX = "edit:"
 # A browser sends every field back, with a rejection too, and Django refuses a large request.
@@ -114,7 +114,7 @@ def _editors(approval: Approval) -> Iterator[tuple[str, Editor | None]]:
     while todo:
         path, value = todo.pop(0)
         name, *below = path.split(".")
-        options = _options(schemas[name], below)
+        options = schemas_at(schemas[name], below)
         if _is_a_record(value, options):
             todo[:0] = [(f"{path}.{key}", item) for key, item in value.items()]
         elif files_in(value):
@@ -128,31 +128,9 @@ def _editors(approval: Approval) -> Iterator[tuple[str, Editor | None]]:
 def _schema(approval: Approval, name: str) -> Schema:
     """It only chooses widgets. Without one they follow the values, and validation is the same."""
     try:
-        adapter = deciding.types_of(approval).adapter(name)
-        return adapter.json_schema(by_alias=False) if adapter else {}
+        return schema_of(deciding.types_of(approval), name)
     except Exception:
         return {}
-
-
-def _options(root: Schema, path: list[str]) -> list[Schema]:
-    """The schemas that a value at this path may have."""
-
-    def spread(schema: Any) -> list[Schema]:
-        if not isinstance(schema, dict):
-            return []
-        if "$ref" in schema:
-            schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
-        members = schema.get("anyOf") or schema.get("oneOf")
-        return [one for member in members for one in spread(member)] if members else [schema]
-
-    options = spread(root)
-    for part in path:
-        inner = (
-            one.get("properties", {}).get(part, one.get("items", one.get("additionalProperties")))
-            for one in options
-        )
-        options = [one for schema in inner for one in spread(schema)]
-    return options
 
 
 def _is_a_record(value: Any, options: list[Schema]) -> bool:
