@@ -82,7 +82,9 @@ def _close_operations(run: LoadedRun) -> None:
         if row.state == OperationState.IN_FLIGHT:
             ledger.lose_attempt(run, operation, f"the run was {run.row.state}")
         elif row.state == OperationState.PENDING:
-            if run.row.state != RunState.FAILED:
+            if run.row.state == RunState.FAILED:
+                notices.note_expiry(run, operation)
+            else:
                 ledger.void_approval(run, operation, f"The run was {run.row.state}.")
             ledger.settle(run, operation)
         else:

@@ -20,6 +20,7 @@ from durable_agent.signals import needs_a_person, person_decided, run_ended
 from durable_agent.store import commit
 from durable_agent.store.changes import Verb
 from durable_agent.store.loaded import LoadedRun
+from durable_agent.store.loaded_operation import LoadedOperation
 from durable_agent.tenants import NO_TENANT, Tenant
 
 
@@ -106,6 +107,15 @@ def note_changed(run: LoadedRun, approval: Approval, votes: int = 0) -> None:
     if conf.SLACK_BOT_TOKEN.raw() and approval.pk:
         news = [approval.pk, approval.state, votes]
         _note(run, Medium.SLACK_UPDATE, news, approval_id=approval.pk)
+
+
+def note_expiry(run: LoadedRun, operation: LoadedOperation) -> None:
+    """No worker closes a failed run's approval when it expires, but its buttons must go then."""
+    approval = operation.approval if conf.SLACK_BOT_TOKEN.raw() else None
+    if approval and approval.pk and approval.state == ApprovalState.PENDING and approval.expires_at:
+        columns = {"approval_id": approval.pk, "due_at": approval.expires_at}
+        notice = build(Medium.SLACK_UPDATE, run.id, [approval.pk, "overdue"], **columns)
+        run.add(notice, Verb.INSERT_IF_MISSING)
 
 
 def note_erased(run_ids: Sequence[UUID]) -> None:

@@ -252,6 +252,28 @@ def test_erasing_takes_the_content_out_of_slack(slack, ask, manager, press):
     assert "Rejected.\nIts content has been erased." in shown(slack.messages[0])
 
 
+@on_postgresql
+def test_a_failed_runs_message_loses_its_buttons_when_it_expires(slack, task):
+    def plan() -> None:
+        if is_broken:
+            raise ValueError("A deploy broke it.")
+        durable_agent.approval("A plan", title="Plan", review=Review(slack=CHANNEL, expires=60))
+
+    is_broken = False
+    run = started(task(WorkflowTask, plan).s())
+    is_broken = True
+    with locked(run.pk) as loaded:
+        transitions.wake(loaded)
+    drain()
+    advance(0)
+    assert (fresh(run).state, bool(buttons(slack.messages[0]))) == ("failed", True)
+
+    advance(61)
+
+    assert "Expired." in shown(slack.messages[0])
+    assert not buttons(slack.messages[0])
+
+
 @on_sqlite
 def test_pruning_a_failed_run_closes_its_message(slack, task, manage):
     def plan() -> None:
