@@ -137,7 +137,7 @@ def _awaiting(run_id: UUID, status: Status, user: Any) -> list[Approval]:
     family = [run_id]
     if status.waits_for_children:
         family = list(Run.objects.unfinished().family(family))
-    rows = Approval.objects.decidable().exclude(decisions__user_id=str(user.pk))
+    rows = Approval.objects.decidable().not_decided_by(user)
     rows = rows.defer("content_json", "preview_json").order_by("id")
     return [one for ids in db.chunks(family) for one in rows.filter(run__in=ids)]
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
 from django.db import models
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 
-from durable_agent import db
+from durable_agent import db, tenants
 from durable_agent.models.identifiers import Identifier
 from durable_agent.rules.identifiers import About, IdentifierKind, texts_of
+from durable_agent.rules.people import Person
 from durable_agent.rules.states import (
     ENDED,
     FINAL,
@@ -30,6 +31,15 @@ NEEDS_RESOLVING = IS_UNKNOWN | IS_DISPUTED
 IS_UNSETTLED = Q(state=OperationState.IN_FLIGHT) | NEEDS_RESOLVING
 IS_PENDING_APPROVAL = Q(state=ApprovalState.PENDING)
 IS_SUPERSEDED = Q(state=StepState.SUPERSEDED)
+
+
+def made_by(user: Any) -> Q:
+    """A condition on decisions.
+
+    With django-tenants the name must match too, since each schema may have a user with this id.
+    """
+    person = Person.of(user)
+    return Q(user_id=person.id) & (Q() if tenants.schema() is None else Q(username=person.name))
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -139,3 +149,8 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
     def decidable(self) -> Self:
         """Pending, and not yet expired."""
         return self.pending().filter(Q(expires_at=None) | Q(expires_at__gt=db.Now()))
+
+    def not_decided_by(self, user: Any) -> Self:
+        """Those that this user has not approved, edited or rejected."""
+        decisions = self.model._meta.get_field("decisions").related_model._default_manager  # type: ignore[union-attr]
+        return self.filter(~Exists(decisions.filter(made_by(user), approval=OuterRef("pk"))))

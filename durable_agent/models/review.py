@@ -4,14 +4,13 @@ from typing import Any
 
 from django.db import models
 
-from durable_agent import codec, tenants
+from durable_agent import codec
 from durable_agent.models.base import Manager, Table, choices
 from durable_agent.models.fields import PrivateJSON, PrivateText
 from durable_agent.models.indexes import ConsoleIndex
 from durable_agent.models.ledger import Operation
-from durable_agent.models.querysets import ApprovalQuerySet
+from durable_agent.models.querysets import ApprovalQuerySet, made_by
 from durable_agent.models.runs import Run
-from durable_agent.rules.people import Person
 from durable_agent.rules.policies import STARTER
 from durable_agent.rules.states import Action, ApprovalState
 
@@ -80,10 +79,7 @@ class Approval(Table):
         return self.permission != STARTER
 
     def decisions_by(self, user: Any) -> "models.QuerySet[Decision]":
-        """With django-tenants the name must match too: each schema may have a user with this id."""
-        person = Person.of(user)
-        own = self.decisions.filter(user_id=person.id)
-        return own if tenants.schema() is None else own.filter(username=person.name)
+        return self.decisions.filter(made_by(user))
 
 
 class Decision(Table):

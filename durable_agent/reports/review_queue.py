@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from durable_agent import db
-from durable_agent.models import Approval, Decision, Run, visibility
+from durable_agent.models import Approval, Run, visibility
+from durable_agent.models.querysets import ApprovalQuerySet
 from durable_agent.reports import counting
 from durable_agent.rules.states import ApprovalState
 
@@ -13,7 +14,7 @@ ORDER = ("-careful", "id")
 CLAIM_SECONDS = 600
 
 
-def waiting() -> QuerySet[Approval]:
+def waiting() -> ApprovalQuerySet:
     """The queue, in the order in which it is handed out."""
     return Approval.objects.decidable().order_by(*ORDER)
 
@@ -39,11 +40,10 @@ def latest_version(approval: Approval) -> Approval | None:
 
 def free_for(user: Any) -> QuerySet[Approval]:
     """What waits for this user's word and is with nobody else. The review may still refuse them."""
-    voted = Decision.objects.filter(approval=OuterRef("pk"), user_id=str(user.pk))
     started = Run.objects.filter(pk=OuterRef("run_id"), started_by=user.pk)
     # Not EXISTS, which under an OR may be planned as a scan of every run.
-    rows = waiting().alias(own_run=Subquery(started.values("pk")))
-    rows = rows.filter(_free(user), ~Exists(voted), Q(exclude_starter=False) | Q(own_run=None))
+    rows = waiting().not_decided_by(user).alias(own_run=Subquery(started.values("pk")))
+    rows = rows.filter(_free(user), Q(exclude_starter=False) | Q(own_run=None))
     return visibility.limit(rows, user).defer("content_json", "preview_json")
 
 

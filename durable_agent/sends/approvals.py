@@ -59,6 +59,7 @@ def approve(approval: Approval, person: Person, digest: str, note: str) -> tuple
     with locked(approval.run_id) as run:
         approval, operation = _reload(run, approval)
         _check_digest(approval, digest)
+        # By the id alone, unlike `decisions_by`, or a change of name would give a second vote.
         has_voted = approval.state == ApprovalState.PENDING and any(
             one.id == person.id for one in operation.approvers
         )

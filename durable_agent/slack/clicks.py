@@ -91,7 +91,7 @@ def _decide(click: Click) -> str | None:
     approval = Approval.objects.get(pk=click.approval_id)
     try:
         user = _user_of(click)
-        if approval.decisions.filter(user_id=str(user.pk), action=click.action).exists():
+        if approval.decisions_by(user).filter(action=click.action).exists():
             return None
         # That it is closed comes first: by then, a workflow's review cannot say who may decide.
         if not Approval.objects.decidable().filter(pk=approval.pk).exists():

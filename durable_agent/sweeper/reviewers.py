@@ -137,12 +137,12 @@ def compose(due: list[Notice]) -> outbox.Letter | None:
     due, user_id = due[:MAX_LINKS], due[0].target.partition(":")[2]
     user = outbox.as_tenant_of(due[0].run, _users().filter(pk=user_id).first)
     approvals = _approvals().in_bulk([notice.approval_id for notice in due])
-    voted = set(_voted_on(approvals, user_id))
+    undecided = outbox.as_tenant_of(due[0].run, partial(_not_decided_by, user, approvals))
     covered, items, unwanted = [], [], []
     for notice in due:
         approval = approvals[notice.approval_id]
         try:
-            is_wanted = user and _address(user) and approval.pk not in voted
+            is_wanted = user and _address(user) and approval.pk in undecided
             item = is_wanted and outbox.as_tenant_of(approval.run, partial(_item, approval, user))
         except Exception as error:
             outbox.retry_later([notice], error)
@@ -159,10 +159,11 @@ def compose(due: list[Notice]) -> outbox.Letter | None:
     return outbox.Letter(covered, send)
 
 
-def _voted_on(approval_ids: Iterable[int], user_id: str) -> Iterable[int]:
-    for ids in db.chunks(list(approval_ids)):
-        rows = Approval.objects.filter(pk__in=ids, decisions__user_id=user_id)
-        yield from rows.values_list("pk", flat=True)
+def _not_decided_by(user: Any, approval_ids: Iterable[int]) -> set[int]:
+    if user is None:
+        return set()
+    rows = Approval.objects.not_decided_by(user).values_list("pk", flat=True)
+    return {pk for ids in db.chunks(list(approval_ids)) for pk in rows.filter(pk__in=ids)}
 
 
 def _item(approval: Approval, user: Any) -> dict[str, str] | None:

@@ -194,7 +194,7 @@ class Durable:
         run.refresh_from_db()
         family = Run.objects.family([run.pk])
         pending = Approval.objects.pending().filter(run__in=family).order_by("id")
-        approval = pending.exclude(decisions__user_id=str(user.pk)).first() or pending.first()
+        approval = pending.not_decided_by(user).first() or pending.first()
         if approval is None:
             pytest.fail(
                 f"Nothing in {run} waits for approval: it is {run.state}. {run.detail}".strip()

@@ -29,6 +29,7 @@ from durable_agent.access import MAX_NOTE
 from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
+from durable_agent.models.querysets import made_by
 from durable_agent.reports import review_queue
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState, Kind, OperationState
@@ -215,7 +216,8 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
     own = list(approval.decisions_by(user))
     may_decide = is_open and deciding.may_decide(approval, user)
     may_approve = may_decide and is_readable and not own
-    last_word = operation.decisions.values_list("action", "user_id").last()
+    last_word = operation.decisions.values_list("pk", flat=True).last()
+    own_edits = operation.decisions.filter(made_by(user), action=Action.EDIT)
     return {
         "approval": approval,
         "title": _title(approval) if is_readable else "Approval",
@@ -225,7 +227,7 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
         "is_done": is_send and operation.state == OperationState.DONE and not operation.dispute,
         "votes": approval.decisions.filter(action=Action.APPROVE).count(),
         "own_decisions": own,
-        "is_own_edit": last_word == (Action.EDIT, str(user.pk)),
+        "is_own_edit": own_edits.filter(pk=last_word).exists(),
         "may_decide": may_decide,
         "may_approve": may_approve,
         **({} if is_open else _onward(request, approval)),

@@ -28,6 +28,7 @@ from durable_agent import (
 )
 from durable_agent.models import Approval, Decision
 from tests.admin.pages import Page, Visitor, everything_stored
+from tests.admin.pages import url as in_admin
 from tests.admin.reviews import asked, decided, send
 from tests.conftest import on_sqlite
 from tests.support import tenants
@@ -177,6 +178,22 @@ def test_a_starter_is_known_only_in_their_own_schema(ada, refund, task, monkeypa
         monkeypatch.setattr(connections["default"], "schema_name", schema, raising=False)
         found[schema] = [ada.open(address(one)).status for one in (own, inherited)]
     assert found == {"north": [200, 404], "south": [404, 404], "public": [404, 200]}
+
+
+def test_a_vote_is_not_taken_for_that_of_another_schemas_user(staff, task, monkeypatch):
+    north = Visitor(Client(), staff("north", "decide_approval"))
+    run = started(task(SendTask, send, review=Review(quorum=2)).s("Hello"))
+    approval = run.approvals.get()
+    durable_agent.approve(approval, user=north.user, digest=approval.digest)
+    assert not Approval.objects.not_decided_by(north.user).exists()
+
+    monkeypatch.setattr(connections["default"], "schema_name", "public", raising=False)
+    assert "You have approved this" in north.open(in_admin(approval)).text
+    Decision.objects.update(username="somebody with the same id")
+
+    assert list(Approval.objects.not_decided_by(north.user)) == [approval]
+    assert "You have approved this" not in north.open(in_admin(approval)).text
+    assert "You approved" not in north.open(address(approval)).text
 
 
 def test_a_starters_review_that_nobody_could_approve_says_so(task):

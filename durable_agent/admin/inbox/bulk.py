@@ -84,5 +84,5 @@ def _check_not_careful(approval: Approval) -> None:
 
 def _check_fit(approval: Approval, user: Any) -> None:
     _check_not_careful(approval)
-    if approval.decisions.filter(user_id=str(user.pk)).exists():
+    if approval.decisions_by(user).exists():
         raise Conflict(f"You have already decided {approval}.")

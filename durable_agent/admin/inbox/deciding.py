@@ -59,8 +59,8 @@ def reject(request: HttpRequest, approval: Approval) -> Done:
 
 def check(approval: Approval, user: Any) -> None:
     """That it is closed comes first: by then, its review may no longer say who may decide."""
-    state, own = review_queue.state_of(approval), str(user.pk)
-    if state != ApprovalState.PENDING and not approval.decisions.filter(user_id=own).exists():
+    state = review_queue.state_of(approval)
+    if state != ApprovalState.PENDING and not approval.decisions_by(user).exists():
         raise _too_late(approval, state, user)
     if why_not := deciding.why_not_decider(approval, user):
         raise PermissionDenied(f"You may not decide {approval}: {why_not}")
@@ -71,7 +71,7 @@ def decide(
 ) -> tuple[Approval, bool]:
     """The approval afterwards, and whether this made a decision: the api lets a repeat pass."""
     actions = [Action.REJECT] if how is api.reject else [Action.APPROVE, Action.EDIT]
-    own = approval.decisions.filter(user_id=str(user.pk), action__in=actions)
+    own = approval.decisions_by(user).filter(action__in=actions)
     before = own.count()
     after = how(approval, user=user, **options)
     if not (count := own.count()):

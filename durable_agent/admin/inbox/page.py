@@ -31,7 +31,7 @@ def context(request: HttpRequest, approval: Approval, site: str) -> PageContext:
     may_read = may_decide or queue.may_read(approval, user)
     shown = content_of(approval, site) if may_read else {}
     successor = None if is_open else review_queue.latest_version(approval)
-    has_voted = any(one.user_id == str(user.pk) for one in votes)
+    has_voted = bool(votes) and approval.decisions_by(user).filter(action=Action.APPROVE).exists()
     may_approve = may_decide and "content" in shown and not has_voted
     name = approval.title if may_read else short_name(approval.operation.step_name)
     return {
