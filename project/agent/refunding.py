@@ -1,7 +1,7 @@
 """The tools that touch money. Each raises `Refused` or `Rejected` for the model to read."""
 
 from decimal import Decimal
-from uuid import uuid4
+from uuid import uuid5
 
 import stripe
 from django.conf import settings
@@ -65,11 +65,15 @@ def list_charges(customer: str) -> list[Charge]:
 
 @StepTask.task(name="agent.open_request", atomic=True)
 def open_request(customer: str, charge: Charge, amount: Decimal) -> Claim:
-    """From here on, the refund counts towards the total of each of the customer's others."""
-    claim = charge.claim(f"agent:{uuid4()}", amount)
-    RefundRequest.objects.create(
-        claim=claim.id, customer=customer, run_id=current().run_id, usd=policy.in_usd(claim)
-    )
+    """From here on, the refund counts towards the total of each of the customer's others.
+
+    A redo of this step gives the same claim, so the refund is neither counted nor paid twice.
+    """
+    step = current()
+    name = uuid5(step.run_id, f"{step.step}:{customer}:{charge.id}:{amount:.2f}")
+    claim = charge.claim(f"agent:{name}", amount)
+    fields = {"customer": customer, "run_id": step.run_id, "usd": policy.in_usd(claim)}
+    RefundRequest.objects.get_or_create(claim=claim.id, defaults=fields)
     return claim
 
 

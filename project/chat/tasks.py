@@ -3,7 +3,7 @@
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
-from uuid import uuid4
+from uuid import uuid5
 
 import stripe
 from django.conf import settings
@@ -15,6 +15,7 @@ from durable_agent import (
     StepTask,
     WorkflowTask,
     approval,
+    current,
     emit,
     live,
     wait_for,
@@ -86,8 +87,8 @@ def refund(claim: Claim) -> str:
 
 @StepTask.task(name="chat.new_claim")
 def new_claim(charge: Charge, amount: Decimal) -> Claim:
-    """It is a step so that a replay gets the same id."""
-    return charge.claim(f"chat:{uuid4()}", amount)
+    """Its id comes from the step's name, so that a redo does not make it another refund."""
+    return charge.claim(f"chat:{uuid5(current().run_id, current().step)}", amount)
 
 
 @RefundTask.task(name="chat.pay_claim", review=BY_A_MANAGER)

@@ -12,17 +12,23 @@ from project.desk.schemas import Context, Message
 
 @StepTask.task(name="desk.gather", atomic=True)
 def gather(message: Message) -> Context:
-    """Atomic: the ticket commits with the checkpoint, so a crash never makes a second one."""
-    history = Ticket.objects.filter(email=message.email) if message.email else Ticket.objects.none()
-    earlier = list(history.order_by("-pk").values_list("text", flat=True)[:3])
-    ticket = Ticket.objects.create(
-        reference=message.id,
-        name=message.name,
-        email=message.email or "",
-        category=message.category,
-        text=message.text,
+    """Atomic: the ticket commits with the checkpoint, so a crash never makes a second one.
+
+    A revision runs it again on purpose, perhaps with a corrected message. That updates the ticket.
+    """
+    ticket, _ = Ticket.objects.update_or_create(
         run_id=current().run_id,
+        defaults={
+            "reference": message.id,
+            "name": message.name,
+            "email": message.email or "",
+            "category": message.category,
+            "text": message.text,
+        },
     )
+    history = Ticket.objects.filter(email=message.email) if message.email else Ticket.objects.none()
+    newest_first = history.filter(pk__lt=ticket.pk).order_by("-pk")
+    earlier = list(newest_first.values_list("text", flat=True)[:3])
     return Context(ticket=ticket.pk, address=ticket.reply_address, message=message, earlier=earlier)
 
 

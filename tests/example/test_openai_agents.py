@@ -1,5 +1,6 @@
 """The site's example for the OpenAI Agents SDK."""
 
+from tests.example.redoing import REDO_EACH_STEP
 from tests.integrations.openai_agents.desk import calling
 from tests.support.model_server import ModelServer
 
@@ -14,7 +15,7 @@ run = Run.objects.get()
 run_here(run.pk)
 durable_agent.reject(run.approvals.get(), user=user, note="They know.")
 run_here(run.pk)
-answer = Run.objects.get().result
+answer = Run.objects.get().result, Attempt.objects.count()
 """
 
 
@@ -28,7 +29,7 @@ def test_the_analyst_hands_off_and_the_e_mail_waits_for_a_person(site):
     with ModelServer(script) as server:
         site.install_sdks()
         site.environment |= server.environment
-        result = site.ask(ASK)
+        result, calls = site.ask(ASK + REDO_EACH_STEP)
 
     assert ("My card is lost." in result, "They know." in result) == (True, True)
-    assert len(server.requests) == 4
+    assert calls == 4

@@ -1,5 +1,6 @@
 """The site's pydantic-ai example."""
 
+from tests.example.redoing import REDO_EACH_STEP
 from tests.support.model_server import ModelServer, Reply
 
 ASK = """
@@ -12,7 +13,7 @@ run = Run.objects.get()
 run_here(run.pk)
 durable_agent.reject(run.approvals.get(), user=User.objects.create_superuser("ada"), note="Known.")
 run_here(run.pk)
-answer = Run.objects.get().result
+answer = Run.objects.get().result, Attempt.objects.count()
 """
 
 
@@ -22,7 +23,8 @@ def test_it_searches_and_hears_of_a_rejection(site):
     with ModelServer(lambda it: "|".join(it.results) or Reply(calls=calls)) as server:
         site.install_sdks()
         site.environment |= server.environment
-        found, sent = site.ask(ASK).split("|")
+        result, calls = site.ask(ASK + REDO_EACH_STEP)
 
-    assert (found, len(server.requests)) == ('["#1: My card is lost."]', 2)
+    found, sent = result.split("|")
+    assert (found, calls) == ('["#1: My card is lost."]', 2)
     assert sent.endswith("The reviewer's note: Known.")
