@@ -295,7 +295,8 @@ class _Step(DurableTask):
 class StepTask(_Step, typed.DeclaresSteps):
     """Free to repeat. Its result is stored once, and it runs again after a crash.
 
-    With `atomic=True` its database writes commit with its checkpoint, so they happen once.
+    With `atomic=True` its database writes commit with its checkpoint, so they happen once,
+    unless a revision runs the step again.
     """
 
     step_kind = Kind.STEP
@@ -324,6 +325,7 @@ class PaidTask(_LedgerTask, typed.DeclaresPaidCalls):
     timeout: Duration = 600
     errors: Option | None = staticmethod(http_errors)
     repeat_unknown: int = 0
+    as_messages: Option | None = None
 
 
 class SendTask(_LedgerTask, typed.DeclaresSends):

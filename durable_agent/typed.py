@@ -214,6 +214,7 @@ class _LedgerOptions(_EveryStepsOptions, total=False):
 
 class PaidOptions(_LedgerOptions, total=False):
     repeat_unknown: int
+    as_messages: Option | None
 
 
 class SendOptions(_LedgerOptions, total=False):

@@ -3,11 +3,13 @@
 Each request holds the whole history, so a turn shows only what is new in it, and then the answer.
 """
 
+import logging
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from django.db.models import Subquery
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import F, Subquery
 
 from durable_agent import codec
 from durable_agent.errors import Unreadable
@@ -18,6 +20,9 @@ from durable_agent.reports.spending import Bill, Spend
 from durable_agent.reports.viewers import Viewer
 from durable_agent.reports.windows import Window, window
 from durable_agent.rules.states import Kind, StepState
+from durable_agent.steps.spec import StepSpec, find_spec
+
+log = logging.getLogger(__name__)
 
 MAX_MESSAGES = 50  # Of one request, and of one answer.
 LOOK_BACK = 3  # Paid calls before a page, to know what its first requests repeat.
@@ -52,9 +57,11 @@ def exists(run: Run, bill: Bill, viewer: Viewer) -> bool:
     if bill.total.tokens:
         return True
     first = run.steps.filter(kind=Kind.PAID, operation__run=run).order_by("position")
-    payload = Payload.objects.filter(pk=Subquery(first.values("operation")[:1])).first()
+    rows = Payload.objects.filter(pk=Subquery(first.values("operation")[:1]))
+    if (payload := rows.annotate(task=F("operation__task")).first()) is None:
+        return False
     try:
-        return payload is not None and bool(_asked(payload))
+        return bool(_describer(payload.task) or _asked(payload, None))
     except Unreadable:
         return False
 
@@ -81,12 +88,14 @@ def _add_messages(paid: list[Turn]) -> None:
         if (payload := payloads.get(turn.step.operation_id)) is None:  # Pruned meanwhile.
             continue
         try:
-            asked = _asked(payload)
+            asked = _asked(payload, spec := _describer(turn.step.task))
             result = asked and turn.step.state == StepState.COMPLETED and payload.result_json
             answered = messages.answered(codec.keeping(codec.loads(result))) if result else []
         except Unreadable as error:
             turn.unreadable = str(error)
             continue
+        if spec:  # Its function may make up ids for the calls, which the results do not have.
+            asked, answered = _without_ids(asked), _without_ids(answered)
         new = _unsaid(asked, said.copy()) or asked[-1:]
         said |= Counter([*asked, *answered])
         turn.is_model_call = bool(asked)
@@ -94,8 +103,35 @@ def _add_messages(paid: list[Turn]) -> None:
         turn.left_out = len(new) + len(answered) - len(turn.asked) - len(turn.answered)
 
 
-def _asked(payload: Payload) -> list[Message]:
-    return messages.asked(codec.keeping(payload.arguments))
+def _describer(task: str) -> StepSpec | None:
+    """The task's description, if it has a function that turns its arguments into messages."""
+    try:
+        spec = find_spec(task)
+    except ImproperlyConfigured:  # The system checks report it.
+        return None
+    return spec if spec and spec.as_messages else None
+
+
+def _asked(payload: Payload, spec: StepSpec | None) -> list[Message]:
+    arguments = payload.arguments
+    if not (spec and spec.as_messages):
+        return messages.asked(codec.keeping(arguments))
+    option = f"as_messages= of {spec.types.task}"
+    try:
+        given = codec.encode(list(spec.ask(spec.as_messages, arguments)), "Its result")
+    except Exception as error:
+        log.exception("%s raised.", option)
+        raise Unreadable(
+            f"{option} raised {type(error).__name__}, so this call is shown as it is stored. "
+            "The log has the traceback."
+        ) from error
+    if given and not (found := messages.asked({"messages": codec.keeping(given)})):
+        raise Unreadable(f"{option} gave no messages. Return dicts with a role and a content.")
+    return found if given else []
+
+
+def _without_ids(said: list[Message]) -> list[Message]:
+    return [replace(one, call_id="") for one in said]
 
 
 def _unsaid(asked: list[Message], said: Counter[Message]) -> list[Message]:

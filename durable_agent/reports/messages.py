@@ -58,6 +58,8 @@ def answered(result: Tree) -> list[Message]:
             return _each(items)
         case {"content": _} | {"tool_calls": _} if _is_message(result):
             return _each([result])
+        case {"tool": str(name), "arguments": given} | {"name": str(name), "arguments": given}:
+            return [_call(name, given, result.get("id"))]
     return [Message(ASSISTANT, as_text(result))]
 
 

@@ -53,6 +53,7 @@ class StepSpec:
     conversation: Conversation | None = None  # For a model call, whose settings may change.
     # For a model call: the text in its result. No step without this is ever live.
     text_of: Callable[[Any], str] | None = None
+    as_messages: Option | None = None  # From its arguments to chat messages, for the run's page.
 
     def ask(self, option: Option, payload: Mapping[str, Tree]) -> Any:
         """Call an option with fresh copies of the task's arguments, which it is free to change.

@@ -15,12 +15,17 @@ INSTRUCTIONS = (
 )
 
 
-def next_move(context: Context, turns: list[Turn], timeout: float | None) -> Move:
-    messages = [
+def as_messages(context: Context, turns: list[Turn]) -> list[dict[str, Any]]:
+    """What the model is sent, and what the run's Conversation tab shows."""
+    return [
         {"role": "system", "content": INSTRUCTIONS},
         {"role": "user", "content": drafter.prompt(context)},
         *[message for number, turn in enumerate(turns) for message in _messages(number, turn)],
     ]
+
+
+def next_move(context: Context, turns: list[Turn], timeout: float | None) -> Move:
+    messages = as_messages(context, turns)
     answer = chat.complete(messages, timeout, tools=tools.declarations(tools.TOOLS))
     if not answer.get("tool_calls"):  # Plain words are meant for the customer.
         return Move(tool="reply", arguments=json.dumps({"body": answer.get("content")}))

@@ -14,7 +14,7 @@ from project.desk.tasks import gather
 MAX_MOVES = 12
 
 
-@PaidTask.task(name="agent.think", timeout=120, repeat_unknown=1)
+@PaidTask.task(name="agent.think", timeout=120, repeat_unknown=1, as_messages=llm.as_messages)
 def think(context: Context, turns: list[Turn]) -> Move:
     """A stored move is never bought again. One that a crash lost is, once, without asking."""
     if chat.is_configured():

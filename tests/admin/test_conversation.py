@@ -210,3 +210,48 @@ def test_a_models_text_stays_text_on_a_phone(site, transactional_db, admin_user,
     page.get_by_label("Paid calls").fill("2")
     page.get_by_role("button", name="Raise the budget").click()
     page.get_by_text("Set the budget to 2 paid calls.", exact=True).wait_for()
+
+
+def own_agent(task, as_messages):
+    """An agent with types of its own, and a model that reports no tokens."""
+
+    def think(question: str, found: list[str]) -> dict | str:
+        return found[0] if found else {"tool": "look_up", "arguments": {"order": 7}}
+
+    def agent():
+        Think("Hello", [])
+        return Think("Hello", ["Charged twice."])
+
+    Think = task(PaidTask, think, as_messages=as_messages)
+    return started(task(WorkflowTask, agent).s())
+
+
+@on_sqlite
+def test_a_task_with_types_of_its_own_says_what_its_messages_are(database, root, task):
+    def as_messages(question, found):
+        yield {"role": "user", "content": question}
+        for text in found:
+            call = {"id": "made-up", "function": {"name": "look_up", "arguments": '{"order":7}'}}
+            yield {"role": "assistant", "tool_calls": [call]}
+            yield {"role": "tool", "tool_call_id": "made-up", "content": text}
+
+    run = own_agent(task, as_messages)
+
+    assert url(run, "conversation") in root.open(url(run)).links
+    assert said(opened(root, run)) == [
+        ("user", "", "Hello"),
+        ("tool call", "look_up", '{"order": 7}'),
+        ("tool result", "look_up", "Charged twice."),
+        ("assistant", "", "Charged twice."),
+    ]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("as_messages", "finding"),
+    [(lambda: 1 / 0, "raised ZeroDivisionError"), (lambda: ["Hello"], "gave no messages")],
+)
+def test_a_faulty_as_messages_is_named_on_the_page(database, root, task, as_messages, finding):
+    page = opened(root, own_agent(task, as_messages))
+
+    assert f"as_messages= of test.think {finding}" in page.text

@@ -79,6 +79,7 @@ _OPTIONS: dict[str, tuple[tuple[Kind, ...], Callable[[Any, str], Any]]] = {
     "outcome": (IN_LEDGER, _function),
     "compensate": ((Kind.SEND,), _send_task),
     "repeat_unknown": ((Kind.PAID,), lambda value, what: count(value, what, least=0)),
+    "as_messages": ((Kind.PAID,), _function),
     "review": (
         (Kind.SEND,),
         _must_be(Review, Callable, _NONE, expected="a Review, a function, or None to waive review"),
