@@ -7,7 +7,7 @@ CELERY_TYPES := $(VENV)/celery-types/celery-stubs
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
 
-.PHONY: demo soak chaos outage real-model bench test lint
+.PHONY: demo soak chaos outage real-model bench test test-providers lint
 .DEFAULT_GOAL := test
 
 demo: $(VENV)/.demo
@@ -32,6 +32,11 @@ bench: $(BENCH_VENV)/.installed
 # Without npm, the tests that need the Stripe mock or AG-UI's client are skipped.
 test: $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(NPM_PACKAGES))
 	$(BIN)/python -m pytest $(ARGS)
+
+# These reach real services, and each is skipped unless its keys are set. A long traceback would
+# print the arguments of each call, keys included.
+test-providers: $(VENV)/.dev
+	$(BIN)/python -m pytest --ds=provider_tests.settings --tb=short provider_tests $(ARGS)
 
 lint: $(VENV)/.dev $(CELERY_TYPES)
 	$(BIN)/ruff check .
