@@ -44,6 +44,7 @@ USERS = {"all": "", "30%": "large", "1%": "medium", "10 runs": "small"}
 SHARED = ["", "since=1h", "since=30d", "channel=mail", "channel=payments", "channel=none"]
 SHARED += ["task=gather", "task=audit", "task=deliver", "q=ticket:500", "q=none"]
 SHARED += ["label=tenant=large", "label=tenant=medium", "q=customer=7"]
+SHARED += ["q=Customer7@Example.com", "q=archive@example.com", "q=507", "q=Refund for ticket 507"]
 OWN = {
     "run": [
         *(f"state__exact={one}" for one in ("completed", "queued", "running", "waiting")),
@@ -121,6 +122,8 @@ def fill(server: psycopg.Connection, drops: ExitStack, runs: int) -> None:
 def report(rounds: int, pattern: str, usernames: list[str]) -> int:
     for name in ("run", "step", "operation", "approval", "receipt"):
         print(f"{_rows(name, 'large').count():,} {name}s")
+    if not all(_rows("run", alias).about(507) for alias in ("default", "large")):
+        sys.exit("The search would find nothing in these databases. Drop them, and fill them anew.")
     print(f"{'Page':<58} {'User sees':>9} {'Small':>8} {'Large':>8} {'Ratio':>6}")
     results = []
     for user in get_user_model().objects.filter(username__in=usernames).order_by("pk"):
@@ -183,6 +186,10 @@ def pages(alias: str, user: Any) -> dict[str, str]:
             for state in ("waiting", "blocked", "failed"):
                 if run := runs.filter(state=state).last():
                     found[f"a page of one {state} run"] = f"run/{run.pk}/change/"
+        elif name == "operation":
+            found["operation/, by Message-ID"] = f"operation/?q=<{middle.pk}@example.com>"
+            if effect := middle.observations.first():
+                found["operation/, by a provider's id"] = f"operation/?q={effect.ref}"
         elif name == "approval" and (run := runs.filter(reason="approval").last()):
             found["a page of one pending approval"] = f"approval/{rows.get(run=run).pk}/change/"
     return found

@@ -15,7 +15,15 @@ from durable_agent.admin.run_page.timeline import layout
 from durable_agent.admin.shared import page_number
 from durable_agent.errors import Unreadable
 from durable_agent.models import Run, Step
-from durable_agent.reports import conversation, family, run_document, run_rows, spending, timeline
+from durable_agent.reports import (
+    concerning,
+    conversation,
+    family,
+    run_document,
+    run_rows,
+    spending,
+    timeline,
+)
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.failures import Failure
@@ -97,7 +105,8 @@ def _status(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
     may = request.user.has_perm
     return {
         "run": run,
-        "title": storable(run.chain, MAX_TITLE),
+        "title": storable(run.title if viewer.sees_payloads else run.chain, MAX_TITLE),
+        "whom": concerning.of(run, viewer),
         **shared.payloads(viewer),
         **status.of(run, viewer),
         **budgeting.context(request, run, viewer),

@@ -1,6 +1,6 @@
 """The runs of one `start`: all are checked before any starts, and all start or none."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -10,10 +10,11 @@ from django.core.management.base import CommandError
 
 from durable_agent import api, db
 from durable_agent.bulk.findings import Findings
-from durable_agent.bulk.records import NO_INPUT, BadFile, KeyTemplate, Record, Shape
+from durable_agent.bulk.records import NO_INPUT, BadFile, FieldTemplate, Record, Shape
 from durable_agent.celery import canvas
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.reports.documents import Document
+from durable_agent.rules.identifiers import Description
 from durable_agent.runs import starting
 
 
@@ -21,13 +22,31 @@ class _Checked(NamedTuple):
     line: int
     args: tuple[Any, ...]
     key: str | None
+    description: Description
+
+
+class Templates(NamedTuple):
+    """What each run takes from its record's fields."""
+
+    key: FieldTemplate | None
+    title: FieldTemplate | None
+    about: Sequence[FieldTemplate]
+
+    @property
+    def fields(self) -> list[str]:
+        given = filter(None, [self.key, self.title, *self.about])
+        return list(dict.fromkeys(name for one in given for name in one.fields))
+
+    def description(self, record: Mapping[str, Any]) -> Description:
+        about = filter(None, (one.fill(record) for one in self.about))
+        return Description.of(self.title and self.title.fill(record), about)
 
 
 class Batch:
     def __init__(
-        self, tasks: Sequence[str], shape: Shape, template: KeyTemplate | None, source: str | None
+        self, tasks: Sequence[str], shape: Shape, templates: Templates, source: str | None
     ) -> None:
-        self.tasks, self.shape, self.template, self.source = tasks, shape, template, source
+        self.tasks, self.shape, self.templates, self.source = tasks, shape, templates, source
         self._checked: list[_Checked] = []
         self._first_with_key: dict[str, tuple[int, str]] = {}
         self._findings = Findings()
@@ -51,11 +70,16 @@ class Batch:
         """`options` are those of `api.start`, for every run."""
         started = []
         with db.transaction():
-            for line, args, key in self._checked:
+            for line, args, key, description in self._checked:
                 # A run that the key had already keeps the result id that it began with.
                 result_id = str(uuid4())
                 try:
-                    run = api.start(self._chain(args).set(task_id=result_id), key=key, **options)
+                    run = api.start(
+                        self._chain(args).set(task_id=result_id),
+                        key=key,
+                        **description._asdict(),
+                        **options,
+                    )
                 except Conflict as error:
                     self._findings.note(line, error)
                 else:
@@ -72,16 +96,19 @@ class Batch:
         plan = canvas.from_signature(self._chain(args))
         plan.dumps()  # The size limit is on the text that is stored.
         starting.check(plan)
-        if self.template is None:
-            return _Checked(record.line, args, None)
-        key = self.template.fill(self.shape.named(record.value))
+        named = self.shape.named(record.value) if self.templates.fields else {}
+        # An empty cell has left its optional field out of the record.
+        description = self.templates.description({**dict.fromkeys(self.shape.fields), **named})
+        if self.templates.key is None:
+            return _Checked(record.line, args, None, description)
+        key = self.templates.key.fill(named)
         line, work = self._first_with_key.setdefault(key, (record.line, plan.input_hash))
         if work != plan.input_hash:
             raise Conflict(
                 f"The key {key!r} is also that of line {line}, which has other content. "
                 "Remove one of them, or put a field in --key that tells them apart."
             )
-        return _Checked(record.line, args, key)
+        return _Checked(record.line, args, key, description)
 
     def _chain(self, args: tuple[Any, ...]) -> Signature:
         first, *rest = self.tasks

@@ -11,7 +11,7 @@ from durable_agent.codec import cipher, columns
 from durable_agent.errors import Unreadable
 from durable_agent.models.base import Manager, Table, choices
 from durable_agent.models.fields import PrivateText
-from durable_agent.rules.identifiers import IdentifierKind, normalized
+from durable_agent.rules.identifiers import About, IdentifierKind, normalized, texts_of
 
 
 class IdentifierQuerySet(models.QuerySet["Identifier"]):
@@ -28,6 +28,10 @@ class IdentifierQuerySet(models.QuerySet["Identifier"]):
             Q(key_id=key, digest__in=[cipher.digest(text, key) for text in wanted]) for key in keys
         )
         return self.filter(Q(*under_each, _connector=Q.OR))
+
+    def naming(self, about: About) -> Self:
+        """Those that say that a run concerns one of these. A title says no such thing."""
+        return self.matching(texts_of(about)).exclude(kind=IdentifierKind.TITLE)
 
 
 IdentifierManager = Manager.from_queryset(IdentifierQuerySet)

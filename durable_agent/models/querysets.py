@@ -9,7 +9,7 @@ from django.db.models import Exists, F, OuterRef, Q
 
 from durable_agent import db, tenants
 from durable_agent.models.identifiers import Identifier
-from durable_agent.rules.identifiers import About, IdentifierKind, texts_of
+from durable_agent.rules.identifiers import About
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import (
     ENDED,
@@ -49,8 +49,7 @@ class RunQuerySet(models.QuerySet["Run"]):
         That is by their own or inherited `about=`, or by that of one of their calls. It makes a
         query at once, and raises `Unreadable` if this process lacks a key that it would need.
         """
-        found = Identifier.objects.matching(texts_of(identifiers))
-        return self.filter(pk__in=found.exclude(kind=IdentifierKind.TITLE).values("run"))
+        return self.filter(pk__in=Identifier.objects.naming(identifiers).values("run"))
 
     def unfinished(self) -> Self:
         return self.filter(finished_at=None)

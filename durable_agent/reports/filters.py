@@ -10,15 +10,26 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Left
 from django.db.models.lookups import Exact
 
 from durable_agent import codec, db, registry
-from durable_agent.models import Approval, Attempt, Operation, Run, Step, labels, visibility
+from durable_agent.models import (
+    Approval,
+    Attempt,
+    Identifier,
+    Operation,
+    Run,
+    Step,
+    labels,
+    visibility,
+)
 from durable_agent.models.indexes import CHANNEL_PREFIX, MOVING
 from durable_agent.reports import counting, times
-from durable_agent.reports.joins import Rows, by_operation, by_run
+from durable_agent.reports.joins import Rows, among, by_operation, by_run, ids_by_identifier
+from durable_agent.rules.permissions import VIEW_PAYLOAD
 from durable_agent.rules.plan import GROUP
 from durable_agent.rules.states import IN_LEDGER, TASK_KINDS, Kind
 from durable_agent.text import short_name, storable
@@ -37,6 +48,7 @@ class Filters:
     first_task: str | None = None
     channel: str | None = None
     labels: Sequence[tuple[str, str]] = ()
+    about: Sequence[str] = ()  # Any of these. See `Run.objects.about`.
     reason: str | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -59,6 +71,8 @@ class Filters:
             rows = self._by_channel(rows, self.channel)
         for name, value in self.labels:
             rows = by_run(rows, _has_label(name, value, user))
+        if self.about:
+            rows = _by_about(rows, self.about, user)
         if self.reason is not None:
             rows = by_run(rows, Q(reason=self.reason))
         if self.since is not None:
@@ -105,6 +119,15 @@ def parse_label(text: str) -> tuple[str, str]:
     if not (name and equals) or is_number:
         raise ValueError(f"{text!r} is not a label. Write a name and a value: team=cards.")
     return name, value
+
+
+def _by_about(rows: Rows, about: Sequence[str], user: Any) -> Rows:
+    if user is not None and not user.has_perm(VIEW_PAYLOAD):
+        raise PermissionDenied(
+            f"{user} may not choose rows by whom they concern, which would confirm a guess at a "
+            f"payload. That needs the permission {VIEW_PAYLOAD}."
+        )
+    return among(rows, ids_by_identifier(rows.model, Identifier.objects.naming(about)))
 
 
 def _by_until(rows: Rows, moment: datetime) -> Rows:

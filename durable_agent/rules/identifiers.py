@@ -29,15 +29,15 @@ class IdentifierKind(StrEnum):
 
 
 class Description(NamedTuple):
-    """A checked `title=` and `about=`. An `about` of None was not given, and is inherited."""
+    """A checked `title=` and `about=`."""
 
     title: str = ""
-    about: tuple[str, ...] | None = None
+    about: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, title: object, about: object) -> Self:
-        texts = None if about is None else texts_of(about)
-        if texts and len(texts) > MAX_FOR_A_RUN:
+        texts = () if about is None else texts_of(about)
+        if len(texts) > MAX_FOR_A_RUN:
             raise InvalidValue(
                 f"about= has {len(texts):,} identifiers, and the limit is {MAX_FOR_A_RUN}. "
                 "Start a run for each customer, or name the group that they belong to."

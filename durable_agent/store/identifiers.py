@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from uuid import UUID
 
-from durable_agent import db
 from durable_agent.models import Identifier, Run
 from durable_agent.models.identifiers import IdentifierQuerySet
 from durable_agent.rules.identifiers import Description, IdentifierKind, normalized
 from durable_agent.store import commit
+from durable_agent.store.loaded import locked
 
 
 def passed_on_by(origin: Run | None) -> list[Identifier]:
-    """What a run that stems from this one is about, unless its start says otherwise.
+    """What a run that stems from this one is about, besides what its own start says.
 
     It gets copies, because it must still be found when its origin has been erased or pruned.
     """
@@ -22,10 +22,9 @@ def passed_on_by(origin: Run | None) -> list[Identifier]:
 
 def for_new_run(run: Run, given: Description, inherited: Sequence[Identifier]) -> list[Identifier]:
     """Set the columns of a run that is yet to be inserted, and return the rows that go with it."""
-    if given.about is None:
-        rows = [one.copy_for(run.id) for one in inherited]
-    else:
-        rows = [Identifier.of(run.id, IdentifierKind.ABOUT, text) for text in given.about]
+    rows = [Identifier.of(run.id, IdentifierKind.ABOUT, text) for text in given.about]
+    own = set(map(normalized, given.about))
+    rows += [one.copy_for(run.id) for one in inherited if normalized(one.text) not in own]
     run.has_about, run.given_title = bool(rows), given.title
     return rows + _title_rows(run.id, given.title)
 
@@ -37,28 +36,24 @@ def insert(rows: Sequence[Identifier]) -> None:
 
 def amend(run_id: UUID, given: Description) -> None:
     """Add to what a stored run is about, and replace its title. An erased run gets neither."""
-    if not _missing(Run.objects.only(*_COLUMNS).get(pk=run_id), given):
+    if not _missing(Run.objects.only("given_title", "erased_at").get(pk=run_id), given):
         return  # Without the lock, which would last as long as the caller's transaction.
-    with db.transaction():
-        run = Run.objects.locked().get(pk=run_id)
-        rows, own = _missing(run, given), Run.objects.filter(pk=run_id)
+    with locked(run_id) as run:
+        rows = _missing(run.row, given)
         kinds = {row.kind for row in rows}
         if IdentifierKind.TITLE in kinds:
             Identifier.objects.filter(run=run_id, kind=IdentifierKind.TITLE).delete()
-            own.update(given_title=given.title)
+            run.change(run.row, given_title=given.title)
         if IdentifierKind.ABOUT in kinds:
-            own.update(has_about=True)
+            run.change(run.row, has_about=True)
         insert(rows)
-
-
-_COLUMNS = ("given_title", "erased_at")
 
 
 def _missing(run: Run, given: Description) -> list[Identifier]:
     if run.erased_at:
         return []
     has = {normalized(one.text) for one in _about(run.id)} if given.about else set()
-    new = [text for text in given.about or () if normalized(text) not in has]
+    new = [text for text in given.about if normalized(text) not in has]
     rows = [Identifier.of(run.id, IdentifierKind.ABOUT, text) for text in new]
     return rows + (_title_rows(run.id, given.title) if given.title != run.given_title else [])
 

@@ -40,6 +40,24 @@ SELECT run_id, 8, 1, 2000000, 900, false, 0, created_at
 FROM durable_agent_operation WHERE kind = 'paid' ORDER BY run_id
 """
 
+# Each run has a title, a ticket and a customer, and each send a recipient. All sends are also
+# copied to one archive, which is the costliest address to search for.
+_IDENTIFIERS = """
+INSERT INTO durable_agent_identifier (run_id, operation_id, kind, text, key_id, digest)
+SELECT run_id, operation_id, kind, text, '',
+    left(encode(sha256(%s || sha256(%s || convert_to(text, 'UTF8'))), 'hex'), 32)
+FROM (
+    SELECT copy.id AS run_id, NULL::uuid AS operation_id, own.* FROM copy, LATERAL (VALUES
+        ('title', 'refund for ticket ' || n), ('about', n::text), ('about', {customer})
+    ) AS own(kind, text)
+    UNION ALL
+    SELECT copy.id, send.id, 'recipient', unnest(ARRAY[{customer}, 'archive@example.com'])
+    FROM copy JOIN durable_agent_operation AS send ON send.run_id = copy.id AND send.kind = 'send'
+) AS given ORDER BY run_id
+""".format(customer="'customer' || n %% 50000 || '@example.com'")
+# With these the SQL above computes `cipher.digest`: an HMAC whose key is empty.
+_HMAC_PADS = [b"\x5c" * 64, b"\x36" * 64]
+
 
 def fill(alias: str, originals: dict[str, models.Run], runs: int) -> None:
     """The same mix at any size, spread evenly over the past month."""
@@ -68,6 +86,7 @@ def fill(alias: str, originals: dict[str, models.Run], runs: int) -> None:
                 """)
                 for model in _OWNED:
                     cursor.execute(_insert(model))
+                cursor.execute(_IDENTIFIERS, _HMAC_PADS)
         cursor.execute(_CHARGES)
         cursor.execute("VACUUM ANALYZE")
     connections[alias].close()
@@ -95,11 +114,15 @@ def _insert(model: type[Model]) -> str:
     changed["id"] = own_id.get(str(model._meta.model_name), "")
     if model is models.Run:
         changed |= {
+            "given_title": "'refund for ticket ' || n",
+            "has_about": "true",
             "key": "'ticket:' || n",
             "key_hash": "encode(sha256(('ticket:' || n)::bytea), 'hex')",
             "result_id": "md5(n::text)::uuid::text",
             "labels": "jsonb_build_object('tenant', tenant, 'customer', n % 50000)",
         }
+    elif model is models.Observation:
+        changed |= {"ref": "'msg_' || n || '_' || old.id", "is_stand_in": "false"}
     values = {}
     for field in model._meta.concrete_fields:
         is_time = field.get_internal_type() == "DateTimeField"

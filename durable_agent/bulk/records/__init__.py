@@ -3,14 +3,14 @@
 from durable_agent.bulk.records import json_text
 from durable_agent.bulk.records.files import read, read_bytes
 from durable_agent.bulk.records.inputs import read_inputs
-from durable_agent.bulk.records.keys import KeyTemplate
+from durable_agent.bulk.records.keys import FieldTemplate
 from durable_agent.bulk.records.record import NO_INPUT, BadFile, Record
 from durable_agent.bulk.records.shape import Shape
 
 __all__ = [
     "NO_INPUT",
     "BadFile",
-    "KeyTemplate",
+    "FieldTemplate",
     "Record",
     "Shape",
     "json_text",

@@ -1,4 +1,4 @@
-"""`--key`: a run's key, made from its record's fields."""
+"""`--key`, `--title` and `--about`: text that is made from a record's fields."""
 
 import re
 from collections.abc import Mapping
@@ -13,10 +13,11 @@ from durable_agent.runs.starting import MAX_KEY
 RESPELLED = re.compile(r"\d+\.0+|\d([.,]\d+)?[Ee]\+\d+")
 
 
-class KeyTemplate:
+class FieldTemplate:
     """Text with plain `{field}` names. It is never given to `str.format`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, option: str = "key") -> None:
+        self._option = option
         try:
             parts = list(Formatter().parse(text))
         except ValueError:
@@ -29,36 +30,42 @@ class KeyTemplate:
             or any(not name.strip() or "." in name or "[" in name for name in self.fields)
         ):
             raise InvalidValue(
-                f"--key {text!r} is not a template. "
+                f"--{option} {text!r} is not a template. "
                 'Write text with plain field names in braces, such as "ticket:{id}".'
             )
 
     def fill(self, record: Mapping[str, Any]) -> str:
-        key = "".join(text + (_field(record, name) if name else "") for text, name in self._parts)
-        if len(key) > MAX_KEY:
+        """Every run needs its key. A title or an identifier whose fields are all empty is empty."""
+        values = {name: _field(record, name, self._option) for name in self.fields}
+        if values and not any(values.values()):
+            return ""
+        filled = "".join(text + values.get(name or "", "") for text, name in self._parts)
+        if len(filled) > MAX_KEY:
             raise InvalidValue(
-                f"The key is longer than the limit of {MAX_KEY:,} characters. "
+                f"The {self._option} is longer than the limit of {MAX_KEY:,} characters. "
                 "Make it of shorter fields."
             )
-        return key
+        return filled
 
 
-def _field(record: Mapping[str, Any], name: str) -> str:
-    alike = (value for other, value in record.items() if fold(other) == fold(name))
-    value = record[name] if name in record else next(alike, None)
+def _field(record: Mapping[str, Any], name: str, option: str) -> str:
+    alike = [value for other, value in record.items() if fold(other) == fold(name)]
+    value = record[name] if name in record else next(iter(alike), None)
     if value is not None and type(value) not in (str, int):
         raise InvalidValue(
-            f"--key needs the field {name!r} as text or a whole number, "
+            f"--{option} needs the field {name!r} as text or a whole number, "
             f"and it is a {type(value).__name__}. Choose another field."
         )
     if value is None or not str(value).strip():
+        if alike and option != "key":
+            return ""
         raise InvalidValue(
-            f"--key needs the field {name!r}, which is missing or empty. "
+            f"--{option} needs the field {name!r}, which is missing or empty. "
             "Fill it in, or choose another field."
         )
-    if RESPELLED.fullmatch(text := str(value).strip()):
+    if RESPELLED.fullmatch(text := str(value).strip()) and option != "title":
         raise InvalidValue(
-            f"--key needs the field {name!r}, and {text[:30]} looks like an id that was saved as "
-            "a decimal number, which would make a new key. Save that column as text."
+            f"--{option} needs the field {name!r}, and {text[:30]} looks like an id that was "
+            "saved as a decimal number, which makes it another. Save that column as text."
         )
     return text

@@ -32,6 +32,7 @@ SHAPE = Shape(
         "resend": Field(_TEXT, required=False),
         "abandon": Field(_TEXT, required=False),
     },
+    key_fields=["about"],  # The admin adds this column for the person who fills in the ids.
     aliases={
         **dict.fromkeys(["operation_id", "idempotency_key"], "operation"),
         **dict.fromkeys(["happened", "reference", "effect", "effect_ref", "provider_ref"], "ref"),

@@ -17,6 +17,8 @@ from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import RUN_HELP, Verb
 from durable_agent.models import Operation, Run
+from durable_agent.reports import concerning
+from durable_agent.reports.viewers import Viewer
 from durable_agent.text import count, short_name, storable
 
 
@@ -41,6 +43,7 @@ def run(
     """With `quoted`, --yes must bring the digest of a list that the person has seen."""
     act.check(user := lookup.acting(options))
     batch = act.batch(rows, options.limit or conf.BULK_LIMIT())
+    concerning.attach(batch.rows, Viewer(user))
     what = f"{act.verb} {count(len(batch.rows), act.noun)}"
     if options.dry_run or not batch.rows:
         return _preview(act, batch, options, quoted=quoted)
@@ -149,4 +152,6 @@ def _described(row: Any) -> str:
         about = [f"attempt {row.attempt_count}", short_name(row.step_name), row.channel]
     else:
         about = [f"of the run {row.run_id}"]
-    return f"{row.pk}  " + storable("  ".join(about), 200).replace("\n", "\\n")
+    if whom := str(concerning.attached(row)):
+        about.append(whom)
+    return f"{row.pk}  " + storable("  ".join(about), 300).replace("\n", "\\n")

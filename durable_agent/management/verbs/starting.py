@@ -9,9 +9,9 @@ from uuid import UUID
 from rich.console import RenderableType
 
 from durable_agent.bulk import records
-from durable_agent.bulk.records import KeyTemplate, Record, Shape
+from durable_agent.bulk.records import FieldTemplate, Record, Shape
 from durable_agent.management import drawing, filters, lookup, pages, waiting
-from durable_agent.management.batch import Batch
+from durable_agent.management.batch import Batch, Templates
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs import budgeting
@@ -45,6 +45,13 @@ class Start(Verb):
             metavar="TEMPLATE",
             help='Such as "ticket:{id}". A key that has a run already starts nothing.',
         )
+        add("--title", metavar="TEMPLATE", help='For lists, such as "Refund for {name}".')
+        add(
+            "--about",
+            action="append",
+            metavar="TEMPLATE",
+            help='Whom or what the run concerns, such as "{email}". Repeat it for several.',
+        )
         add("--label", type=filters.label, action="append", metavar="K=V", help="For every run.")
         add("--by", metavar="USER", help="Who starts them, by login name.")
         add("--deadline", type=_deadline, metavar="SECONDS", help="Cancel a run that takes longer.")
@@ -55,9 +62,13 @@ class Start(Verb):
         tasks = [lookup.task(name) for name in options.tasks]
         by = None if options.by is None else lookup.user(options.by)
         limits = {"deadline": options.deadline, "budget": budgeting.given(options)}
-        template = None if options.key is None else KeyTemplate(options.key)
-        shape = Shape.of(tasks[0], also=template.fields if template else ())
-        batch = Batch(tasks, shape, template, source=options.each)
+        templates = Templates(
+            key=None if options.key is None else FieldTemplate(options.key),
+            title=FieldTemplate(options.title, "title") if options.title else None,
+            about=[FieldTemplate(one, "about") for one in options.about or ()],
+        )
+        shape = Shape.of(tasks[0], also=templates.fields)
+        batch = Batch(tasks, shape, templates, source=options.each)
         with output.progress("Checking", None) as advance:
             batch.check(_records(options, shape, output), advance)
         with output.progress("Starting", len(batch)) as advance:
