@@ -312,6 +312,7 @@ class _LedgerTask(_Step):
     ref: Option | None = None
     channel: str | Option | None = None
     key: Option | None = None
+    about: Option | None = None
     volatile: Sequence[str] = ()
     provider_key: ProviderKey | Option | None = None
     lookup: Option | None = None

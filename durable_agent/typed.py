@@ -206,6 +206,7 @@ class _LedgerOptions(_EveryStepsOptions, total=False):
     ref: Callable[[Any], Any] | None
     channel: str | Option | None
     key: Option | None
+    about: Option | None
     volatile: list[str] | tuple[str, ...] | set[str] | frozenset[str]
     provider_key: ProviderKey | Option | None
     lookup: Option | None

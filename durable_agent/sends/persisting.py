@@ -14,7 +14,7 @@ from durable_agent.models.key_holders import Asker
 from durable_agent.rules import causes
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import Kind, OperationState
-from durable_agent.sends import history, ledger, resolutions
+from durable_agent.sends import history, ledger, recipients, resolutions
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.store.loaded import LoadedRun
 from durable_agent.tenants import Tenant
@@ -40,6 +40,8 @@ def persist(call: Call) -> None:
     # A step keeps the key that it first had, whatever a deploy makes of the function.
     key_hash = earlier.key_hash if earlier else _key_hash(call, payload)
     store = partial(_store, call, payload, text, _channel(call, payload))
+    if not earlier:
+        _note_recipients(call, payload)
     if not key_hash:
         store("")
         return
@@ -52,6 +54,17 @@ def persist(call: Call) -> None:
             call.lease.run.shared_operation_ids.add(holder.id)
         if stop := _why_not_shared(call, payload, asker):
             raise Suspend(stop.until_changed(holder.row))
+
+
+def _note_recipients(call: Call, arguments: dict[str, Tree]) -> None:
+    """Even if another run's operation will stand for this step, since this run names them too.
+
+    No option is asked between here and the operation's commit, so they share that.
+    """
+    with call.asking("about", only_if=call.spec.about is not None):
+        found = recipients.of(call.spec, arguments)
+    if found:
+        call.lease.commit_later(partial(recipients.add, call.step.own_operation_id, found))
 
 
 def _store(call: Call, arguments: dict[str, Tree], text: str, channel: str, key_hash: str) -> None:

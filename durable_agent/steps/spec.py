@@ -37,6 +37,7 @@ class StepSpec:
     ref: Option | None = None
     channel: str | Option | None = None
     key: Option | None = None
+    about: Option | None = None
     volatile: tuple[str, ...] = ()
     provider_key: ProviderKey | Option | None = None
     lookup: Option | None = None

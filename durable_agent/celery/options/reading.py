@@ -70,6 +70,7 @@ _OPTIONS: dict[str, tuple[tuple[Kind, ...], Callable[[Any, str], Any]]] = {
     "ref": (IN_LEDGER, _function),
     "channel": (IN_LEDGER, _must_be(str, Callable, _NONE, expected="a name, or a function")),
     "key": (IN_LEDGER, _function),
+    "about": (IN_LEDGER, _function),
     "volatile": (IN_LEDGER, _names),
     "provider_key": (
         IN_LEDGER,

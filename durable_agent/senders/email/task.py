@@ -3,6 +3,7 @@
 from durable_agent.rules.policies import UNSCORED, Review
 from durable_agent.senders.email.checks import verify_email
 from durable_agent.senders.email.delivery import deliver_email
+from durable_agent.senders.email.headers import mailbox
 from durable_agent.senders.email.message import Email, Sent
 from durable_agent.tasks import SendTask
 
@@ -16,6 +17,13 @@ def _score(email: Email) -> object:
     return UNSCORED if email.confidence is None else email.confidence
 
 
+def _recipients(*args: object, **kwargs: object) -> list[str]:
+    """It takes any arguments, since a subclass's task may have others in place of an `Email`."""
+    emails = [one for one in (*args, *kwargs.values()) if isinstance(one, Email)]
+    addresses = [one for email in emails for one in (*email.to, *email.cc, *email.bcc)]
+    return [mailbox(one).addr_spec for one in addresses]
+
+
 def _ref(sent: Sent) -> str:
     return sent.ref
 
@@ -24,6 +32,7 @@ class EmailTask(SendTask):
     """For a task that takes an `Email` and returns `deliver_email(email)`."""
 
     channel = "email"
+    about = staticmethod(_recipients)
     review = staticmethod(_review)
     score = staticmethod(_score)
     verify = staticmethod(verify_email)
