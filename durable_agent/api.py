@@ -297,22 +297,28 @@ def erase(run: Run, *, user: Any = None) -> None:
     removal.erase(run.pk, access.require(user, permissions.ERASE, run))
 
 
-def pause(channel: str | None = None, *, user: Any = None) -> None:
-    """Stop the paid calls and sends of one channel, or of all. None starts once this commits."""
+def pause(channel: str | None = None, *, user: Any = None) -> str | None:
+    """Stop the paid calls and sends of one channel, or of all. None starts once this commits.
+
+    A name that nothing uses is paused too. It returns and logs a warning with the nearest name.
+    """
     from durable_agent import access
     from durable_agent.sends import channels
 
     by = access.require(user, permissions.PAUSE)
-    channels.pause(EVERY_CHANNEL if channel is None else channel, by)
+    return channels.pause(EVERY_CHANNEL if channel is None else channel, by)
 
 
-def unpause(channel: str | None = None, *, user: Any = None) -> None:
-    """Lift one channel's pause or, with no name, every pause."""
+def unpause(channel: str | None = None, *, user: Any = None) -> str | None:
+    """Lift one channel's pause or, with no name, every pause.
+
+    It returns and logs a warning if what was probably meant stays paused.
+    """
     from durable_agent import access
     from durable_agent.sends import channels
 
     by = access.require(user, permissions.PAUSE)
-    channels.unpause(EVERY_CHANNEL if channel is None else channel, by)
+    return channels.unpause(EVERY_CHANNEL if channel is None else channel, by)
 
 
 # The same functions for async code. As Django's own, they work on the thread that has the caller's

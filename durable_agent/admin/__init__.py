@@ -7,6 +7,7 @@ from durable_agent.admin.activity import ActivityAdmin
 from durable_agent.admin.approvals import ApprovalAdmin
 from durable_agent.admin.channels import ChannelAdmin
 from durable_agent.admin.operations import OperationAdmin
+from durable_agent.admin.overview import Overview, OverviewAdmin
 from durable_agent.admin.receipts import ReceiptAdmin
 from durable_agent.admin.runs import RunAdmin
 from durable_agent.admin.steps import StepAdmin
@@ -17,6 +18,7 @@ _ADMINS = {
     Approval: ApprovalAdmin,
     Channel: ChannelAdmin,
     Operation: OperationAdmin,
+    Overview: OverviewAdmin,
     Receipt: ReceiptAdmin,
     Run: RunAdmin,
     Step: StepAdmin,

@@ -41,7 +41,8 @@ class ChannelAdmin(ReadOnlyAdmin):
         if request.method != "POST":
             return HttpResponseNotAllowed(["POST"])
         try:
-            self.message_user(request, visible(_switch(verb, request)), messages.SUCCESS)
+            said, level = _switch(verb, request)
+            self.message_user(request, visible(said), level)
         except (Conflict, InvalidValue) as error:
             self.message_user(request, visible(error), messages.ERROR)
         if request.POST.get("from") == "channels":
@@ -50,11 +51,13 @@ class ChannelAdmin(ReadOnlyAdmin):
         return HttpResponseRedirect(reverse("admin:app_list", args=[app], current_app=site))
 
 
-def _switch(verb: str, request: HttpRequest) -> str:
+def _switch(verb: str, request: HttpRequest) -> tuple[str, int]:
+    """Returns a message and its level."""
     name = request.POST.get("channel") or request.POST.get("typed", "").strip()
     if not name:
         raise InvalidValue(f"Nothing was {verb}d. Give the name of a channel.")
     with quotes.unchanged(Channel(name=name), verb, quote_of(request)):
-        (api.pause if verb == "pause" else api.unpause)(name, user=request.user)
+        warning = (api.pause if verb == "pause" else api.unpause)(name, user=request.user)
     which = "every channel" if name == EVERY_CHANNEL else f"the channel {name}"
-    return f"{verb.capitalize()}d {which}."
+    done = f"{verb.capitalize()}d {which}."
+    return (warning, messages.WARNING) if warning else (done, messages.SUCCESS)

@@ -10,11 +10,13 @@ from django.core.management.base import CommandError
 from django.db.models import QuerySet
 
 from durable_agent.management import lookup
+from durable_agent.management.output import Output
 from durable_agent.models import Approval, Operation, Run, visibility
 from durable_agent.models.querysets import RunQuerySet
-from durable_agent.reports import times
+from durable_agent.reports import channels, times
 from durable_agent.reports.filters import Filters, parse_label
 from durable_agent.reports.joins import Rows
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
 from durable_agent.text import storable
 
@@ -53,6 +55,13 @@ def given(options: Namespace) -> Filters:
         until=options.until,
         may_scan=True,
     )
+
+
+def warn_of_a_mistyped_channel(options: Namespace, output: Output) -> None:
+    """An empty answer would otherwise pass for a channel with nothing wrong."""
+    name = options.channel if "first_task" in options else None  # `pause` has a channel too.
+    if name and (doubt := channels.doubt_about(name, Viewer(lookup.acting(options)))):
+        output.warn(doubt)
 
 
 def runs(options: Namespace) -> RunQuerySet:

@@ -21,6 +21,7 @@ def summary(shown: Document) -> Iterator[RenderableType]:
             ("chain", storable(shown["title"], drawing.MAX_TITLE)),
             ("state", state(shown["state"], shown["reason"])),
             ("because", shown["detail"]),
+            ("but", shown["halted"]),
             ("error", error_text(shown["error"])),
             ("unreadable", shown["unreadable"]),
             ("key", shown["key"]),

@@ -143,6 +143,8 @@ RUN: list[models.Index] = [
         where=~one_of("state", [*MOVING, RunState.COMPLETED]),
     ),
     ConsoleIndex(fields=["reason", "id"], name="durable_run_reason", where=~Q(reason="")),
+    ConsoleIndex(fields=["finished_at"], name="durable_run_failed", where=Q(state="failed")),
+    ConsoleIndex(fields=["id"], name="durable_run_branches_wait", where=~Q(other_reasons="")),
     ConsoleIndex(fields=["parked_at"], name="durable_run_parked", where=_is_set("parked_at")),
     ConsoleIndex(fields=["task", "id"], name="durable_run_task", where=~one_of("state", MOVING)),
     LabelIndex(fields=["labels"], name="durable_run_labels", where=HAS_LABELS),

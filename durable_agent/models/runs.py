@@ -133,7 +133,11 @@ class Run(HasError, Table):
 
     created_at = models.DateTimeField()
     queued_at = models.DateTimeField(null=True, help_text="When it was last queued.")
+    # A run that is woken keeps these until a step ends, so a recheck or a retry is no new wait.
     parked_at = models.DateTimeField(null=True, help_text="Since when it waits or is blocked.")
+    woken_from = models.CharField(
+        max_length=32, blank=True, default="", db_default="", help_text="The reason of that wait."
+    )
     erased_at = models.DateTimeField(null=True, help_text="When its payloads were erased.")
     pruned_at = models.DateTimeField(null=True, help_text="Since when it is only a tombstone.")
     deadline_at = models.DateTimeField(null=True)

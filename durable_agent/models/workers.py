@@ -1,5 +1,7 @@
 """The workers that have shown signs of life."""
 
+from datetime import datetime
+
 from django.db import models
 
 from durable_agent.models.base import Table
@@ -18,7 +20,12 @@ class Worker(Table):
     is_idle = models.BooleanField(
         default=False, db_default=False, help_text="Of late it has had neither a run nor a task."
     )
+    send_enabled = models.TextField(
+        null=True, help_text="The repr of its SEND_ENABLED. Older workers do not report it."
+    )
     alive_until = models.DateTimeField(help_text="With no further report, it is dead from then.")
+
+    now: datetime  # The database's clock, where a query has asked for it.
 
     class Meta:
         default_permissions = ()

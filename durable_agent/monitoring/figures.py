@@ -11,9 +11,10 @@ from django.utils import timezone
 
 from durable_agent import db
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import recent_spend
+from durable_agent.reports import needs, recent_spend, times
 from durable_agent.reports.liveness import liveness
-from durable_agent.rules.gate import why_sending_is_closed
+from durable_agent.reports.viewers import ANYONE
+from durable_agent.rules.gate import OPEN
 from durable_agent.rules.money import dollars
 from durable_agent.rules.states import (
     DISPUTES,
@@ -61,7 +62,7 @@ def _unfinished() -> Iterator[Gauge]:
 
 
 def _for_people() -> Iterator[Gauge]:
-    pending = Approval.objects.pending()
+    pending = Approval.objects.decidable()
     counts: dict[tuple[str, ...], float] = {("false",): 0, ("true",): 0}
     ages = dict(counts)
     for (careful,), count, age in _groups(pending, "created_at", "careful"):
@@ -78,19 +79,27 @@ def _for_people() -> Iterator[Gauge]:
 
 
 def _gate() -> Iterator[Gauge]:
-    is_open = why_sending_is_closed() is None
-    yield Gauge("sending_enabled", "1 if SEND_ENABLED is True in this process.", (), {(): is_open})
+    stuck = needs.STUCK_SENDS.rows(ANYONE)
+    since = needs.ready_since(stuck)
+    age = max((times.now() - since).total_seconds(), 0) if since else 0
+    yield Gauge("stuck_sends", "Sends that are ready and do not go out.", (), {(): stuck.count()})
+    yield Gauge("oldest_stuck_send_seconds", "Since the oldest was ready.", (), {(): age})
     paused = {(name, "outage" if by else "person"): 1 for name, by in pauses.paused().items()}
     yield Gauge("paused_channels", "Paused channels; * is all.", ("channel", "by"), _few(paused))
 
 
 def _workers() -> Iterator[Gauge]:
     alive = liveness()
-    yield Gauge("workers", "Live workers that consume a queue.", (), {(): len(alive.consumers)})
-    yield Gauge("sweepers", "Live sweepers.", (), {(): len(alive.sweepers)})
+    fleet = alive.fleet
+    yield Gauge("workers", "Live workers that consume a queue.", (), {(): len(fleet.consumers)})
+    yield Gauge("sweepers", "Live sweepers.", (), {(): len(fleet.sweepers)})
+    is_open = fleet.flag.lets_sends_go
+    yield Gauge("sending_enabled", "1 if SEND_ENABLED is True on a worker.", (), {(): is_open})
+    closed = sum(worker.send_enabled not in (OPEN, None) for worker in fleet.consumers)
+    yield Gauge("closed_workers", "Workers whose SEND_ENABLED is not True.", (), {(): closed})
     is_stalled = alive.has_stalled_runs
     yield Gauge("stalled", "1 if runs that could move do not.", (), {(): is_stalled})
-    consumers = Counter((name,) for worker in alive.workers for name in worker.queues)
+    consumers = Counter((name,) for worker in fleet.workers for name in worker.queues)
     waited = {(queue.name,): queue.waited for queue in alive.queues}
     unread = {(queue.name,): 1 for queue in alive.queues if queue.is_unread}
     ages = {**dict.fromkeys(sorted(consumers)[:MAX_NAMES], 0.0), **waited}

@@ -8,8 +8,10 @@ from durable_agent.models import Channel, Operation
 from durable_agent.reports import counting, times
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.gate import EVERY_CHANNEL
+from durable_agent.sends import channel_names
 
 MAX_CALLS = 500
+MAX_DOUBTS = 12
 RECENT = timedelta(days=7)
 
 
@@ -18,6 +20,7 @@ class Traffic:
     name: str
     pause: Channel | None
     calls: Counter[str]  # By state.
+    doubt: str | None  # That a person's pause names what they meant.
 
     @property
     def by_state(self) -> list[tuple[str, int]]:
@@ -29,6 +32,11 @@ class Channels:
     every_pause: Channel | None
     each: list[Traffic]
     calls: int
+
+
+def doubt_about(name: str, viewer: Viewer) -> str | None:
+    """That it names a channel. A limited viewer is not told, since it would name others' too."""
+    return None if viewer.is_limited else channel_names.doubt_about(name)
 
 
 def of(viewer: Viewer, now: datetime) -> Channels:
@@ -43,6 +51,7 @@ def of(viewer: Viewer, now: datetime) -> Channels:
     paused = {one.name: one for one in Channel.objects.exclude(paused_at=None)}
     every_pause = paused.pop(EVERY_CHANNEL, None)
     names = {*calls} if viewer.is_limited else {*calls, *paused}
-    each = [Traffic(name, paused.get(name), calls[name]) for name in names]
+    doubts = channel_names.doubts(sorted(names - calls.keys())[:MAX_DOUBTS])
+    each = [Traffic(name, paused.get(name), calls[name], doubts.get(name)) for name in names]
     each.sort(key=lambda one: (not one.pause, -one.calls.total(), one.name))
     return Channels(every_pause, each, len(latest))

@@ -17,10 +17,9 @@ from durable_agent.models import (
     Run,
     Step,
 )
-from durable_agent.reports import spending
+from durable_agent.reports import sentences, spending
 from durable_agent.reports.operation_facts import facts_of
 from durable_agent.reports.operation_record import Effect, Tried
-from durable_agent.reports.sentences import explanation
 from durable_agent.reports.spending import Bill, Spend
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.rules.failures import Failure
@@ -41,7 +40,8 @@ def run(row: Run, viewer: Viewer = ANYONE) -> Document:
         "title": row.chain,
         "state": row.state,
         "reason": row.reason or None,
-        "detail": explanation(row, viewer),
+        "detail": sentences.cause(row, viewer),
+        "halted": viewer.fleet.obstacle(row),
         "key": row.key or None,
         "labels": row.labels,
         "parent": str(row.parent_id) if row.parent_id else None,

@@ -1,17 +1,16 @@
-"""Whether runs can move: which workers and sweepers are alive, and how long queues have waited."""
+"""Whether runs do move: `fleet` says who is alive, and this how long runs have waited for them."""
 
 from dataclasses import dataclass
 from datetime import timedelta
 
-from celery import current_app
 from django.db.models import QuerySet
 
 from durable_agent import conf, db
-from durable_agent.models import Run, Worker
+from durable_agent.models import Run
+from durable_agent.reports.fleet import Fleet
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.plan import Route
 from durable_agent.rules.states import PARKED, Reason, RunState
-from durable_agent.sweeper import workers
 
 MAX_LANES = 100  # Each costs a query.
 # A run that could move has stalled after this long. A lost wake-up is repeated well before that.
@@ -54,36 +53,20 @@ class Queue:
 
 @dataclass(frozen=True)
 class Liveness:
-    workers: list[Worker]
+    fleet: Fleet
     queues: list[Queue]
     has_overdue_runs: bool  # A sweep should have moved them long ago.
-    is_eager: bool  # Runs then execute in the process that starts them, and need no worker.
-
-    @property
-    def consumers(self) -> list[Worker]:
-        return [worker for worker in self.workers if worker.queues]
-
-    @property
-    def sweepers(self) -> list[Worker]:
-        return [worker for worker in self.workers if worker.is_sweeping]
 
     @property
     def worker_problem(self) -> str | None:
-        if self.consumers or self.is_eager:
-            return None
-        if self.workers:
-            return "No worker is connected to the broker, so no run moves: check the broker."
-        return "No worker is alive, so no run moves: start `celery worker`."
+        return self.fleet.worker_problem
 
     @property
     def sweeper_problem(self) -> str | None:
-        if self.is_eager:
-            return None
-        if self.sweepers:
-            is_busy = any(sweeper.is_catching_up for sweeper in self.sweepers)
-            return _OVERDUE if self.has_overdue_runs and not is_busy else None
-        fix = "see `Sweeper:` in the workers' logs" if self.workers else "each worker starts one"
-        return f"No sweeper is alive, so no timer fires and no crashed run is recovered: {fix}."
+        if self.fleet.is_eager or not (sweepers := self.fleet.sweepers):
+            return self.fleet.sweeper_problem
+        is_busy = any(sweeper.is_catching_up for sweeper in sweepers)
+        return _OVERDUE if self.has_overdue_runs and not is_busy else None
 
     @property
     def has_stalled_runs(self) -> bool:
@@ -102,26 +85,30 @@ class Liveness:
     def problems_for(self, viewer: Viewer) -> list[str]:
         """A backlog's sentence names its queue, which may be another tenant's."""
         general = [one for one in (self.worker_problem, self.sweeper_problem) if one]
-        return general if viewer.is_limited else self.problems
+        if not viewer.is_limited:
+            return self.problems
+        is_behind = self.backlog_problems and not self.worker_problem
+        if is_behind and viewer.limit(Run.objects.filter(state=RunState.QUEUED)).exists():
+            general.append("The workers are behind with a queue, so your queued runs may wait.")
+        return general
 
 
-def liveness() -> Liveness:
+def liveness(fleet: Fleet | None = None) -> Liveness:
     """Three queries, and one for each lane with queued runs, however many runs there are."""
-    alive = list(workers.alive().order_by("hostname"))
+    fleet = fleet or Fleet()
+    alive = fleet.workers
     consumed = {name for worker in alive for name in worker.queues}
     idle = consumed - {name for worker in alive if not worker.is_idle for name in worker.queues}
     queues: dict[str, Queue] = {}
     stalled: set[str] = set()
     for waited, route in sorted(_heads(), key=lambda head: head[0]):
         name = route.queue or ""
-        # With an exchange or a key of its own, only the broker knows where a message lands.
-        is_unread = name not in consumed and not (route.exchange or route.routing_key)
         # Celery's rate limit keeps a wake-up waiting in a worker that is idle.
         if name in idle and waited > STALL_SECONDS and not route.rate_limited_task:
             stalled.add(name)
-        queues[name] = Queue(name, waited, is_unread, name in stalled)
+        queues[name] = Queue(name, waited, fleet.is_unread(route), name in stalled)
     in_order = [queues[name] for name in sorted(queues)]
-    return Liveness(alive, in_order, _overdue().exists(), bool(current_app.conf.task_always_eager))
+    return Liveness(fleet, in_order, _overdue().exists())
 
 
 def _overdue() -> QuerySet[Run]:

@@ -1,35 +1,30 @@
 """The overview's figures. Each reads a bounded number of rows, and only the viewer's own."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
-from urllib.parse import urlencode
+from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import Q
 from django.utils.timesince import timesince
 
-from durable_agent.models import Approval, Operation, Run, visibility
-from durable_agent.reports import counting, review_queue, sentences, times
+from durable_agent.models import Run
+from durable_agent.reports import counting, needs, sentences
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.states import (
-    ENDED,
-    Reason,
-    RunState,
-)
+from durable_agent.rules.states import ENDED, PARKED, Reason, RunState
+from durable_agent.rules.waiting import STUCK
 
 OLDEST = 6
 
 
 @dataclass(frozen=True)
-class Need:
-    """Rows that wait for a person, and the query string that lists them."""
+class Tile:
+    """How many rows need a person in one way, and the address that lists them."""
 
-    model: str
-    query: str
+    address: str
     count: int
     words: str
     advice: str
-    tone: str = "bad"
+    tone: str
 
 
 @dataclass(frozen=True)
@@ -39,36 +34,37 @@ class Wait:
     age: str
 
 
-def needs(viewer: Viewer, models: set[str], now: datetime) -> list[Need]:
-    """Of these models, the gravest first."""
-    calls, runs, reviews = Operation.objects, Run.objects, Approval.objects.decidable()
-    if span := review_queue.span_of_queue(viewer.user):
-        reviews = reviews.filter(visibility.OfRun(visibility.condition(viewer.user) & span))
-    failed = runs.filter(times.created_since(now - timedelta(days=1)), state=RunState.FAILED)
-    # fmt: off
-    kinds: list[tuple[QuerySet[Any], dict[str, object], str, str, str]] = [
-        (calls.left_unknown(), {"state__exact": "unknown", "needs": "person"},
-         "unknown outcome", "Check with the provider", "bad"),
-        (calls.disputed(), {"dispute": "any"},
-         "disputed operation", "Reconcile the effects", "bad"),
-        (runs.filter(state=RunState.BLOCKED), {"state__exact": "blocked"},
-         "blocked run", "Each says why", "bad"),
-        (reviews.filter(careful=True), {"careful__exact": 1},
-         "careful review", "Low or failed score", "wait"),
-        (reviews.filter(careful=False), {"careful__exact": 0},
-         "review", "Approve, edit or reject", "wait"),
-        (failed, {"state__exact": "failed", "since": "24h"},
-         "failed run", "Of the past 24 hours", "plain"),
-    ]
-    # fmt: on
+def tiles(viewer: Viewer, lists: Mapping[str, str], now: datetime) -> list[Tile]:
+    """`lists` has the address of each list that the viewer may open, by its model's name."""
     found, cap = [], counting.cap_for(viewer.is_limited)
-    for rows, query, noun, advice, tone in kinds:
-        name = str(rows.model._meta.model_name)
-        visible = rows if span and rows.model is Approval else viewer.limit(rows)
-        if name in models and (count := counting.at_most(visible, cap)):
-            words = f"{noun}s" if count > 1 else noun
-            found.append(Need(name, urlencode(query), count, words, advice, tone))
+    for need in needs.NEEDS:
+        if need.list in lists and (count := counting.at_most(rows := need.rows(viewer), cap)):
+            words, advice = f"{need.noun}s" if count > 1 else need.noun, need.advice
+            if need is needs.STUCK_SENDS:
+                advice += f" for {_age(needs.ready_since(rows), now)}"
+            address = f"{lists[need.list]}?{needs.PARAMETER}={need.name}"
+            found.append(Tile(address, count, words, advice, need.tone))
     return found
+
+
+def unseen(lists: Collection[str]) -> str | None:
+    """What the tiles leave out, for want of a permission."""
+    if not (barred := sorted({need.list for need in needs.NEEDS} - set(lists))):
+        return None
+    names = " or ".join(f"{name}s" for name in barred)
+    return f"You may not view {names}, so this page cannot tell whether any of them needs a person."
+
+
+def doubt(viewer: Viewer, lists: Collection[str], problems: Collection[str]) -> str | None:
+    """Why a page without tiles is still no all-clear."""
+    if problems:
+        return "The workers need a person: see the warning above."
+    # Retries and an outage's pause, which awaits its channel, end with nobody's help.
+    held = Run.objects.filter(state__in=PARKED, reason__in=set(STUCK) - {Reason.RETRY})
+    held = held.exclude(reason=Reason.PAUSED, awaited_id__isnull=False)
+    if "run" in lists and viewer.limit(held).exists():
+        return "Some runs are held, and may go on only once somebody acts: see Oldest waits."
+    return None
 
 
 def states(viewer: Viewer) -> dict[str, str]:
@@ -84,10 +80,17 @@ def states(viewer: Viewer) -> dict[str, str]:
 
 
 def oldest_waits(viewer: Viewer, now: datetime) -> list[Wait]:
-    """A timer is left out, since it waits on purpose."""
-    parked = Run.objects.filter(parked_at__isnull=False).exclude(reason=Reason.TIMER)
+    """A timer is left out, since it waits on purpose. A run that is checking again is not."""
+    is_waiting = ~Q(reason__in=["", Reason.TIMER]) | Q(woken_from__in=STUCK)
+    parked = Run.objects.filter(is_waiting, parked_at__isnull=False)
     runs = viewer.limit(parked).only("chain", "key", "parked_at", *sentences.COLUMNS)
     return [
-        Wait(run, sentences.sentence(run, viewer), timesince(run.parked_at or now, now, depth=1))
+        Wait(run, sentences.sentence(run, viewer), _age(run.parked_at, now))
         for run in runs.order_by("parked_at")[:OLDEST]
     ]
+
+
+def _age(since: datetime | None, now: datetime) -> str:
+    if since is None or (now - since).total_seconds() < 60:
+        return "under a minute"
+    return timesince(since, now, depth=1)

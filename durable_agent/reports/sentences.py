@@ -6,12 +6,13 @@ payloads and the ids of other rows for a viewer who may not see those.
 
 from durable_agent.codec.columns import Locked
 from durable_agent.models import Run
+from durable_agent.reports import fleet
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import causes
 from durable_agent.rules.states import Reason, RunState
 
 #: What this module reads of a run. Add them to `only()`, or each run costs more queries.
-COLUMNS = ("state", "reason", "other_reasons", "cause", "cause_params", "detail")
+COLUMNS = (*fleet.COLUMNS, "other_reasons", "cause", "cause_params", "detail")
 
 # By reason or else by state, for a run whose cause or parameters are not known.
 _GENERAL: dict[str, str] = {
@@ -47,8 +48,17 @@ _GENERAL: dict[str, str] = {
 
 
 def sentence(run: Run, viewer: Viewer) -> str:
-    """Every run has one. It makes no query."""
-    return _first_cause(run, viewer) + other_branches(run)
+    """Every run has one. For any number of runs, only the viewer's `fleet` makes a query."""
+    return unless_halted(_first_cause(run, viewer) + other_branches(run), run, viewer)
+
+
+def unless_halted(said: str, run: Run, viewer: Viewer) -> str:
+    """A cause is worded as if workers were there to go on. This adds that none is, if so."""
+    if not (obstacle := viewer.fleet.obstacle(run)):
+        return said
+    if run.state == RunState.RUNNING:
+        return obstacle
+    return f"{said} But {obstacle[0].lower()}{obstacle[1:]}"
 
 
 def other_branches(run: Run) -> str:
@@ -62,8 +72,8 @@ def _first_cause(run: Run, viewer: Viewer) -> str:
         return stop.cause.words(
             stop.params, with_payloads=viewer.sees_payloads, with_ids=not viewer.is_limited
         )
-    cause = causes.BY_CODE.get(run.cause)  # The code outlives erasure, and is never encrypted.
-    general = (cause and cause.without_params) or _GENERAL[run.reason or run.state]
+    known = causes.BY_CODE.get(run.cause)  # The code outlives erasure, and is never encrypted.
+    general = (known and known.without_params) or _GENERAL[run.reason or run.state]
     if isinstance(run.detail, Locked):  # It reads as the advice on the missing key.
         return f"{general} {run.detail}"
     # Version 0.1.0 stored only the sentence, which may quote a payload or name another run.
@@ -73,4 +83,10 @@ def _first_cause(run: Run, viewer: Viewer) -> str:
 
 def explanation(run: Run, viewer: Viewer) -> str | None:
     """The sentence, or None where it would only repeat the state, as for a completed run."""
-    return sentence(run, viewer) if run.cause or run.detail else None
+    has_news = run.cause or run.detail or viewer.fleet.obstacle(run)
+    return sentence(run, viewer) if has_news else None
+
+
+def cause(run: Run, viewer: Viewer) -> str | None:
+    """Only what the run itself has stored, which stays the same whoever is alive."""
+    return _first_cause(run, viewer) + other_branches(run) if run.cause or run.detail else None

@@ -10,6 +10,7 @@ from django.utils.functional import cached_property
 
 from durable_agent import db
 from durable_agent.models import Operation, Run, visibility
+from durable_agent.reports.fleet import Fleet
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 
 R = TypeVar("R", bound=QuerySet[Any])
@@ -34,6 +35,16 @@ class Viewer:
     @cached_property
     def is_limited(self) -> bool:
         return visibility.is_limited(self.user)
+
+    @property
+    def fleet(self) -> Fleet:
+        """The workers as they were when this viewer first asked, so that a list asks only once."""
+        # ANYONE lasts as long as the process, so it asks each time.
+        return Fleet() if self is ANYONE else self._fleet
+
+    @cached_property
+    def _fleet(self) -> Fleet:
+        return Fleet()
 
     @property
     def withheld(self) -> str | None:

@@ -7,6 +7,7 @@ from durable_agent.rules import causes
 from durable_agent.rules.causes import Stop
 
 EVERY_CHANNEL = "*"
+OPEN = repr(True)
 
 
 def pause_hold(channel: str, paused: Mapping[str, bool]) -> Stop | None:
@@ -18,14 +19,13 @@ def pause_hold(channel: str, paused: Mapping[str, bool]) -> Stop | None:
 
 def flag_hold() -> Stop | None:
     """None only when the flag is `True` itself: `"false"` and `1` are truthy too."""
-    if (flag := conf.SEND_ENABLED.raw()) is True:
-        return None
+    return None if conf.SEND_ENABLED.raw() is True else causes.SENDING_CLOSED(found=flag_here())
+
+
+def flag_here() -> str:
+    """This process's `SEND_ENABLED`, as it is shown. Only `OPEN` lets a send go."""
     is_set = conf.SEND_ENABLED.name in conf.configured()
-    return causes.SENDING_CLOSED(found=repr(flag) if is_set else "not set")
-
-
-def why_sending_is_closed() -> str | None:
-    return stop.detail if (stop := flag_hold()) else None
+    return repr(conf.SEND_ENABLED.raw()) if is_set else "not set"
 
 
 def valid_score(score: object) -> float | None:

@@ -1,10 +1,14 @@
-"""What a run waits for when several of its steps wait, each for something else."""
+"""Which waits of a run are one, and what it waits for when several of its steps wait."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import NEEDS_A_PERSON, RECHECK_SECONDS, Reason
+
+#: A step that is ready to go is kept back for these, and may pass from one to another, as from
+#: retries to an outage's pause. The other reasons are waits on purpose, or for a person's answer.
+STUCK = (Reason.SENDING_CLOSED, Reason.PAUSED, Reason.HELD, Reason.RETRY, Reason.UNKNOWN_TASK)
 
 # These say that the replay itself may be wrong, so no branch may take another step.
 DOUBTS_THE_REPLAY = (Reason.INPUT_CHANGED, Reason.OPERATION_SKIPPED)
@@ -19,6 +23,11 @@ _SHOWN_FIRST = (
 # The sweeper looks for the end of these only in a run that shows them, as it does with `awaits`.
 _SWEPT = (Reason.SENDING_CLOSED, Reason.UNTRUSTED_KEY)
 _CHILDREN_RECHECK_SECONDS = 300.0
+
+
+def is_same_wait(before: str, reason: str) -> bool:
+    """Whether a run that has ended no step since it waited for `before` is still in that wait."""
+    return before == reason or (before in STUCK and reason in STUCK)
 
 
 def together(stops: Sequence[Stop]) -> Stop:

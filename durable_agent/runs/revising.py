@@ -111,7 +111,7 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
     if row.deadline_at and row.deadline_at <= run.now:
         fields["deadline_at"] = None
     counts = {"revision": row.revision + 1, "restarts": row.restarts + 1, "crashes": 0}
-    transitions.queue(run, routed_step="", **counts, **fields)
+    transitions.queue(run, routed_step="", parked_at=None, woken_from="", **counts, **fields)
     for step in resend:
         _record_order(run, step, revision)
     for step in set(stopped) - {*redo, *resend, *keep}:

@@ -133,7 +133,7 @@ def _next_in_line(channel: Channel) -> list[UUID]:
         return list(oldest.values_list("pk", flat=True)[:room])
     calls = Operation.objects.filter(channel=channel.name, state__in=OPEN_OPERATIONS)
     newest = calls.order_by("attempt_count", "-run_id")
-    failed = calls.filter(attempt_count__gt=0).order_by("run__parked_at")
+    failed = calls.filter(attempt_count__gt=0).order_by("run__queued_at")
     line = [newest, failed, calls.order_by("attempt_count", "run_id")][phase.probes % 3]
     for stakes in ([Stake.NOTHING, Stake.DOUBT], [Stake.LAST_TRY]):
         held = _held(channel, filter(phase.room, stakes))

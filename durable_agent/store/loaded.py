@@ -178,6 +178,9 @@ class LoadedRun:
         self.add(row, Verb.UPSERT)
         if self.row.crashes and row.state != StepState.RUNNING:
             self.change(self.row, crashes=0)
+        has_ended = row.state in (StepState.COMPLETED, StepState.FAILED)
+        if has_ended and self.row.woken_from:  # This is progress, so its next wait is a new one.
+            self.change(self.row, parked_at=None, woken_from="")
 
     def require_lock(self) -> None:
         """For a decision that makes queries of its own, for which there are no fences."""

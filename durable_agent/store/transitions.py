@@ -12,6 +12,7 @@ from durable_agent.models import BudgetUsage, Channel, Operation, Run
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.plan import Route
 from durable_agent.rules.states import DISPUTES, PARKED, RUN_MOVES, Reason, RunState
+from durable_agent.rules.waiting import is_same_wait
 from durable_agent.store import notices, pauses
 from durable_agent.store.loaded import LoadedRun, locked_together
 
@@ -22,6 +23,7 @@ BATCH = 100
 _CLEARED = {
     **dict.fromkeys(["lease_token", "lease_until", "due_at", "parked_at", "finished_at"]),
     **dict.fromkeys(["reason", "other_reasons", "cause", "cause_params", "detail"], ""),
+    "woken_from": "",
 }
 
 
@@ -33,7 +35,9 @@ def move(run: LoadedRun, state: RunState, stop: Stop | None = None, **fields: An
 
 
 def queue(run: LoadedRun, **fields: Any) -> None:
-    due_at = run.now + timedelta(seconds=FIRST_REMINDER_SECONDS)
+    """The run remembers its wait, since it may only be going to check the same thing again."""
+    row, due_at = run.row, run.now + timedelta(seconds=FIRST_REMINDER_SECONDS)
+    fields = {"parked_at": row.parked_at, "woken_from": row.reason or row.woken_from, **fields}
     move(run, RunState.QUEUED, due_at=due_at, queued_at=run.now, reminders=0, **fields)
 
 
@@ -46,7 +50,8 @@ def park(run: LoadedRun, stop: Stop, **fields: Any) -> None:
         fields["restarts"] = run.row.restarts + 1
     due_at = None if stop.seconds is None else run.now + timedelta(seconds=stop.seconds)
     fields["awaited_id"], fields["awaited_revision"] = stop.awaits or (None, None)
-    move(run, stop.state, stop, due_at=due_at, parked_at=run.now, **fields)
+    since = run.row.parked_at if is_same_wait(run.row.woken_from, stop.reason) else None
+    move(run, stop.state, stop, due_at=due_at, parked_at=since or run.now, **fields)
     notices.note_parked(run)
 
 

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 
 from durable_agent import conf, db
 from durable_agent.models import Worker
+from durable_agent.rules import gate
 from durable_agent.text import storable
 
 _LONGEST_SILENCE = 30.0
@@ -27,6 +28,7 @@ def report(worker_id: UUID, hostname: str, queues: Sequence[str], **signs: bool)
         "hostname": storable(hostname),
         "queues": list(queues),
         "alive_until": db.after(silence()),
+        "send_enabled": storable(gate.flag_here(), 200),
         **signs,
     }
     if not Worker.objects.filter(pk=worker_id).update(**fields):

@@ -14,7 +14,6 @@ from durable_agent.models.indexes import MOVING
 from durable_agent.reports import counting
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import causes, gate
-from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.states import (
     PARKED,
     ApprovalState,
@@ -22,6 +21,7 @@ from durable_agent.rules.states import (
     OperationState,
     Reason,
 )
+from durable_agent.sends import channel_names
 from durable_agent.store import pauses
 
 register = Library()
@@ -29,12 +29,14 @@ register = Library()
 MAX_CHANNELS = 5
 MAX_CALLS = 100  # Every page pays for these.
 
+_LIFTS_ITSELF = "Nobody needs to act: it lets one call through now and then, and reopens by itself."
+
 
 @dataclass(frozen=True)
 class Stoppage:
     why: str
     waiting: str
-    is_outage: bool = False
+    advice: str = ""
 
 
 class Call(NamedTuple):
@@ -45,10 +47,10 @@ class Call(NamedTuple):
 
 @register.inclusion_tag("admin/durable_agent/parts/banner.html", takes_context=True)
 def banner(context: Context) -> dict[str, Any]:
-    why_closed, paused = why_sending_is_closed(), pauses.paused()
+    viewer, stoppages = Viewer(context["request"].user), []
+    why_closed, paused = viewer.fleet.flag.warning, pauses.paused()
     if not (why_closed or paused):
         return {}
-    viewer, stoppages = Viewer(context["request"].user), []
     calls = _waiting(viewer, MAX_CALLS + 1)
     say = _at_least if len(calls) > MAX_CALLS else _exactly
     del calls[MAX_CALLS:]
@@ -57,10 +59,12 @@ def banner(context: Context) -> dict[str, Any]:
     # A pause that holds none of a limited viewer's calls may be another tenant's.
     theirs = {gate.EVERY_CHANNEL, *(one.channel for one in calls)}
     names = sorted(name for name in paused if name in theirs or not viewer.is_limited)
+    doubts = channel_names.doubts([name for name in names[:MAX_CHANNELS] if name not in theirs])
     for name in names[:MAX_CHANNELS]:
         hold = gate.pause_hold(name, {name: paused[name]}) or causes.PROVIDER_AWAY(channel=name)
         held = [one for one in calls if name in (one.channel, gate.EVERY_CHANNEL)]
-        stoppages.append(Stoppage(hold.detail, say(held), paused[name]))
+        advice = (viewer.fleet.why_no_wait_ends or _LIFTS_ITSELF) if paused[name] else ""
+        stoppages.append(Stoppage(hold.detail, say(held), advice or doubts.get(name, "")))
     return {"stoppages": stoppages, "more": len(names[MAX_CHANNELS:])}
 
 

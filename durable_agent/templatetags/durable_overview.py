@@ -12,7 +12,6 @@ from durable_agent.reports import channels, chart, overview, quotes, recent_spen
 from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
-from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.templatetags.durable_values import visible
 
 register = Library()
@@ -25,33 +24,38 @@ def overview_of(context: Context, app: dict[str, Any]) -> dict[str, Any]:
     """`app` is Django's entry for this app, which holds the models that the user may view."""
     viewer, now = Viewer(context["request"].user), times.now()
     lists = {one["model"]._meta.model_name: one["admin_url"] for one in app["models"]}
+    problems = liveness(viewer.fleet).problems_for(viewer)
+    tiles = overview.tiles(viewer, lists, now)
     found: dict[str, Any] = {
         "lists": lists,
-        "problems": liveness().problems_for(viewer),
-        "needs": [(one, lists[one.model]) for one in overview.needs(viewer, set(lists), now)],
+        "problems": problems,
+        "tiles": tiles,
+        "unseen": overview.unseen(lists),
+        "doubt": None if tiles else overview.doubt(viewer, lists, problems),
     }
     if "run" in lists:
         found["states"] = overview.states(viewer)
+        found["is_empty"] = set(found["states"].values()) == {"0"}
         found["waits"] = overview.oldest_waits(viewer, now)
         found["chart"] = chart.of(viewer.limit(Run.objects.all()), now)
     return found
 
 
-@register.inclusion_tag("admin/durable_agent/overview/channels.html", takes_context=True)
-def channel_card(context: Context, *, is_whole: bool = False) -> dict[str, Any]:
-    user = context["request"].user
-    quote = quotes.of_channels()
-    found = channels.of(Viewer(user), times.now())
+@register.simple_tag(takes_context=True)
+def sending_of(context: Context, *, is_whole: bool = False) -> dict[str, Any]:
+    """The flag and the channels. The page of channels `is_whole`, and lists them all."""
+    viewer, quote = Viewer(context["request"].user), quotes.of_channels()
+    found = channels.of(viewer, times.now())
     shown = found.each if is_whole else found.each[:MAX_CHANNELS]
     return {
-        **context.flatten(),  # type: ignore[dict-item]
         "is_whole": is_whole,
-        "why_closed": why_sending_is_closed(),
-        "channels": found,
+        "fleet": viewer.fleet,
+        "every_pause": found.every_pause,
+        "calls": found.calls,
         "quote": quote,
         "shown": shown,
         "more": len(found.each) - len(shown),
-        "may_pause": access.why_not(user, permissions.PAUSE) is None,
+        "may_pause": access.why_not(viewer.user, permissions.PAUSE) is None,
     }
 
 

@@ -1,10 +1,13 @@
 """The admin says what keeps calls from leaving, and how many wait."""
 
+from uuid import uuid4
+
 import pytest
 
 import durable_agent
 from durable_agent import SendTask
 from durable_agent.models import Approval, Operation, Run
+from durable_agent.sweeper import workers
 from tests.admin.pages import MODELS, app_index, list_url, url
 from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
@@ -28,6 +31,7 @@ def test_scenario_17_approved_sends_wait_and_the_admin_says_why(
     run = started(main_job())
     root.do(pending(run), "approve")
     advance(60)
+    workers.report(uuid4(), "w@host", ["celery"], is_sweeping=True)
 
     assert (fresh(run).reason, provider.count("deliver")) == ("sending_closed", 0)
     banner = (
@@ -98,4 +102,4 @@ def test_the_banner_stays_short_however_much_is_stopped(database, root, configur
     text = root.open(list_url(Run)).text
 
     assert "only True opens it. 100+ sends wait." in text
-    assert "sms4 is paused. 2 more channels are paused." in text
+    assert "sms4 is paused. No task or operation uses 'sms4'. 2 more channels are paused." in text

@@ -13,7 +13,8 @@ from django.urls import reverse
 
 import durable_agent
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import review_queue
+from durable_agent.reports import needs, review_queue
+from durable_agent.reports.viewers import ANYONE
 from durable_agent.store import claims, postgres, transitions
 from durable_agent.sweeper import reminders, sweeps
 from tests.admin.pages import app_index, list_url
@@ -120,7 +121,7 @@ def test_lists_searches_and_a_tenants_rule_use_their_indexes(root, configure):
     for query, index in [
         ({"q": "ticket:1"}, "durable_run_one_for_a_tenants_key"),
         ({"q": "tenant=a"}, "durable_run_labels"),
-        ({"state__exact": "failed"}, "durable_run_state"),
+        ({"state__exact": "failed"}, "durable_run_(state|failed)"),
         ({"reason__exact": "paused"}, "durable_run_(due|reason)"),
         ({"first_task": "rare"}, "durable_run_task"),
     ]:
@@ -137,6 +138,20 @@ def test_the_operations_that_need_a_person_are_found_by_their_indexes(root):
     found = scans(partial(root.open, list_url(Operation), dispute="any"), "operation")
     assert "Seq Scan" not in found
     assert {"durable_operation_dispute", "durable_operation_state"} <= found
+
+
+@pytest.mark.usefixtures("history")
+def test_the_tiles_read_neither_old_failures_nor_runs_in_review(root):
+    failed = started(gather.s("a"))
+    multiply(
+        failed, state="'failed'", finished_at="now() - interval '2 days'", result_id="'f' || n"
+    )
+
+    assert scans(partial(root.open, list_url(Run), needs="failed"), "run") & {
+        "durable_run_failed",
+        "durable_run_finished",
+    }
+    assert "Seq Scan" not in scans(lambda: list(needs.STUCK_SENDS.rows(ANYONE)), "run")
 
 
 def test_a_plain_run_enters_few_indexes(database):

@@ -15,8 +15,8 @@ from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
 from tests.support.world import pending, started
 
-# Aliased and wrapped columns, such as the first characters of one, do not match.
-LARGE_COLUMN = re.compile(r"""(?:SELECT|,) \W\w+\W\.\W(\w+_json|envelope)\W""")
+# Aliased and wrapped columns, such as the first characters of one, do not match. A route is small.
+LARGE_COLUMN = re.compile(r"""(?:SELECT|,) \W\w+\W\.\W((?!route_)\w+_json|envelope)\W""")
 
 
 @pytest.fixture(autouse=True)

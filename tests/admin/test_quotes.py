@@ -113,7 +113,7 @@ def test_a_held_run_that_checks_again_stands_where_it_stood(root, task, action, 
     run = started(task(SendTask, pay, review=None, verify=lambda: False).s())
     page = root.open(url(run))
     advance(16)
-    assert (fresh(run).reason, fresh(run).parked_at > run.parked_at) == ("held", True)
+    assert (fresh(run).reason, fresh(run).queued_at > run.queued_at) == ("held", True)
     if is_checking:
         Run.objects.update(state="queued", reason="")
         claims.claim(run_id=run.pk)

@@ -1,5 +1,7 @@
 """Reading why a run stands still, and moving it."""
 
+from uuid import uuid4
+
 import pytest
 
 import durable_agent
@@ -9,6 +11,7 @@ from durable_agent.celery import canvas
 from durable_agent.models import Activity, Run, Step
 from durable_agent.rules.states import NEEDS_A_PERSON, Reason
 from durable_agent.runs import starting
+from durable_agent.sweeper import workers
 from tests.admin.pages import list_url, url
 from tests.commands import flows
 from tests.conftest import on_sqlite
@@ -171,6 +174,7 @@ def test_a_reader_is_told_which_permission_would_move_the_run(
 
 @on_sqlite
 def test_every_reason_has_a_button_or_says_what_ends_it(database, root):
+    workers.report(uuid4(), "w@host", ["celery"], is_sweeping=True)
     ways = {
         **status.RESUMING,
         Reason.SENDING_CLOSED: "It goes on by itself once the workers have",

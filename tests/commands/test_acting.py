@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from durable_agent import PaidTask, Review, SendTask
-from durable_agent.management import lookup
+from durable_agent import PaidTask, Review, SendTask, registry
 from durable_agent.models import Run
 from durable_agent.store import claims, pauses, transitions
 from durable_agent.sweeper import sweeps
@@ -50,7 +49,7 @@ def test_careful_review_takes_a_note_and_a_closed_flag_is_mentioned(manage, revi
     approval = pending(started(deliver.s({"to": "a", "body": "b", "confidence": 0.01})))
     arguments = ("approve", approval.pk, *AS_REVIEWER, "--digest", approval.digest)
     assert "Add a note" in manage(*arguments).err
-    assert "Sending is closed" in manage(*arguments, "--note", "Read it twice.").out
+    assert "is False, and only True opens it" in manage(*arguments, "--note", "Read it twice.").out
     assert fresh(approval).state == "approved"
 
 
@@ -120,13 +119,11 @@ def test_a_channel_that_a_function_names_is_known_by_its_operations(manage, task
 def test_a_mistyped_pause_holds_and_is_pointed_out(manage):
     ran = manage("pause", "mial")
     assert (ran.code, set(pauses.paused())) == (0, {"mial"})
-    assert (
-        "No task or operation uses 'mial', so this may stop nothing. Did you mean mail" in ran.out
-    )
+    assert "No task or operation uses 'mial'. Did you mean 'mail'" in ran.out
 
 
 def test_a_pause_holds_when_the_tasks_do_not_import(manage, monkeypatch):
-    monkeypatch.setattr(lookup, "task_names", lambda: __import__("a_broken_deploy"))
+    monkeypatch.setattr(registry, "all_tasks", lambda: __import__("a_broken_deploy"))
     ran = manage("pause", "mail")
     assert (ran.code, set(pauses.paused())) == (0, {"mail"})
     assert "The pause holds" in ran.out
@@ -135,7 +132,8 @@ def test_a_pause_holds_when_the_tasks_do_not_import(manage, monkeypatch):
 def test_unpause_says_what_is_still_paused(manage):
     manage("pause", "mail")
     assert (
-        manage("unpause", "mial").words == "'mial' had no pause of its own. Still paused: 'mail'."
+        manage("unpause", "mial").words
+        == "'mial' had no pause of its own. Did you mean 'mail'? Still paused: 'mail'."
     )
     manage("pause")
     assert "Every channel is still paused" in manage("unpause", "mail").out

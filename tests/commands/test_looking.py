@@ -132,7 +132,7 @@ def test_status_is_calm_while_runs_only_wait(database, manage, configure):
     assert ran.json["approvals"]["count"] == 2
     assert ran.json["approvals"]["first"][0]["id"] == careful.pk
     assert (ran.json["sending_enabled"], ran.json["paused"]) == (False, ["mail"])
-    assert "Sending is closed" in manage("status").out
+    assert "is False, and only True opens it" in manage("status").words
 
 
 def test_status_exits_1_for_an_unknown_outcome_even_after_a_cancel(database, manage, in_doubt):

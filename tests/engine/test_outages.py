@@ -312,11 +312,11 @@ class TestAPersonsPause:
     def test_an_outage_elsewhere_does_not_stir_the_runs_that_it_holds(self, service):
         durable_agent.pause("mail")
         [run] = service.start("no contract", ["mail"], channel="mail")
-        since = fresh(run).parked_at
+        since = fresh(run).queued_at
         service.start("keyed", range(6))
         sweeps.sweep()
 
-        assert (paused()["cards"], fresh(run).parked_at) == (True, since)
+        assert (paused()["cards"], fresh(run).queued_at) == (True, since)
 
 
 @on_postgresql

@@ -147,7 +147,7 @@ def test_the_waits_stay_short_enough_to_go_on_soon_after_an_outage(failing):
     run, elapsed, waits = failing("step", [None] * 999), 0, {}
     while elapsed < HOUR:
         run = Run.objects.get()
-        waits[elapsed] = wait = (run.due_at - run.parked_at).total_seconds()
+        waits[elapsed] = wait = (run.due_at - run.steps.get().updated_at).total_seconds()
         advance(wait + 0.01)
         elapsed += wait
 

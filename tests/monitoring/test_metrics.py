@@ -68,6 +68,7 @@ def test_the_figures_are_those_of_the_database(database, client, provider, in_do
         ("paused_channels", "person", 'ma"il\n'): 1,
         ("workers",): 1,
         ("sweepers",): 1,
+        ("closed_workers",): 1,
         ("oldest_queued_seconds", "gpu"): about(50),
         ("unread_queues", "gpu"): 1,
         ("recent_runs", "completed", "gather"): 2,

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from celery import current_app
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.http import HttpRequest
 
 from durable_agent import registry
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import times
+from durable_agent.reports import channels, needs, times
 from durable_agent.reports.filters import Filters, parse_label
 from durable_agent.reports.joins import Rows
+from durable_agent.reports.viewers import Viewer
+from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
 
 
@@ -75,6 +77,13 @@ class FirstTaskFilter(TaskFilter):
 class ChannelFilter(TypedFilter):
     title = parameter_name = "channel"
 
+    def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
+        """An empty list would otherwise pass for a channel with nothing wrong."""
+        typed = (self.value() or "").strip() if request.method == "GET" else ""
+        if typed and (doubt := channels.doubt_about(typed, Viewer(request.user))):
+            messages.warning(request, visible(doubt))
+        return super().queryset(request, queryset)
+
     def parse(self, typed: str) -> Filters:
         return Filters(channel=typed)
 
@@ -114,5 +123,22 @@ class TimeFilter(admin.SimpleListFilter):
         return Filters(since=times.now() - times.parse_age(age)).apply(queryset, request.user)
 
 
-OF_CALLS = (TaskFilter, ChannelFilter, LabelFilter, TimeFilter)
-OF_RUNS = (FirstTaskFilter, ChannelFilter, LabelFilter, TimeFilter)
+class NeedFilter(admin.SimpleListFilter):
+    """What the overview's tiles link to. A list of rows that need nobody does not show it."""
+
+    title, parameter_name = "need", needs.PARAMETER
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        self.kinds = {one.name: one for one in needs.NEEDS if one.model is model_admin.model}
+        return [(name, one.label) for name, one in self.kinds.items()]
+
+    def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
+        if not (name := self.value()):
+            return queryset
+        if name not in self.kinds:  # The side bar could not show that it is in force.
+            raise IncorrectLookupParameters(name)
+        return self.kinds[name].narrow(queryset)
+
+
+OF_CALLS = (NeedFilter, TaskFilter, ChannelFilter, LabelFilter, TimeFilter)
+OF_RUNS = (NeedFilter, FirstTaskFilter, ChannelFilter, LabelFilter, TimeFilter)

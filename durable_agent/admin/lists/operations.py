@@ -30,20 +30,10 @@ class DisputeFilter(admin.SimpleListFilter):
         return queryset.filter(IS_DISPUTED if wanted == "any" else Q(dispute=wanted))
 
 
-class NeedFilter(admin.SimpleListFilter):
-    title, parameter_name = "unknown outcome", "needs"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("person", "needs a person")]
-
-    def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
-        return cast(OperationQuerySet, queryset).left_unknown() if self.value() else queryset
-
-
 class OperationList(BulkOperations):
     list_display = ("operation", "status", "verdict", "tries", "created")
     ordering = ("-run_id", "-id")
-    list_filter = ("state", *OF_CALLS, NeedFilter, DisputeFilter, "kind")
+    list_filter = ("state", *OF_CALLS, DisputeFilter, "kind")
 
     def get_queryset(self, request: HttpRequest) -> OperationQuerySet:
         return cast(OperationQuerySet, super().get_queryset(request)).calls()

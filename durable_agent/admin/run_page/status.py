@@ -3,8 +3,7 @@
 from durable_agent.admin.base import PageContext
 from durable_agent.models import Operation, Run
 from durable_agent.reports import family, run_rows, stopped_at
-from durable_agent.reports.liveness import liveness
-from durable_agent.reports.sentences import other_branches, sentence
+from durable_agent.reports.sentences import other_branches, sentence, unless_halted
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import Reason, RunState
 from durable_agent.sends import resolutions
@@ -37,7 +36,7 @@ def of(run: Run, viewer: Viewer) -> PageContext:
     is_stuck = sent or run.erased_at
     return {
         "sentence": _sentence(run, viewer),
-        "no_worker": run.state == RunState.QUEUED and liveness().worker_problem,
+        "is_halted": viewer.fleet.obstacle(run) is not None,
         "resuming": None if is_stuck else RESUMING.get(run.reason or run.state),
         "revising_helps": run.state == RunState.REJECTED or run.reason in _CHANGES,
         "key_holder": key_holder,
@@ -59,7 +58,7 @@ def _sentence(run: Run, viewer: Viewer) -> str:
     # The cause counts the children as they were when the run stopped, so count them now.
     left = viewer.limit(run.children.unfinished()).count()
     count = f": {left:,} {'has' if left == 1 else 'have'} not ended" if left else ""
-    return f"It waits for its child runs{count}.{other_branches(run)}"
+    return unless_halted(f"It waits for its child runs{count}.{other_branches(run)}", run, viewer)
 
 
 def _to_resolve(run: Run, viewer: Viewer, key_holder: Operation | None) -> list[Operation]:

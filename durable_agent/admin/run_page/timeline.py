@@ -42,7 +42,7 @@ def layout(run: Run, page: Window[Entry], bill: Bill) -> Layout:
     if page.page == page.pages:
         entries.insert(0, Entry("start", run, run.created_at))
     if page.page == 1:
-        parked = Span(run.parked_at, present) if run.parked_at else None
+        parked = Span(run.parked_at, present) if run.reason and run.parked_at else None
         entries.append(Entry("end", run, present, parked))
         entries.sort(key=lambda entry: entry.at > present)  # Late evidence follows the end.
     spans = [entry.span or Span(entry.at, entry.at) for entry in entries]

@@ -11,6 +11,7 @@ from django.db import DatabaseError
 
 from durable_agent import conf
 from durable_agent.errors import DurableError
+from durable_agent.management import filters
 from durable_agent.management.drawing import printable
 from durable_agent.management.output import Output
 from durable_agent.management.verbs import VERBS
@@ -43,6 +44,7 @@ class Command(BaseCommand):
         output = Output(self.stdout, self.stderr, given)
         try:
             with redirect_stdout(sys.stderr):  # What a task prints must not get into the report.
+                filters.warn_of_a_mistyped_channel(given, output)
                 report = VERBS[given.verb]().run(given, output)
         except (Exception, KeyboardInterrupt) as error:
             message = _explain(error)

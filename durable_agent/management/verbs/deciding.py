@@ -13,7 +13,6 @@ from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval
 from durable_agent.reports import documents
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.gate import why_sending_is_closed
 from durable_agent.rules.states import Action, ApprovalState, Kind
 
 _APPROVAL_HELP = "The approval's number, from `show RUN`."
@@ -40,9 +39,10 @@ class Approve(Verb):
         else:
             votes = approval.decisions.filter(action=Action.APPROVE).count()
             view = [line(f"{approval} has {votes} of the {approval.quorum} approvals it needs.")]
-        if approval.operation.kind == Kind.SEND and (why_closed := why_sending_is_closed()):
-            view.append(line(why_closed, "yellow"))
-        return Report(documents.approval(approval, Viewer(user)), view)
+        viewer, is_send = Viewer(user), approval.operation.kind == Kind.SEND
+        warnings = [is_send and viewer.fleet.flag.warning, viewer.fleet.worker_problem]
+        view += [line(warning, "yellow") for warning in warnings if warning]
+        return Report(documents.approval(approval, viewer), view)
 
 
 class Reject(Verb):

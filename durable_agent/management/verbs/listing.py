@@ -86,6 +86,8 @@ def _draw_run(run: Document) -> Iterator[RenderableType]:
     yield drawing.about(run)
     if notes := "; ".join(_notes(run)):
         yield drawing.line(f"  {notes}", "dim")
+    if run["halted"]:
+        yield drawing.line(f"  {run['halted']}", "yellow")
 
 
 def _operations(operations: list[Operation], viewer: Viewer) -> list[Document]:

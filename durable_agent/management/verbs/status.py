@@ -12,13 +12,14 @@ from durable_agent.management.drawing import facts, heading, line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import documents, family
+from durable_agent.reports import channels, documents, family, needs
 from durable_agent.reports.documents import Document
 from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
-from durable_agent.rules.gate import EVERY_CHANNEL, why_sending_is_closed
+from durable_agent.rules.gate import EVERY_CHANNEL, OPEN
 from durable_agent.rules.states import RunState
 from durable_agent.store import pauses
+from durable_agent.store.receipts import timestamp
 from durable_agent.text import count
 
 MAX_LISTED = 10
@@ -31,11 +32,11 @@ class Status(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         viewer = Viewer(lookup.acting(options))
-        approvals = Approval.objects.pending().order_by("-careful", "pk")
+        approvals = Approval.objects.decidable().order_by("-careful", "pk")
         blocked = Run.objects.filter(state=RunState.BLOCKED).order_by("pk")
         unknown = Operation.objects.left_unknown().order_by("pk")
         disputed = Operation.objects.disputed().order_by("pk")
-        paused = _paused(viewer)
+        paused, flag = _paused(viewer), viewer.fleet.flag
         status: Document = {
             **_counts(viewer),
             **_signs_of_life(viewer),
@@ -47,14 +48,16 @@ class Status(Verb):
             "blocked": _head(blocked.defer(*family.LARGE_COLUMNS), documents.run, viewer),
             "unknown": _head(unknown, documents.operation, viewer),
             "disputed": _head(disputed, documents.operation, viewer),
-            "sending_enabled": why_sending_is_closed() is None,
+            "stuck": _stuck(viewer),
+            "sending_enabled": flag.lets_sends_go,
+            "sending": {"state": flag.state, "detail": flag.sentence},
             "paused": sorted(paused),
             "outages": sorted(name for name, by_outage in paused.items() if by_outage),
         }
         nouns = {"blocked": "blocked run", "unknown": "unknown outcome", "disputed": "dispute"}
         found = [count(status[k]["count"], noun) for k, noun in nouns.items() if status[k]["count"]]
         alarm = f"A person is needed for {' and '.join(found)}." if found else None
-        return Report({"ok": not found, **status}, _view(status), alarm)
+        return Report({"ok": not found, **status}, _view(status, viewer), alarm)
 
 
 def _counts(viewer: Viewer) -> Document:
@@ -70,12 +73,17 @@ def _counts(viewer: Viewer) -> Document:
 
 
 def _signs_of_life(viewer: Viewer) -> Document:
-    alive = liveness()
+    alive = liveness(viewer.fleet)
     if viewer.is_limited:  # Hosts and queues serve other people's runs too.
         return {"workers": None, "problems": alive.problems_for(viewer)}
     workers = [
-        {"hostname": one.hostname, "queues": one.queues, "sweeping": one.is_sweeping}
-        for one in alive.workers
+        {
+            "hostname": one.hostname,
+            "queues": one.queues,
+            "sweeping": one.is_sweeping,
+            "send_enabled": one.send_enabled,
+        }
+        for one in alive.fleet.workers
     ]
     return {"workers": workers, "problems": alive.problems}
 
@@ -83,6 +91,15 @@ def _signs_of_life(viewer: Viewer) -> Document:
 def _head(rows: QuerySet[Any], describe: Callable[..., Document], viewer: Viewer) -> Document:
     rows = viewer.limit(rows)
     return {"count": rows.count(), "first": [describe(row, viewer) for row in rows[:MAX_LISTED]]}
+
+
+def _stuck(viewer: Viewer) -> Document:
+    sends = needs.STUCK_SENDS.rows(viewer)
+    ids = list(sends.order_by("run_id").values_list("run", flat=True)[:MAX_LISTED])
+    runs = Run.objects.filter(pk__in=ids).defer(*family.LARGE_COLUMNS).order_by("pk")
+    first = [documents.run(run, viewer) for run in runs]
+    since = needs.ready_since(sends)
+    return {"count": sends.count(), "since": since and timestamp(since), "first": first}
 
 
 def _paused(viewer: Viewer) -> dict[str, bool]:
@@ -95,19 +112,25 @@ def _paused(viewer: Viewer) -> dict[str, bool]:
     }
 
 
-def _view(status: Document) -> Iterator[RenderableType]:
+def _view(status: Document, viewer: Viewer) -> Iterator[RenderableType]:
     yield line("Gate", "bold")
     yield facts(
         [
-            ("flag", line(why_sending_is_closed() or "Sending is open.")),
-            *([("paused", _pause(name, status)) for name in status["paused"]] or [_NO_PAUSE]),
+            ("flag", line(status["sending"]["detail"])),
+            *(
+                [("paused", _pause(name, status, viewer)) for name in status["paused"]]
+                or [_NO_PAUSE]
+            ),
         ]
     )
     if (workers := status["workers"]) is not None:
         yield heading(f"Workers: {len(workers):,}")
     for one in (workers or [])[:MAX_LISTED]:
         queues = ", ".join(one["queues"]) or "not connected to the broker"
-        yield line(f"  {one['hostname']}  {queues}{'' if one['sweeping'] else '  not sweeping'}")
+        flag = one["send_enabled"]
+        closed = flag not in (OPEN, None) and f"SEND_ENABLED is {flag}"
+        notes = filter(None, [queues, not one["sweeping"] and "not sweeping", closed])
+        yield line(f"  {one['hostname']}  {'  '.join(notes)}")
     for problem in status["problems"]:
         yield line(f"  {problem}", "bold red")
     yield heading(f"Runs: {sum(status['runs'].values()):,}")
@@ -115,6 +138,8 @@ def _view(status: Document) -> Iterator[RenderableType]:
         for reason, number in (status["reasons"].get(state) or {None: total}).items():
             if number:
                 yield line(f"  {number:>9,}  ") + drawing.state(state, reason)
+    if not any(status["runs"].values()):
+        yield line("  Call a durable task, or run `manage.py durable start TASK`.", "dim")
     yield from _code_in_use(status)
 
     yield _title("Approvals waiting", status["approvals"])
@@ -123,6 +148,12 @@ def _view(status: Document) -> Iterator[RenderableType]:
         yield line(f"  {one['id']:>9}  run {one['run']}  {one['title']}{care}")
     if status["approvals"]["count"]:
         yield line("  `manage.py durable show RUN` gives the content and the digest.", "dim")
+
+    yield _title("Stuck sends", status["stuck"])
+    if since := status["stuck"]["since"]:
+        yield line(f"  The oldest has been ready since {drawing.moment(since)}.")
+    for one in status["stuck"]["first"]:
+        yield facts([(one["id"], one["detail"] or one["halted"] or one["state"])])
 
     yield _title("Blocked runs", status["blocked"])
     for one in status["blocked"]["first"]:
@@ -161,10 +192,12 @@ def _code_in_use(status: Document) -> Iterator[RenderableType]:
         yield line("  These runs go on once a worker that has the task takes them.", "dim")
 
 
-def _pause(name: str, status: Document) -> RenderableType:
-    cause = "by a person."
+def _pause(name: str, status: Document, viewer: Viewer) -> RenderableType:
     if name in status["outages"]:
-        cause = "by an outage. It probes its provider, and reopens by itself."
+        outlook = viewer.fleet.why_no_wait_ends or "It probes its provider, and reopens by itself."
+        cause = f"by an outage. {outlook}"
+    else:
+        cause = f"by a person. {channels.doubt_about(name, viewer) or ''}"
     return line(f"{'every channel' if name == EVERY_CHANNEL else name}, {cause}", "bold yellow")
 
 

@@ -40,4 +40,6 @@ class Cancel(OnRuns):
 
 def _report(run: Run, user: Any) -> Report:
     run.refresh_from_db()
-    return Report(documents.run(run, Viewer(user)), [line(f"{run} is {run.state}.")])
+    shown = documents.run(run, Viewer(user))
+    halted = [line(shown["halted"], "yellow")] if shown["halted"] else []
+    return Report(shown, [line(f"{run} is {run.state}."), *halted])
