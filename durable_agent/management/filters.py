@@ -34,6 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--channel", type=storable, help="With a paid call or a send on this channel.")
     add("--label", type=label, action="append", metavar="K=V", help="Whose run has this label.")
     add(
+        "--about",
+        action="append",
+        metavar="WHOM",
+        help="That concerns this address or other identifier. Repeat it for any of several.",
+    )
+    add(
         "--reason",
         choices=[reason.value for reason in Reason],
         metavar="REASON",
@@ -50,6 +56,7 @@ def given(options: Namespace) -> Filters:
         first_task=options.first_task,
         channel=options.channel,
         labels=tuple(options.label or ()),
+        about=tuple(options.about or ()),
         reason=options.reason,
         since=options.since,
         until=options.until,

@@ -60,7 +60,7 @@ def scans(work, table):
     engines = [connection.ops.compose_sql(*call.args[1:]) for call in execute.call_args_list]
     with connection.cursor() as cursor:
         for sql in [*(one["sql"].strip() for one in queries), *engines]:
-            if sql.startswith(("SELECT", "UPDATE")):
+            if sql.startswith(("SELECT", "(SELECT", "UPDATE")):
                 cursor.execute(f"EXPLAIN (FORMAT JSON) {sql}")
                 text = json.dumps(cursor.fetchone()[0])
                 json.loads(text, object_hook=lambda one: note(one) if "Node Type" in one else one)
