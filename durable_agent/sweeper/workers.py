@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from uuid import UUID
 
-from django.db.models import QuerySet
-
 from durable_agent import conf, db
 from durable_agent.models import Worker
 from durable_agent.rules import gate
@@ -16,10 +14,6 @@ _LONGEST_SILENCE = 30.0
 def silence() -> float:
     """After this many seconds with no report, a worker counts as dead."""
     return min(conf.LEASE_SECONDS(), _LONGEST_SILENCE)
-
-
-def alive() -> QuerySet[Worker]:
-    return Worker.objects.filter(alive_until__gt=db.Now())
 
 
 def report(worker_id: UUID, hostname: str, queues: Sequence[str], **signs: bool) -> None:

@@ -7,7 +7,6 @@ from datetime import timedelta
 from durable_agent import start
 from durable_agent.models import Run, Worker
 from durable_agent.reports.liveness import liveness
-from durable_agent.sweeper import workers
 from durable_agent.testing import clock
 from tests.support import services
 from tests.workers.harness.relay import Relay
@@ -50,11 +49,11 @@ def test_a_queue_that_nobody_consumes_is_named_until_somebody_does(site):
     site.app.control.add_consumer(site.broker.other)
     reaches(run, "completed")
     both = [[site.broker.main, site.broker.other]]
-    eventually(lambda: [one.queues for one in liveness().workers] == both, "both queues")
+    eventually(lambda: [one.queues for one in liveness().fleet.workers] == both, "both queues")
 
     Worker.objects.all().delete()
     os.kill(*worker.sweepers(), signal.SIGKILL)
-    eventually(lambda: [one.queues for one in liveness().workers] == both, "the next sweeper")
+    eventually(lambda: [one.queues for one in liveness().fleet.workers] == both, "the next sweeper")
 
 
 @runs_on(USUAL)
@@ -101,8 +100,8 @@ def test_workers_that_are_busy_are_told_from_one_that_hears_nothing(site, provid
         start(elsewhere.s(1))
         clock.age(Run.objects.filter(state="queued"), 61)
 
-        later = workers.alive().earliest("alive_until").alive_until + timedelta(seconds=4)
-        eventually(lambda: workers.alive().filter(alive_until__gt=later).count() == 2, "reports")
+        later = Worker.objects.earliest("alive_until").alive_until + timedelta(seconds=4)
+        eventually(lambda: Worker.objects.filter(alive_until__gt=later).count() == 2, "reports")
         assert liveness().problems == []
 
         holds[1].release()
