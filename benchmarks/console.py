@@ -101,10 +101,12 @@ def databases(kept: str | None, runs: int) -> Iterator[None]:
 
 def fill(server: psycopg.Connection, drops: ExitStack, runs: int) -> None:
     from benchmarks.stage.console import copies, originals
+    from durable_agent.store.connections import close_idle
 
     def create(alias: str, template: str) -> str:
         name: str = settings.DATABASES[alias]["NAME"]
         connections.close_all()
+        close_idle()  # The engine's own. A database that has a connection cannot be copied.
         server.execute(SQL("CREATE DATABASE {} TEMPLATE {}").format(*map(Name, [name, template])))
         drops.callback(server.execute, SQL("DROP DATABASE {} WITH (FORCE)").format(Name(name)))
         return name
