@@ -45,7 +45,10 @@ class Rejected(DurableError):
 
 
 class Stale(DurableError):
-    """The send's precondition no longer holds."""
+    """The send is no longer wanted, as its precondition says.
+
+    A precondition raises it to tell reviewers why: `raise Stale("the customer wrote again")`.
+    """
 
 
 class Conflict(DurableError):

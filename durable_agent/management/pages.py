@@ -8,6 +8,7 @@ from durable_agent import codec
 from durable_agent.management import drawing
 from durable_agent.management.drawing import command, data, facts, heading, line, moment, state
 from durable_agent.reports.documents import Document
+from durable_agent.rules import withdrawals
 from durable_agent.rules.states import Action, ApprovalState, Reason, RunState
 from durable_agent.text import short_name, storable
 
@@ -102,6 +103,7 @@ def approval(shown: Document) -> Iterator[RenderableType]:
     if shown["careful"]:
         score += ": careful review, which needs a note"
     yield heading(f"Approval {shown['id']}: {shown['title']}")
+    is_held = shown["state"] == ApprovalState.HELD
     votes = sum(one["action"] == Action.APPROVE for one in shown["decisions"])
     if shown["unreadable"]:
         yield line(f"  Its content cannot be shown or approved. {shown['unreadable']}", "bold red")
@@ -114,7 +116,7 @@ def approval(shown: Document) -> Iterator[RenderableType]:
     yield facts(
         [
             ("state", state(shown["state"])),
-            ("because", shown["void_because"]),
+            ("because", withdrawals.HELD if is_held else shown["void_because"]),
             ("score", score if shown["operation"] else None),
             ("quorum", f"{votes} of {shown['quorum']}" if shown["quorum"] > 1 else None),
             ("expires", shown["expires_at"] and moment(shown["expires_at"])),

@@ -15,6 +15,7 @@ from durable_agent.rules.states import (
     ENDED,
     FINAL,
     IN_LEDGER,
+    UNDECIDED,
     ApprovalState,
     OperationState,
     RunState,
@@ -145,9 +146,20 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         """One whose time is up stays pending until a worker gets to its run."""
         return self.filter(IS_PENDING_APPROVAL)
 
+    def held(self) -> Self:
+        """A revision has yet to show whether they stand."""
+        return self.filter(state=ApprovalState.HELD)
+
+    def undecided(self) -> Self:
+        """Pending, or held and so perhaps pending again soon."""
+        return self.filter(state__in=UNDECIDED)
+
     def decidable(self) -> Self:
         """Pending, and not yet expired."""
-        return self.pending().filter(Q(expires_at=None) | Q(expires_at__gt=db.Now()))
+        return self.pending().unexpired()
+
+    def unexpired(self) -> Self:
+        return self.filter(Q(expires_at=None) | Q(expires_at__gt=db.Now()))
 
     def not_decided_by(self, user: Any) -> Self:
         """Those that this user has not approved, edited or rejected."""

@@ -24,6 +24,7 @@ from durable_agent.rules import recovery
 from durable_agent.rules.states import (
     FINAL,
     IN_DOUBT,
+    UNDECIDED,
     Action,
     ApprovalState,
     Kind,
@@ -285,7 +286,7 @@ def _states_after(decisions: Sequence[Decision], quorum: int) -> Collection[str]
         return [ApprovalState.VOID]
     if len(actions) >= max(quorum, 1):
         return [ApprovalState.APPROVED, ApprovalState.VOID]
-    return [ApprovalState.PENDING, ApprovalState.EXPIRED, ApprovalState.VOID]
+    return [*UNDECIDED, ApprovalState.EXPIRED, ApprovalState.VOID]
 
 
 def _content(operation: Operation, history: History) -> Iterator[str]:

@@ -65,7 +65,7 @@ def _stuck_sends(calls: Rows) -> Rows:
     is_checking = Q(state__in=MOVING, parked_at__isnull=False, woken_from__in=STUCK)
     is_not_taken = Q(state=RunState.QUEUED, queued_at__lt=db.after(-STALL_SECONDS))
     is_kept_back = (~Q(reason="") & Q(reason__in=STUCK)) | in_a_branch | is_checking | is_not_taken
-    in_review = Exists(Approval.objects.pending().filter(operation=OuterRef("pk")))
+    in_review = Exists(Approval.objects.undecided().filter(operation=OuterRef("pk")))
     left = Run.objects.filter(pk=OuterRef("run_id"), state__in=[RunState.BLOCKED, *ENDED])
     sends = calls.filter(~in_review, kind=Kind.SEND, state__in=OPEN_OPERATIONS)
     sends = sends.alias(left=Subquery(left.values("pk")))

@@ -5,10 +5,11 @@ from typing import Any
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from durable_agent import db
-from durable_agent.models import Approval, Run, visibility
+from durable_agent.errors import Stale
+from durable_agent.models import Approval, Payload, Run, visibility
 from durable_agent.models.querysets import ApprovalQuerySet
 from durable_agent.reports import counting
-from durable_agent.rules.states import ApprovalState
+from durable_agent.rules.states import UNDECIDED, ApprovalState
 
 ORDER = ("-careful", "id")
 CLAIM_SECONDS = 600
@@ -25,7 +26,7 @@ def state_of(approval: Any) -> str:
     The row needs the database's time as `now`.
     """
     is_overdue = approval.expires_at and approval.expires_at <= approval.now
-    if approval.state == ApprovalState.PENDING and is_overdue:
+    if approval.state in UNDECIDED and is_overdue:
         return ApprovalState.EXPIRED
     return str(approval.state)
 
@@ -36,6 +37,18 @@ def latest_version(approval: Approval) -> Approval | None:
         operation__step_name=approval.operation.step_name, id__gt=approval.pk
     )
     return after.select_related("operation").order_by("id").last()
+
+
+def reason_of_precondition(approval: Approval) -> str:
+    """Why it is void, if its precondition withdrew it. That is written for whoever may read it.
+
+    Other reasons may name a reviewer, so only the admin and the commands show those.
+    """
+    if approval.state != ApprovalState.VOID or latest_version(approval):
+        return ""
+    rows = Payload.objects.filter(pk=approval.operation_id).only("error_json")
+    error = payload.shown_error if (payload := rows.first()) else None
+    return approval.void_because if error and error.is_a(Stale) else ""
 
 
 def free_for(user: Any) -> QuerySet[Approval]:

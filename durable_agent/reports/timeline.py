@@ -25,7 +25,7 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce
 
 from durable_agent.models import Activity, Attempt, Decision, Observation, Run
-from durable_agent.reports import family, run_rows
+from durable_agent.reports import family, redos, run_rows
 from durable_agent.reports.family import MadeRuns
 from durable_agent.reports.viewers import Viewer
 from durable_agent.reports.windows import Window, window
@@ -115,7 +115,9 @@ def _step_entries(rows: Rows, run: Run, viewer: Viewer) -> Iterator[Entry]:
         .prefetch_related("operation__attempts", "operation__observations")
     )
     made = family.made_by(run, [step.position for step in steps], RUNS_UNDER_A_STEP, viewer)
+    unchanged = redos.with_the_same_result(run, steps)
     for step in steps:
+        step.came_out_the_same = step.position in unchanged
         yield Entry("step", step, step.at, _span_of(step), made.get(step.position))
 
 

@@ -398,7 +398,7 @@ STALE = Cause(
     "stale",
     None,
     "{step} raised {error}",
-    "It was cancelled, because a precondition no longer held.",
+    "It was cancelled, because its work was no longer needed.",
 )
 EXPIRED = Cause("expired", None, "{step} expired before it could start.")
 GIVEN_UP = Cause(

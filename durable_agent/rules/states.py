@@ -190,11 +190,14 @@ AFTER_A_RESTORE = (Presumed.RESTORE, Presumed.REMAKE)
 
 class ApprovalState(StrEnum):
     PENDING = "pending"
+    HELD = "held"  # A revision may replace it, so nobody can decide it until that is known.
     APPROVED = "approved"
     REJECTED = "rejected"
     EXPIRED = "expired"
     VOID = "void"
 
+
+UNDECIDED = (ApprovalState.PENDING, ApprovalState.HELD)
 
 APPROVAL_MOVES: dict[tuple[str, str], str] = {
     (ApprovalState.PENDING, ApprovalState.APPROVED): "enough reviewers approve it",
@@ -202,6 +205,10 @@ APPROVAL_MOVES: dict[tuple[str, str], str] = {
     (ApprovalState.PENDING, ApprovalState.EXPIRED): "nobody decides in time",
     (ApprovalState.PENDING, ApprovalState.VOID): "its content changes, or is no longer wanted",
     (ApprovalState.APPROVED, ApprovalState.VOID): "the same, before it has left",
+    (ApprovalState.PENDING, ApprovalState.HELD): "its run, or one above it, is revised",
+    (ApprovalState.HELD, ApprovalState.PENDING): "the revision asks for the same content",
+    (ApprovalState.HELD, ApprovalState.VOID): "the revision asks for other content, or for none",
+    (ApprovalState.HELD, ApprovalState.EXPIRED): "its time is up before a parent's revision is",
 }
 
 

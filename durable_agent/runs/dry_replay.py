@@ -31,6 +31,9 @@ class _Reading(Journal):
     def supersede(self, step: Step) -> bool:
         return not revising.has_sent(step)
 
+    def reuse(self, step: Step) -> None:
+        pass
+
     def save(self, step: Step) -> None:
         pass
 

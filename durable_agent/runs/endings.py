@@ -10,7 +10,7 @@ from durable_agent import conf, db
 from durable_agent.errors import Stale
 from durable_agent.evidence.receipts import ReceiptKind
 from durable_agent.models import Run, Slot, Step
-from durable_agent.rules import causes
+from durable_agent.rules import causes, withdrawals
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import OperationState, RunState, StepState
 from durable_agent.sends import ledger
@@ -85,7 +85,7 @@ def _close_operations(run: LoadedRun) -> None:
             if run.row.state == RunState.FAILED:
                 notices.note_expiry(run, operation)
             else:
-                ledger.void_approval(run, operation, f"The run was {run.row.state}.")
+                ledger.void_approval(run, operation, withdrawals.run_ended(run.row.state))
             ledger.settle(run, operation)
         else:
             notices.note_operation(run, row)

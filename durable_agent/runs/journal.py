@@ -178,13 +178,21 @@ class Journal:
             self._model_calls.note_given(step)
         if is_revised:
             step.revision = self.lease.revision
-            self.save(step)
+            self.reuse(step)
         if step.operation_id and step.position in self._disputed and step.result_json is not None:
             results.stop_if_disputed(name, self.lease.run.operation(step.operation_id).row)
         return step
 
     def supersede(self, step: Step) -> bool:
         return self.lease.commit(partial(revising.supersede, step))
+
+    def reuse(self, step: Step) -> None:
+        """Note that this revision has passed it. Only a step that may be in review takes a lock."""
+        is_in_review = step.operation_id and not has_ended(step)
+        if is_in_review or step.kind == Kind.CHILDREN or step.position in self._starters:
+            self.lease.commit(partial(revising.reuse, step.snapshot()))
+        else:
+            self.save(step)
 
     def save(self, step: Step) -> None:
         stored = step.snapshot()

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
+from django.db.models import Q
 
 from durable_agent import codec, db, registry
 from durable_agent.access import person_of
@@ -17,7 +18,7 @@ from durable_agent.evidence.verdicts import Verdict
 from durable_agent.models import Approval, Operation, Run, Step
 from durable_agent.models.ledger import is_absent_by_lookup
 from durable_agent.models.querysets import RunQuerySet
-from durable_agent.rules import causes, permissions
+from durable_agent.rules import causes, permissions, withdrawals
 from durable_agent.rules.people import Person
 from durable_agent.rules.plan import GROUP, Plan
 from durable_agent.rules.states import (
@@ -28,16 +29,16 @@ from durable_agent.rules.states import (
     StepState,
 )
 from durable_agent.runs import endings, starting, steering
-from durable_agent.sends import ledger
+from durable_agent.sends import approvals, ledger
 from durable_agent.store import activity, ancestry, feed, receipts, transitions
-from durable_agent.store.loaded import LoadedRun, locked
+from durable_agent.store.loaded import LoadedRun, load_for_ending, locked, locked_together
 from durable_agent.text import short_name
 
-_REVISED = "The run was revised."
 #: In `keep`, it stands for every paid call that has its result.
 ALL_PAID = "all-paid"
 # In the options of a plan's first task: the last revision that brought new data.
 _NEW_DATA = "new_data_in"
+_CAN_BE_UNDONE = (Kind.STEP, Kind.PLAIN, Kind.PAID)
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
             row.steps.filter(pk=step.pk).update(state=StepState.PENDING)
         elif not has_sent(step):
             set_aside(run, step)
+    for step in set(stopped) & set(keep):
+        keep.append(_undo_redo(run, step))
     for step in {*redo, *resend} - set(keep):
         set_aside(run, step)
         for holder in row.operations.filter(step_name=step.name).exclude(held_key=None):
@@ -127,7 +130,23 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
             ledger.change(run, run.operation(holder.id), held_key=None, key_hash=key_hash)
     for ids in db.chunks([step.pk for step in keep]):
         row.steps.filter(pk__in=ids).update(is_kept=True)
+    approvals.update_holds(run)
+    _update_holds_of(Run.objects.filter(Q(parent=run.id) | Q(origin_id=run.id)))
     activity.record("revise", revision.person, run.id, str(revision))
+
+
+def _undo_redo(run: LoadedRun, failed: Step) -> Step:
+    """Bring back the result that a step had before it was run again and failed, if it had one.
+
+    Otherwise a task that cannot run twice would leave its run stuck until a deploy mends it.
+    """
+    steps = run.row.steps
+    earlier = steps.superseded().filter(name=failed.name, kind__in=_CAN_BE_UNDONE)
+    if (before := earlier.exclude(result_json=None).last()) is None or has_sent(failed):
+        return failed
+    set_aside(run, failed)
+    steps.filter(pk=before.pk).update(state=StepState.COMPLETED)
+    return before
 
 
 def _with_input(plan: Plan, value: Any) -> Plan:
@@ -257,13 +276,27 @@ def to_take_over(fan_out: Step, plans: Sequence[Plan]) -> list[UUID | None]:
     return [same.pop() if same else None for same in alike]
 
 
-def void_unreached(run: LoadedRun) -> None:
-    """A revised run is about to wait, so nobody should be asked about content that may change."""
+def reuse(step: Step, run: LoadedRun) -> None:
+    """The revision asks for this step as it was, so what waits for approval in it stands."""
     run.require_lock()
-    unreached = run.row.steps.filter(revision__lt=run.row.revision).values("operation")
-    pending = Approval.objects.pending().filter(run=run.id)
-    for operation_id in pending.filter(operation__in=unreached).values_list("operation", flat=True):
-        ledger.void_approval(run, run.operation(operation_id), _REVISED)
+    run.save_step(step)
+    approvals.update_holds(run)
+    _update_holds_of(_made_by(step))
+
+
+def _update_holds_of(runs: RunQuerySet) -> None:
+    """Of these runs and their descendants, in a few statements for each 500."""
+    members = ancestry.stop_calls_of(list(runs.values_list("pk", flat=True)))
+    above: dict[object, ancestry.Ancestry] = {}  # The children of a fan-out have the same.
+    for ids in db.chunks(members):
+        in_review = Approval.objects.undecided().filter(run__in=ids).values_list("run", flat=True)
+        with locked_together(Run.objects.locked().filter(pk__in=set(in_review))) as loaded:
+            load_for_ending(loaded)
+            for one in loaded:
+                row = one.row
+                source = row.parent_id, row.parent_position, row.origin_id, row.origin_position
+                one.ancestry = above[source] = above.get(source) or one.ancestry
+                approvals.update_holds(one)
 
 
 def set_aside(run: LoadedRun, step: Step) -> None:
@@ -271,10 +304,11 @@ def set_aside(run: LoadedRun, step: Step) -> None:
     if step.state == StepState.COMPLETED:
         feed.end_text(run.id, step.position, "")
     endings.cancel_all(_made_by(step), lambda _: causes.STARTER_REVISED(run=run.id))
+    _update_holds_of(_made_by(step))  # One that has failed is not cancelled, and may be in review.
     if step.operation_id == step.own_operation_id:
         operation = run.operation(step.own_operation_id)
         if operation.row.state == OperationState.PENDING:
-            ledger.void_approval(run, operation, _REVISED)
+            ledger.void_approval(run, operation, withdrawals.REVISED)
             ledger.settle(run, operation, give_up=True)
 
 

@@ -4,10 +4,11 @@ from datetime import timedelta
 from uuid import UUID
 
 from durable_agent import codec
-from durable_agent.errors import Conflict, InvalidValue, Rejected
+from durable_agent.errors import Conflict, InvalidValue, Rejected, Stale
 from durable_agent.models import Approval, Run
+from durable_agent.rules import withdrawals
 from durable_agent.rules.people import Person
-from durable_agent.rules.states import Action, ApprovalState, OperationState
+from durable_agent.rules.states import UNDECIDED, Action, ApprovalState, OperationState
 from durable_agent.sends import ledger
 from durable_agent.sends.review import ReviewRequest
 from durable_agent.store import notices, receipts, transitions
@@ -36,20 +37,50 @@ def ask(
         _open(run, operation, request)
 
 
-def withdraw(operation_id: UUID, error: Exception, run: LoadedRun) -> None:
+def withdraw(operation_id: UUID, error: Stale, run: LoadedRun) -> None:
     """The send is no longer wanted: void its approval and give it up."""
     operation = run.operation(operation_id)
     if operation.row.state == OperationState.PENDING:
-        ledger.void_approval(run, operation, str(error))
+        ledger.void_approval(run, operation, withdrawals.because(str(error)))
         ledger.abandon(run, operation, error)
 
 
 def expire(operation_id: UUID, run: LoadedRun) -> None:
     operation = run.operation(operation_id)
     approval = operation.approval
-    if approval and approval.state == ApprovalState.PENDING and _is_overdue(run, approval):
+    if approval and approval.state in UNDECIDED and _is_overdue(run, approval):
         ledger.close_approval(run, approval, ApprovalState.EXPIRED)
         ledger.abandon(run, operation, Rejected("Nobody decided before the review expired."))
+
+
+# While a revision is under way
+
+
+def update_holds(run: LoadedRun) -> None:
+    """Hold each undecided approval that a revision may still replace, and release the others.
+
+    Without the hold, a reviewer would be told "approved" of content that is about to be dropped.
+    Voiding it at once would lose its votes and edits even where the content comes out the same.
+    """
+    run.require_lock()
+    for operation in run.open_operations():
+        if not ((approval := operation.approval) and approval.state in UNDECIDED):
+            continue
+        if run.ancestry.is_disowned:
+            ledger.void_approval(run, operation, withdrawals.REVISED)
+            continue
+        state = ApprovalState.HELD if _is_in_question(run, approval) else ApprovalState.PENDING
+        if state != approval.state:
+            run.change(approval, state=state)
+            notices.note_changed(run, approval)
+
+
+def _is_in_question(run: LoadedRun, approval: Approval) -> bool:
+    """Whether its run or one above it was revised, and has not yet asked for it again."""
+    if run.ancestry.is_in_question:
+        return True
+    passed = run.row.steps.filter(operation=approval.operation_id, revision=run.row.revision)
+    return bool(run.row.revision) and not passed.exists()
 
 
 # People's decisions. Repeating one changes nothing.
@@ -124,7 +155,7 @@ def _open(run: LoadedRun, operation: LoadedOperation, request: ReviewRequest) ->
         run_id=run.id,
         operation_id=operation.id,
         title=request.title_for(operation.row),
-        state=ApprovalState.PENDING,
+        state=ApprovalState.HELD if run.ancestry.is_in_question else ApprovalState.PENDING,
         digest=request.digest(operation.row),
         content_json=codec.dumps(request.arguments, f"The payload of {task}", run=run.id),
         preview_json=codec.dumps(request.preview, f"The preview of {task}", run=run.id),
@@ -188,7 +219,10 @@ def _check_open(run: LoadedRun, approval: Approval) -> None:
         raise Conflict(f"{approval} is void. {approval.void_because} Look at the run again.")
     if approval.state == ApprovalState.APPROVED:
         raise Conflict(f"{approval} is already approved. If it has not left yet, cancel the run.")
-    if approval.state != ApprovalState.PENDING:
+    if approval.state not in UNDECIDED:
         raise Conflict(f"{approval} is already {approval.state}. To send it, start a new run.")
     if _is_overdue(run, approval):
         raise Conflict(f"{approval} has expired. To send it, start a new run.")
+    # The state alone is not enough: version 0.1.0 revised runs without holding their approvals.
+    if approval.state == ApprovalState.HELD or _is_in_question(run, approval):
+        raise Conflict(f"{approval} is held. {withdrawals.HELD}")

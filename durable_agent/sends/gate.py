@@ -22,14 +22,15 @@ from django.utils.functional import cached_property
 
 from durable_agent import codec
 from durable_agent.codec import Tree
+from durable_agent.errors import Stale
 from durable_agent.evidence import keys
 from durable_agent.evidence.hashes import approval_digest
 from durable_agent.models import Approval, BudgetUsage, Run
-from durable_agent.rules import budgets, causes, recovery
+from durable_agent.rules import budgets, causes, recovery, withdrawals
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
 from durable_agent.rules.policies import STARTER, ProviderKey, Review, seconds
-from durable_agent.rules.states import ApprovalState, Kind, OperationState
+from durable_agent.rules.states import UNDECIDED, ApprovalState, Kind, OperationState
 from durable_agent.sends import ledger, lookups, outages, review
 from durable_agent.sends.review import ReviewRequest, Score
 from durable_agent.steps import option_errors
@@ -46,8 +47,8 @@ class ReviewExpired:
     pass
 
 
-class NoLongerWanted:
-    pass
+class NoLongerWanted(NamedTuple):
+    error: Stale
 
 
 Objection: TypeAlias = Stop | NeedsReview | ReviewExpired | NoLongerWanted
@@ -89,11 +90,16 @@ class AtGate:
         return self.operation.payload.arguments
 
     @cached_property
-    def is_wanted(self) -> bool:
+    def why_unwanted(self) -> Stale | None:
+        """A precondition objects by returning something false, or by raising `Stale`."""
         if self.spec.precondition is None:
-            return True
+            return None
         with self._asking("precondition"):
-            return bool(self.spec.ask(self.spec.precondition, self.payload))
+            try:
+                is_wanted = self.spec.ask(self.spec.precondition, self.payload)
+            except Stale as stale:
+                return stale
+            return None if is_wanted else Stale(withdrawals.NOT_NEEDED)
 
     @cached_property
     def policy(self) -> Review | None:
@@ -176,7 +182,8 @@ def signing_key_is_trusted(send: AtGate) -> Stop | None:
 
 
 def still_wanted(send: AtGate) -> Objection | None:
-    return None if send.is_wanted else send.unless_in_doubt(NoLongerWanted)
+    stale = send.why_unwanted
+    return None if stale is None else send.unless_in_doubt(partial(NoLongerWanted, stale))
 
 
 def reviewed(send: AtGate) -> Objection | None:
@@ -184,18 +191,17 @@ def reviewed(send: AtGate) -> Objection | None:
     approval = send.operation.approval
     if approval is None and send.policy is None and not send.score.is_doubtful(Review()):
         return None
-    if approval is None or approval.state not in (ApprovalState.PENDING, ApprovalState.APPROVED):
-        return send.needs_review(_CONTENT_CHANGED)
+    if approval is None or approval.state not in (*UNDECIDED, ApprovalState.APPROVED):
+        return send.needs_review(withdrawals.CONTENT_CHANGED)
     if approval.state == ApprovalState.APPROVED:
         return None
     return _wait_for(approval, send.run) or ReviewExpired()
 
 
 def open_review(call: Call) -> Stop | None:
-    """The wait for an approval that is pending. Unlike a check, it asks none of the user's code."""
+    """The wait for an undecided approval. Unlike a check, it asks none of the user's code."""
     approval = call.operation.approval
-    is_pending = approval and approval.state == ApprovalState.PENDING
-    return _wait_for(approval, call.lease.run) if approval and is_pending else None
+    return _wait_for(approval, call.lease.run) if approval and approval.state in UNDECIDED else None
 
 
 def _wait_for(approval: Approval, run: LoadedRun) -> Stop | None:
@@ -252,7 +258,7 @@ def approval_covers_the_content(send: AtGate) -> Objection | None:
         return None
     salt, task = send.operation.payload.salt, send.call.step.task
     is_covered = approval.digest == approval_digest(salt, task, send.payload, send.preview)
-    return None if is_covered else send.needs_review(_CONTENT_CHANGED)
+    return None if is_covered else send.needs_review(withdrawals.CONTENT_CHANGED)
 
 
 def approvals_are_enough(send: AtGate) -> Objection | None:
@@ -262,7 +268,7 @@ def approvals_are_enough(send: AtGate) -> Objection | None:
     """
     if not (send.operation.approval and callable(send.spec.review)) or send.is_policy_met:
         return None
-    return send.needs_review("Its review now asks for more than these approvals.")
+    return send.needs_review(withdrawals.REVIEW_CHANGED)
 
 
 def identity_is_verified(send: AtGate) -> Objection | None:
@@ -291,7 +297,6 @@ def within_budget(send: AtGate) -> Objection | None:
 
 
 _NO_STARTER = 'a review has who="starter", but the run was started without by=user'
-_CONTENT_CHANGED = "The content changed after it was reviewed."
 
 #: In this order. A paid call has none of a send's options, so it passes their checks.
 CHECKS: list[Callable[[AtGate], Objection | None]] = [

@@ -13,7 +13,7 @@ from durable_agent.celery import wakeups
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.receipts import ReceiptKind
 from durable_agent.models import Observation, Operation, Run
-from durable_agent.rules import causes, recovery
+from durable_agent.rules import causes, recovery, withdrawals
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.policies import Absent, Found
 from durable_agent.rules.states import AFTER_A_RESTORE, OperationState, Presumed
@@ -29,7 +29,6 @@ from durable_agent.store.loaded_operation import LoadedOperation
 from durable_agent.text import storable
 
 MAX_REF = 500
-ALREADY_SENT = "The provider already has this effect."
 
 # Calls that the ledger did not see
 
@@ -171,7 +170,7 @@ def _hand_key_back(call: Call, earlier: Operation) -> None:
 
     def release(run: LoadedRun) -> None:
         if (own := run.operation(own_id)).row.state == OperationState.PENDING:
-            ledger.void_approval(run, own, ALREADY_SENT)
+            ledger.void_approval(run, own, withdrawals.ALREADY_SENT)
             ledger.change(run, own, held_key=None)
 
     def take() -> None:
@@ -281,7 +280,7 @@ def _add_effects(row: Operation, effects: Sequence[Effect], source: str) -> tupl
                 facts = {"source": source, "effect": effect.ref}
                 receipts.append(run, ReceiptKind.OBSERVATION, operation.row, **facts)
         if operation.row.state == OperationState.PENDING:
-            ledger.void_approval(run, operation, ALREADY_SENT)
+            ledger.void_approval(run, operation, withdrawals.ALREADY_SENT)
         ledger.settle(run, operation)
         if operation.standing != before:
             transitions.wake(run)

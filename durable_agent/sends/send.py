@@ -23,7 +23,7 @@ from durable_agent import codec
 from durable_agent.celery.execution import Execution, cause_of, countdown_of
 from durable_agent.codec import Tree
 from durable_agent.codec.types import Arguments
-from durable_agent.errors import InvalidValue, LeaseLost, NotSent, Stale
+from durable_agent.errors import InvalidValue, LeaseLost, NotSent
 from durable_agent.models import Attempt
 from durable_agent.rules import causes, recovery
 from durable_agent.rules.causes import Stop
@@ -49,7 +49,6 @@ from durable_agent.steps import streaming
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.store import transitions
 from durable_agent.store.loaded import LoadedRun
-from durable_agent.text import short_name
 
 _CALLS = (Move.CALL, Move.CALL_UNDER_KEY)
 
@@ -107,8 +106,7 @@ def _obey(call: Call, objection: gate.Objection) -> None:
             lease.reload()  # Closing the new approval takes its id, which a commit does not return.
         case gate.ReviewExpired():
             lease.commit(partial(approvals.expire, operation_id))
-        case gate.NoLongerWanted():
-            stale = Stale(f"The precondition of {short_name(call.step.name)} no longer holds.")
+        case gate.NoLongerWanted(stale):
             lease.commit(partial(approvals.withdraw, operation_id, stale))
 
 

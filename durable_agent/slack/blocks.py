@@ -13,6 +13,8 @@ from durable_agent.codec import storage
 from durable_agent.content import layout
 from durable_agent.errors import Unreadable
 from durable_agent.models import Approval
+from durable_agent.reports import review_queue
+from durable_agent.rules import withdrawals
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.sweeper import links
 from durable_agent.templatetags.durable_values import has_marks, visible
@@ -83,7 +85,10 @@ def status(approval: Approval, *, with_names: bool) -> str:
     if Action.EDIT in actions:
         return f"Edited{by(Action.EDIT)}. A new version has replaced this one."
     if approval.state == ApprovalState.VOID:
-        return "Withdrawn. This version no longer counts."
+        why = review_queue.reason_of_precondition(approval) if with_names else ""
+        return f"Withdrawn. {storable(why, _MAX_NAMES) or 'This version no longer counts.'}"
+    if Approval.objects.held().unexpired().filter(pk=approval.pk).exists():
+        return f"On hold. {withdrawals.HELD}"
     if not Approval.objects.decidable().filter(pk=approval.pk).exists():
         return "Expired. Nobody decided in time."
     if approval.quorum == 1:

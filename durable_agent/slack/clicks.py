@@ -18,7 +18,7 @@ from durable_agent import conf, db
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval, Notice, SlackMessage
 from durable_agent.models.notices import Medium
-from durable_agent.rules.states import Action
+from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.runs import deciding
 from durable_agent.slack import blocks, client
 from durable_agent.store import notices
@@ -95,7 +95,8 @@ def _decide(click: Click) -> str | None:
             return None
         # That it is closed comes first: by then, a workflow's review cannot say who may decide.
         if not Approval.objects.decidable().filter(pk=approval.pk).exists():
-            return f"It is too late. {blocks.status(approval, with_names=False)}"
+            status = blocks.status(approval, with_names=False)
+            return status if approval.state == ApprovalState.HELD else f"It is too late. {status}"
         if not deciding.is_decider(approval, user):
             return f"Your account on the site, {user.get_username()}, may not decide {approval}."
         note = click.note or ""

@@ -52,7 +52,7 @@ def _post(notice: Notice) -> None:
     row = SlackMessage.objects.filter(pk=notice.approval_id)
     message, shown = row.get(), None
     if not message.ts:
-        approval = Approval.objects.decidable().filter(pk=message.pk).first()
+        approval = Approval.objects.undecided().unexpired().filter(pk=message.pk).first()
         if approval is None or not (channel := message.channel or _ask_for_channel(approval)):
             return
         if client.is_held_back():

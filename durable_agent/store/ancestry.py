@@ -26,6 +26,14 @@ NONE = Ancestry()
 
 def of(run: Run) -> Ancestry:
     is_in_question, deadlines = False, []
+    while run.parent_id and run.parent_position is not None:
+        steps = Step.objects.select_related("run").only(*_OF_A_PARENT)
+        run = (step := steps.get(run_id=run.parent_id, position=run.parent_position)).run
+        if run.state == RunState.CANCELLED or step.state == StepState.SUPERSEDED:
+            return Ancestry(is_disowned=True)
+        is_in_question |= step.revision < run.revision
+        deadlines += [run.deadline_at] if run.deadline_at else []
+    # By now `run` is the topmost parent, the only one of them that a step can have started.
     if run.origin_id and run.origin_position is not None:
         starting = Step.objects.filter(run_id=run.origin_id, position=run.origin_position)
         for state, revision, latest in starting.values_list(
@@ -33,16 +41,7 @@ def of(run: Run) -> Ancestry:
         ):
             if state == StepState.SUPERSEDED:
                 return Ancestry(is_disowned=True)
-            is_in_question = revision < latest
-    parent_id, position = run.parent_id, run.parent_position
-    while parent_id and position is not None:
-        steps = Step.objects.select_related("run").only(*_OF_A_PARENT)
-        parent = (step := steps.get(run_id=parent_id, position=position)).run
-        if parent.state == RunState.CANCELLED or step.state == StepState.SUPERSEDED:
-            return Ancestry(is_disowned=True)
-        is_in_question |= step.revision < parent.revision
-        deadlines += [parent.deadline_at] if parent.deadline_at else []
-        parent_id, position = parent.parent_id, parent.parent_position
+            is_in_question |= revision < latest
     return Ancestry(False, is_in_question, min(deadlines, default=None))
 
 
@@ -63,4 +62,5 @@ def stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
 _OF_A_PARENT = (
     *("state", "revision", "run__state", "run__revision"),
     *("run__deadline_at", "run__parent", "run__parent_position"),
+    *("run__origin_id", "run__origin_position"),
 )

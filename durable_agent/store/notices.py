@@ -15,7 +15,7 @@ from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Decision, Notice, Operation, Run, SlackMessage
 from durable_agent.models.notices import Medium
 from durable_agent.rules.policies import Review
-from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
+from durable_agent.rules.states import UNDECIDED, OperationState, Reason, RunState
 from durable_agent.signals import needs_a_person, person_decided, run_ended
 from durable_agent.store import commit
 from durable_agent.store.changes import Verb
@@ -53,8 +53,8 @@ def note_parked(run: LoadedRun) -> None:
         moves = 0 if row.other_reasons else row.change_count
         _note_wait(run, row.reason, [row.detail, moves, row.revision])
     if row.waits_for(Reason.APPROVAL) and media_for_waits():
-        pending = Approval.objects.pending().filter(run=run.id)
-        for pk in run.read(lambda: list(pending.values_list("pk", flat=True))):
+        undecided = Approval.objects.undecided().filter(run=run.id)
+        for pk in run.read(lambda: list(undecided.values_list("pk", flat=True))):
             _note_wait(run, Reason.APPROVAL, [pk], approval_id=pk)
 
 
@@ -112,7 +112,7 @@ def note_changed(run: LoadedRun, approval: Approval, votes: int = 0) -> None:
 def note_expiry(run: LoadedRun, operation: LoadedOperation) -> None:
     """No worker closes a failed run's approval when it expires, but its buttons must go then."""
     approval = operation.approval if conf.SLACK_BOT_TOKEN.raw() else None
-    if approval and approval.pk and approval.state == ApprovalState.PENDING and approval.expires_at:
+    if approval and approval.pk and approval.state in UNDECIDED and approval.expires_at:
         columns = {"approval_id": approval.pk, "due_at": approval.expires_at}
         notice = build(Medium.SLACK_UPDATE, run.id, [approval.pk, "overdue"], **columns)
         run.add(notice, Verb.INSERT_IF_MISSING)
@@ -124,7 +124,7 @@ def note_erased(run_ids: Sequence[UUID]) -> None:
     Call it before their pending approvals become void, which even a bare link must then say.
     """
     Notice.objects.filter(run__in=run_ids, medium=Medium.SLACK_CLICK).delete()
-    is_outdated = Q(with_content=True) | Q(approval__state=ApprovalState.PENDING)
+    is_outdated = Q(with_content=True) | Q(approval__state__in=UNDECIDED)
     messages = SlackMessage.objects.filter(is_outdated, approval__run__in=run_ids)
     found = messages.values_list("approval__run", "pk")
     add([build(Medium.SLACK_ERASE, run_id, [pk], approval_id=pk) for run_id, pk in found])

@@ -10,7 +10,9 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Coalesce
+from django.db.models.lookups import Exact
 
 from durable_agent import db, tenants
 from durable_agent.celery import headers
@@ -19,6 +21,7 @@ from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Digest, Notice, Operation, Run
 from durable_agent.models.notices import Medium
 from durable_agent.rules.policies import Backoff, seconds
+from durable_agent.rules.states import ApprovalState
 from durable_agent.steps import option_errors
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,8 @@ _BATCH = 100
 
 # The same news may be noted again for these, so a notice stays after it is told.
 _REMEMBERED = (Medium.NEEDS_A_PERSON, Medium.ALERT, Medium.SLACK_CLICK)
+# These ask nobody to decide. Any other notice of an approval waits for as long as that is held.
+_NEVER_HELD = (Medium.SLACK_UPDATE, Medium.SLACK_ERASE, Medium.SLACK_CLICK)
 
 
 class Letter(NamedTuple):
@@ -43,7 +48,8 @@ class Letter(NamedTuple):
 
 
 def due(*media: str) -> QuerySet[Notice]:
-    return Notice.objects.filter(medium__in=media, due_at__lte=db.Now()).order_by("due_at")
+    rows = Notice.objects.filter(medium__in=media, due_at__lte=db.Now())
+    return rows.filter(Q(medium__in=_NEVER_HELD) | ~_is_held()).order_by("due_at")
 
 
 def one_by_one(
@@ -171,7 +177,13 @@ def standing(notices: QuerySet[Notice]) -> QuerySet[Notice]:
 
 
 def over(notices: QuerySet[Notice]) -> QuerySet[Notice]:
-    return notices.exclude(_still_waits())
+    return notices.exclude(_still_waits() | _is_held())
+
+
+def _is_held() -> Q:
+    # Not EXISTS, which under an OR may be planned as a scan of the approvals.
+    state = Approval.objects.filter(pk=OuterRef("approval_id")).values("state")
+    return Q(Exact(Coalesce(Subquery(state), Value("")), ApprovalState.HELD))
 
 
 def _still_waits() -> Q:
@@ -188,11 +200,11 @@ def _still_waits() -> Q:
 def drop_if_over(notice: Notice) -> bool:
     """Under the run's lock: it may be blocking again just now, find this notice and add none."""
     row = Notice.objects.filter(pk=notice.pk)
-    if standing(row).exists():
+    if not over(row).exists():
         return False
     with db.transaction():
         if notice.approval_id is None:
             list(Run.objects.select_for_update().filter(pk=notice.run_id).values_list("pk"))
-        if is_over := not standing(row).exists():
+        if is_over := over(row).exists():
             row.delete()
     return is_over

@@ -16,6 +16,7 @@ from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import causes, gate
 from durable_agent.rules.states import (
     PARKED,
+    UNDECIDED,
     ApprovalState,
     Kind,
     OperationState,
@@ -89,7 +90,7 @@ def _at_least(calls: list[Call]) -> str:
 
 def _exactly(calls: list[Call]) -> str:
     reviews = Counter(one.review for one in calls if one.kind == Kind.SEND)
-    approved, in_review = reviews[ApprovalState.APPROVED], reviews[ApprovalState.PENDING]
+    approved, in_review = reviews[ApprovalState.APPROVED], sum(reviews[one] for one in UNDECIDED)
     sentence = "No send waits"
     if sends := reviews.total():
         sentence = (

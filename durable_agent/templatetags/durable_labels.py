@@ -19,7 +19,7 @@ register = Library()
 _TONES = {
     "good": ("approved", "completed", "done", "healthy", "open", "success"),
     "busy": ("in_flight", "queued", "running"),
-    "wait": ("careful", "closed", "mixed", "paused", "pending", "waiting"),
+    "wait": ("careful", "closed", "held", "mixed", "paused", "pending", "waiting"),
     "bad": ("blocked", "failed", "outage", "refused", "uncertain", "unknown", *DISPUTES),
 }
 

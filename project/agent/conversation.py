@@ -6,7 +6,7 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from durable_agent import Review, StepTask, current, notify
+from durable_agent import Review, Stale, StepTask, current, notify
 from durable_agent.senders import Email, EmailTask, Sent, deliver_email
 from project.agent.models import FollowUp
 from project.desk.models import Ticket
@@ -34,10 +34,16 @@ def _is_all_read(follow_ups: list[str]) -> bool:
     return FollowUp.objects.filter(run_id=current().run_id).count() == len(follow_ups)
 
 
+def _answers_everything(email: Email, follow_ups: list[str]) -> bool:
+    if not _is_all_read(follow_ups):
+        raise Stale("This reply was withdrawn, because the customer wrote again.")
+    return True
+
+
 @EmailTask.task(
     name="agent.send_reply",
     review=Review(editable=["email.subject", "email.body"], expires=timedelta(days=3)),
-    precondition=lambda email, follow_ups: _is_all_read(follow_ups),
+    precondition=_answers_everything,
 )
 def send_reply(email: Email, follow_ups: list[str]) -> Sent | None:
     """`follow_ups` are those that the draft answers. The reviewer sees them beside it."""

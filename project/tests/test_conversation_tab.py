@@ -10,7 +10,7 @@ from durable_agent.models import Run
 from durable_agent.testing.kit import Durable
 from project.agent.conversation import follow_up
 from project.chat.tasks import conversation
-from project.tests.script import CUSTOMER, MESSAGE, play, refund, reply
+from project.tests.script import CUSTOMER, MESSAGE, play, refund, reply, waiting
 
 
 def said(client: Client, run: Run) -> list[tuple[str, str, str]]:
@@ -23,6 +23,7 @@ def said(client: Client, run: Run) -> list[tuple[str, str, str]]:
 
 def test_the_agent(durable: Durable, admin_client: Client, reviewer: User) -> None:
     run = play(durable, refund("12.50"), reply("Send it back."), reply("Keep it."))
+    old = waiting(run)
     follow_up(run.pk, "I have glued it.")
     durable.approve(run, reviewer)
 
@@ -35,6 +36,8 @@ def test_the_agent(durable: Durable, admin_client: Client, reviewer: User) -> No
         ("user", "", "I have glued it."),
         ("tool call", "reply", '{"body": "Keep it."}'),
     ]
+    page = admin_client.get(reverse("admin:durable_agent_approval_change", args=[old.pk]))
+    assert "This reply was withdrawn, because the customer wrote again." in page.text
 
 
 def test_the_chat(durable: Durable, admin_client: Client) -> None:

@@ -44,7 +44,7 @@ def test_a_run_that_expired_is_not_explained_by_a_precondition(stopped_by, visit
     assert expired.state == stale.state == "cancelled"
     assert said(viewer, expired).endswith("expired before it could start.")
     assert said(root, expired) == said(viewer, expired)
-    assert said(viewer, stale) == "It was cancelled, because a precondition no longer held."
+    assert said(viewer, stale) == "It was cancelled, because its work was no longer needed."
     assert said(root, stale).endswith("A secret.")
 
 

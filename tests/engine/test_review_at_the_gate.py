@@ -40,7 +40,7 @@ def approved_as_it_changes(task, reviewer):
 def test_approvals_that_are_no_longer_enough_open_it_again(approved_as_it_changes, staff, stricter):
     run = approved_as_it_changes(stricter)
     assert (run.reason, provider.count("pay")) == ("approval", 0)
-    assert "asks for more" in run.approvals.get(state="void").void_because
+    assert "needs more approvals" in run.approvals.get(state="void").void_because
 
     for number in range(pending(run).quorum):
         run = approved(run, staff(f"finance{number}", "decide_approval", "erase_run"))

@@ -17,7 +17,7 @@ from durable_agent.sweeper import reviewers, sweeps
 from tests.conftest import on_sqlite
 from tests.site.tasks import main_job
 from tests.support import tenants
-from tests.support.world import advance, approved, pending, started
+from tests.support.world import advance, approved, drain, pending, started
 
 SITE = "https://example.com"
 
@@ -254,3 +254,13 @@ def test_the_deploy_check_finds_a_review_that_cannot_be_told(refund):
     found = checks.run_checks(tags=["durable_agent"], include_deployment_checks=True)
     [warning] = [one for one in found if one.id == "durable_agent.W011" and "test." in one.msg]
     assert ("test.refund" in warning.msg, "SITE_URL" in warning.hint) == (True, True)
+
+
+def test_nobody_is_mailed_about_a_held_approval_until_it_stands_again(told, refund, mailoutbox):
+    person("ada")
+    durable_agent.revise(started(refund(mail=True)))
+
+    sweeps.sweep()
+    assert mailoutbox == []
+    drain()
+    assert told() == ["ada"]

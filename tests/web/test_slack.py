@@ -489,3 +489,39 @@ def test_a_site_without_slack_never_imports_its_sdk():
         "sys.exit('slack_sdk' in sys.modules or 'durable_agent.web.slack' not in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@on_sqlite
+def test_a_held_approval_has_no_buttons_until_it_stands_again(slack, ask, manager, provider):
+    run, ada = ask(), manager()
+    click = slack.click(slack.messages[0], "approve", ada)
+
+    durable_agent.revise(run)
+    post(click)
+    sweeps.sweep()
+    assert ("On hold." in shown(slack.messages[0]), buttons(slack.messages[0])) == (True, {})
+    assert ("is being revised" in str(slack.private), Decision.objects.count()) == (True, 0)
+
+    drain()
+    sweeps.sweep()
+    assert set(buttons(slack.messages[0])) == {"approve", "reject"}
+
+
+@on_sqlite
+@pytest.mark.parametrize("with_content", [True, False])
+def test_why_it_was_withdrawn_is_shown_only_beside_its_content(slack, ask, with_content):
+    reasons = []
+
+    def is_wanted():
+        if reasons:
+            raise durable_agent.Stale(*reasons)
+        return True
+
+    run = ask(options={"precondition": is_wanted}, slack_content=with_content)
+    reasons.append("the order was returned")
+    durable_agent.notify(run, "news")
+    drain()
+    sweeps.sweep()
+
+    said = shown(slack.messages[0])
+    assert ("Withdrawn." in said, "because the order was returned" in said) == (True, with_content)

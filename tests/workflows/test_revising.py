@@ -30,10 +30,10 @@ def test_new_input_voids_the_approval_that_the_reviewer_opened(write, post, revi
     assert [step.state for step in run.steps.all()] == ["superseded"] * 2 + ["completed"] * 2
 
 
-def test_an_approval_given_just_after_the_revision_sends_nothing(write, post, reviewer):
-    run = started(write.s("cats") | post.s())
-    revise(run, redo=["write"])
-    approved(run, reviewer)
+def test_an_approval_given_just_before_the_revision_sends_nothing(write, post, reviewer):
+    opened = pending(run := started(write.s("cats") | post.s()))
+    durable_agent.approve(opened, user=reviewer, digest=opened.digest)
+    revised(run, redo=["write"])
     assert (provider.count("post"), pending(run).content["text"]) == (0, "cats, draft 2")
 
 

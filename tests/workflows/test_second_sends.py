@@ -155,7 +155,7 @@ def test_a_child_that_a_revision_no_longer_asks_for_is_cancelled(workflow, post_
     assert (run.children.get().state, provider.count("post")) == ("cancelled", 0)
 
 
-def test_until_a_revision_reaches_them_old_reviews_are_void_and_old_children_held(
+def test_until_a_revision_reaches_them_old_reviews_and_old_children_are_held(
     workflow, post, reviewer
 ):
     @workflow
@@ -164,10 +164,14 @@ def test_until_a_revision_reaches_them_old_reviews_are_void_and_old_children_hel
             wait_for("go")
         return parallel([post.s(text)]) if in_a_child else post(text)
 
-    inline, parent = (revise(started(job.s("old", where)), input="new") for where in (False, True))
+    inline, parent = (started(job.s("old", where)) for where in (False, True))
+    given = (child := parent.children.get()).approvals.get()
+    durable_agent.approve(given, user=reviewer, digest=given.digest)
+    for run in (inline, parent):
+        revise(run, input="new")
     drain()
-    assert inline.approvals.get().state == "void"
-    assert (approved(parent.children.get(), reviewer).reason, provider.count("post")) == ("held", 0)
+    assert inline.approvals.get().state == "held"
+    assert (fresh(child).reason, provider.count("post")) == ("held", 0)
 
 
 def test_a_revised_fan_out_pays_only_for_what_failed_or_is_new(workflow, write):

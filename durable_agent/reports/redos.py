@@ -1,0 +1,50 @@
+"""Whether a revision came out the same, so that nobody looks for a change that is not there."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Max
+
+from durable_agent import codec
+from durable_agent.errors import Unreadable
+from durable_agent.models import Activity, Approval, Run
+from durable_agent.reports import run_rows
+from durable_agent.rules.states import ApprovalState, StepState
+
+_STANDING = (ApprovalState.PENDING, ApprovalState.APPROVED)
+
+
+def outlasted_revision(approval: Approval) -> datetime | None:
+    """When its run was last revised, if that led to this approval's content again."""
+    run = approval.run
+    if not run.revision or approval.state not in _STANDING:
+        return None
+    # A step that was kept stands whatever its input is, so that says nothing of its content.
+    passed = run.steps.current().filter(revision=run.revision, is_kept=False)
+    if not passed.filter(operation=approval.operation_id).exists():
+        return None
+    since = Activity.objects.filter(run_id=run.pk, created_at__gt=approval.created_at)
+    return since.filter(action="revise").order_by("pk").values_list("created_at", flat=True).last()
+
+
+def with_the_same_result(run: Run, steps: Sequence[Any]) -> set[int]:
+    """The positions of those that ran again, and gave what the step before them gave.
+
+    The steps are from `run_rows.without_large_values`, and large results are not compared.
+    """
+    done = [one for one in steps if one.state == StepState.COMPLETED and one.inline_result]
+    if not (run.revision and done) or run.erased_at:
+        return set()
+    replaced = run.steps.superseded().filter(name__in=[one.name for one in done])
+    latest = replaced.order_by().values("name").annotate(last=Max("position")).values("last")
+    rows = run.steps.filter(position__in=latest)
+    before = dict(rows.values_list("name", run_rows.if_small("result_json")))
+    return {one.position for one in done if _are_equal(before.get(one.name), one.inline_result)}
+
+
+def _are_equal(old: str | None, new: str) -> bool:
+    try:
+        return old is not None and codec.loads(old) == codec.loads(new)
+    except Unreadable:
+        return False
