@@ -7,7 +7,9 @@ from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
+from django.utils.translation import gettext
 
+from durable_agent.admin.lists.filters import TypedFilter
 from durable_agent.models import Operation, Run, labels, visibility
 from durable_agent.reports import counting, joins
 
@@ -58,9 +60,20 @@ class KeysetList(ChangeList):
         self.multi_page = bool(edge) or has_more
         self.result_list = shown
         self.result_count = self._count(len(shown))
-        self.full_result_count = None
+        # Where these two differ, the admin's templates print the count, and read a cap as exact.
+        self.full_result_count = self.result_count
         self.show_full_result_count = self.can_show_all = False
         self.show_admin_actions = bool(shown)
+
+    def filters_in_force(self) -> list[tuple[str, str]]:
+        """The title and the value of each filter that narrows the list, a default included."""
+        return [(spec.title, value) for spec in self.filter_specs for value in self._chosen(spec)]
+
+    def _chosen(self, spec: Any) -> list[str]:
+        if isinstance(spec, TypedFilter):
+            return [typed] if (typed := spec.value()) else []
+        selected = [choice["display"] for choice in spec.choices(self) if choice["selected"]]
+        return [words for words in selected if words not in ("All", gettext("All"))]
 
     def _count(self, shown: int) -> counting.Count:
         """No index holds a label together with a list's order, nor the columns of two tables."""

@@ -1,0 +1,1 @@
+"""The test site under django-unfold. It runs in a process of its own."""
