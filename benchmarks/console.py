@@ -190,7 +190,8 @@ def pages(alias: str, user: Any) -> dict[str, str]:
                     found[f"a page of one {state} run"] = f"run/{run.pk}/change/"
         elif name == "operation":
             found["operation/, by Message-ID"] = f"operation/?q=<{middle.pk}@example.com>"
-            if effect := middle.observations.first():
+            effects = _rows("observation", alias).filter(operation__run__in=from_the_middle)
+            if effect := effects.first():
                 found["operation/, by a provider's id"] = f"operation/?q={effect.ref}"
         elif name == "approval" and (run := runs.filter(reason="approval").last()):
             found["a page of one pending approval"] = f"approval/{rows.get(run=run).pk}/change/"

@@ -1,7 +1,7 @@
 """The filters that choose runs and their rows, for the admin's lists and the commands alike.
 
 Each condition is written in the form that an index serves (see `models.indexes`), so that a list
-stays fast among millions of runs.
+stays fast any_of millions of runs.
 """
 
 import json
@@ -28,7 +28,7 @@ from durable_agent.models import (
 )
 from durable_agent.models.indexes import CHANNEL_PREFIX, MOVING
 from durable_agent.reports import counting, times
-from durable_agent.reports.joins import Rows, among, by_operation, by_run, ids_by_identifier
+from durable_agent.reports.joins import Rows, any_of, by_operation, by_run, of_identifiers
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 from durable_agent.rules.plan import GROUP
 from durable_agent.rules.states import IN_LEDGER, TASK_KINDS, Kind
@@ -127,7 +127,7 @@ def _by_about(rows: Rows, about: Sequence[str], user: Any) -> Rows:
             f"{user} may not choose rows by whom they concern, which would confirm a guess at a "
             f"payload. That needs the permission {VIEW_PAYLOAD}."
         )
-    return among(rows, ids_by_identifier(rows.model, Identifier.objects.naming(about)))
+    return any_of(rows, of_identifiers(rows.model, Identifier.objects.naming(about)))
 
 
 def _by_until(rows: Rows, moment: datetime) -> Rows:
@@ -177,7 +177,7 @@ def _ends_with(column: str, task: str) -> Q:
 
 
 def _has_task(name: str) -> Q:
-    """Runs with the task in their plan, among their stored steps, or in a child's plan."""
+    """Runs with the task in their plan, any_of their stored steps, or in a child's plan."""
     steps = Step.objects.filter(_ends_with("task", name), run=OuterRef("pk"), kind__in=TASK_KINDS)
     children = Run.objects.filter(_plans(name), parent=OuterRef("pk"))
     return _plans(name) | Exists(steps) | Exists(children)

@@ -49,40 +49,41 @@ def by_operation(rows: Rows, condition: Q) -> Rows:
     return rows.filter(of_its_run, IsNull(Subquery(own.values("pk")), False))
 
 
-def among(rows: Rows, sources: Sequence[Rows]) -> Rows:
-    """The rows whose id any of these queries gives. If those are few, they are fetched first.
+def any_of(rows: Rows, conditions: Sequence[Q]) -> Rows:
+    """The rows that meet any of these conditions, each of which an index serves.
 
-    Conditions joined by OR would make the database test every row of the table.
+    Joined by OR, they would make the database test every row of the table. So the ids are fetched
+    first, if they are few. One condition that many rows meet is left to the database, which then
+    stops at a full page.
     """
-    first, *rest = (one.order_by() for one in sources)
-    ids = first.union(*rest, all=True) if rest else first
-    few = [pk for one in ids[: _FEW + 1] for pk in one.values()]
-    return rows.filter(pk__in=few if len(few) <= _FEW else ids)
+    each = [rows.model.objects.filter(one).order_by().values_list("pk") for one in conditions]
+    ids = each[0].union(*each[1:], all=True) if each[1:] else each[0]
+    if len(few := [pk for (pk,) in ids[: _FEW + 1]]) <= _FEW:
+        return rows.filter(pk__in=few)
+    met = [one for one, found in zip(conditions, each, strict=True) if found.exists()]
+    return rows.filter(*met) if len(met) == 1 else rows.filter(pk__in=ids)
 
 
-def ids_of_runs(model: Any, found: Rows, run: str = "run") -> Rows:
-    """For `among`: the rows of the runs that `found` leads to."""
-    runs = found.order_by().values(run)
-    return runs if model is Run else model.objects.filter(run__in=runs).values("pk")
+def of_runs(model: Any, found: Rows, run: str = "run") -> Q:
+    """That a row belongs to one of the runs that `found` leads to."""
+    return Q(("pk__in" if model is Run else "run__in", found.order_by().values(run)))
 
 
-def ids_of_calls(model: Any, found: Rows, call: str = "operation_id", run: str = "run") -> Rows:
+def of_calls(model: Any, found: Rows, call: str = "operation_id", run: str = "run") -> Q:
     """The same for operations. Of their runs' other rows, none is taken."""
     if model is Run:
-        return ids_of_runs(Run, found, run)
-    calls = found.order_by().values(call)
-    if model is Operation:
-        return calls
-    rows: Rows = model.objects.filter(operation__in=calls).values("pk")
-    return rows
+        return of_runs(Run, found, run)
+    return Q(("pk__in" if model is Operation else "operation__in", found.order_by().values(call)))
 
 
-def ids_by_identifier(model: Any, identifiers: Rows) -> list[Rows]:
+def of_identifiers(model: Any, identifiers: Rows) -> list[Q]:
     """A run's own identifiers lead to all its rows, and a call's recipients to that call's."""
     if model is Run:
-        return [ids_of_runs(Run, identifiers)]
-    of_runs, of_calls = (identifiers.filter(operation_id__isnull=one) for one in (True, False))
-    return [ids_of_runs(model, of_runs), ids_of_calls(model, of_calls)]
+        return [of_runs(Run, identifiers)]
+    # Joined by the run too, since that is the order of the list and of the identifiers' index.
+    call = OuterRef("pk" if model is Operation else "operation_id")
+    of_its_call = identifiers.filter(run=OuterRef("run_id"), operation_id=call)
+    return [of_runs(model, identifiers.filter(operation_id=None)), Q(Exists(of_its_call))]
 
 
 def bound(query: Query, onwards: str, run_id: UUID) -> None:

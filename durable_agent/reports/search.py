@@ -1,7 +1,7 @@
 """The search box of every list. It matches whole values, since only those are found in an index.
 
 A term may be several things at once, as 17 is a ticket's number and an approval's. Each reading of
-it is a query for ids, and the result is their union.
+it is a condition, and a row need meet only one.
 """
 
 import re
@@ -45,30 +45,30 @@ def search(rows: Rows, term: str, user: Any, warn: Warn) -> Rows:
         found += _by_identifiers(rows, term, user, warn)
     except Unreadable as error:
         warn(str(error))
-    named = joins.among(rows, found)
+    named = joins.any_of(rows, found)
     with suppress(ValueError):
         labelled = Filters(labels=[parse_label(term)]).apply(rows, user)
         # A label is best served alone, and few terms are anything else besides.
-        return joins.among(rows, [*found, labelled.values("pk")]) if named.exists() else labelled
+        return joins.any_of(rows, [*found, Q(pk__in=labelled.values("pk"))]) if named.exists() else labelled
     return named
 
 
-def _by_ids(model: Any, term: str) -> Iterator[Rows]:
+def _by_ids(model: Any, term: str) -> Iterator[Q]:
     """A run's id, its key or the id of its result, and an approval's number."""
     named = Q(key_hash=sha256(term)) | Q(result_id=term)
     if wanted := _as_uuid(term):
         named |= Q(pk=wanted) | Q(result_id=str(wanted))
-    yield joins.ids_of_runs(model, Run.objects.filter(named), "pk")
+    yield joins.of_runs(model, Run.objects.filter(named), "pk")
     if number := _APPROVAL.fullmatch(term):
         approval = Approval.objects.filter(pk=int(number[1]))
-        yield approval.values("pk") if model is Approval else joins.ids_of_calls(model, approval)
+        yield Q(pk=int(number[1])) if model is Approval else joins.of_calls(model, approval)
 
 
-def _by_ledger(model: Any, term: str) -> Iterator[Rows]:
+def _by_ledger(model: Any, term: str) -> Iterator[Q]:
     """An operation's idempotency key, its Message-ID, and the provider's id for its effect."""
     message_id = _MESSAGE_ID.fullmatch(term)
     if wanted := _as_uuid(message_id[1] if message_id else term):
-        yield joins.ids_of_calls(model, Operation.with_key(wanted), call="pk")
+        yield joins.of_calls(model, Operation.with_key(wanted), call="pk")
     bare = term.removeprefix("<").removesuffix(">")
     spellings = (
         Q(Exact(ref_as_indexed("ref"), ref_as_indexed(one)), Exact(Lower("ref"), Lower(one)))
@@ -77,10 +77,10 @@ def _by_ledger(model: Any, term: str) -> Iterator[Rows]:
     effects = Observation.objects.filter(
         Q(*spellings, _connector=Q.OR), is_stand_in=False, kind=Observation.EFFECT
     )
-    yield joins.ids_of_calls(model, effects, run="operation__run")
+    yield joins.of_calls(model, effects, run="operation__run")
 
 
-def _by_identifiers(rows: Rows, term: str, user: Any, warn: Warn) -> list[Rows]:
+def _by_identifiers(rows: Rows, term: str, user: Any, warn: Warn) -> list[Q]:
     """Titles and identifiers are payloads. A match would confirm a guess at one, so it counts only
     for a user who may see payloads, or who may read the approval that it leads to.
     """
@@ -88,11 +88,11 @@ def _by_identifiers(rows: Rows, term: str, user: Any, warn: Warn) -> list[Rows]:
     if not (sees_payloads or rows.model is Approval):
         return []
     matches = Identifier.objects.matching({term, term.removeprefix("#")})
-    found = joins.ids_by_identifier(rows.model, matches)
-    return found if sees_payloads else _for_reviewer(joins.among(rows, found), user, warn)
+    found = joins.of_identifiers(rows.model, matches)
+    return found if sees_payloads else _for_reviewer(joins.any_of(rows, found), user, warn)
 
 
-def _for_reviewer(matches: Rows, user: Any, warn: Warn) -> list[Rows]:
+def _for_reviewer(matches: Rows, user: Any, warn: Warn) -> list[Q]:
     matches = matches.order_by()
     needed = set(matches.values_list("permission", flat=True).distinct()) - {"", STARTER}
     entitled = matches.filter(permission__in=[one for one in needed if user.has_perm(one)])
@@ -105,7 +105,7 @@ def _for_reviewer(matches: Rows, user: Any, warn: Warn) -> list[Rows]:
             "reviewers a function chooses. Add a filter."
         )
     theirs = [one.pk for one in asked[:MAX_ASKED] if deciding.is_reviewer(one, user)]
-    return [entitled.values("pk"), Approval.objects.filter(pk__in=theirs).values("pk")]
+    return [Q(pk__in=entitled.values("pk")), Q(pk__in=theirs)]
 
 
 def _as_uuid(text: str) -> UUID | None:
