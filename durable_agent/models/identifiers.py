@@ -22,7 +22,7 @@ class IdentifierQuerySet(models.QuerySet["Identifier"]):
         match, and an erasure that missed it would report success.
         """
         keys = ["", *cipher.key_ids()]
-        _require_only(keys)
+        _require_only(keys, self.db)
         wanted = [normalized(text) for text in texts]
         under_each = (
             Q(key_id=key, digest__in=[cipher.digest(text, key) for text in wanted]) for key in keys
@@ -85,9 +85,9 @@ class Identifier(Table):
         return self.unsaved(**{**self.columns(), "run_id": run_id, **anew})
 
 
-def _require_only(keys: list[str]) -> None:
+def _require_only(keys: list[str], alias: str) -> None:
     """Hop through the index from each key in use to the next, so that few rows are read."""
-    in_use = Identifier.objects.order_by("key_id").values_list("key_id", flat=True)
+    in_use = Identifier.objects.using(alias).order_by("key_id").values_list("key_id", flat=True)
     key: str | None = ""
     while key := in_use.filter(key_id__gt=key).first():
         if key not in keys:

@@ -50,7 +50,8 @@ class RunQuerySet(models.QuerySet["Run"]):
         That is by their own or inherited `about=`, or by that of one of their calls. It makes a
         query at once, and raises `Unreadable` if this process lacks a key that it would need.
         """
-        return self.filter(pk__in=Identifier.objects.naming(identifiers).values("run"))
+        found = Identifier.objects.using(self.db).naming(identifiers)
+        return self.filter(pk__in=found.values("run"))
 
     def unfinished(self) -> Self:
         return self.filter(finished_at=None)

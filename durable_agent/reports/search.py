@@ -49,7 +49,11 @@ def search(rows: Rows, term: str, user: Any, warn: Warn) -> Rows:
     with suppress(ValueError):
         labelled = Filters(labels=[parse_label(term)]).apply(rows, user)
         # A label is best served alone, and few terms are anything else besides.
-        return joins.any_of(rows, [*found, Q(pk__in=labelled.values("pk"))]) if named.exists() else labelled
+        return (
+            joins.any_of(rows, [*found, Q(pk__in=labelled.values("pk"))])
+            if named.exists()
+            else labelled
+        )
     return named
 
 

@@ -20,7 +20,7 @@ from durable_agent.rules.people import Person
 from durable_agent.rules.policies import STARTER, Review
 from durable_agent.rules.states import Kind
 from durable_agent.runs import dry_replay
-from durable_agent.sends import approvals, review
+from durable_agent.sends import approvals, recipients, review
 from durable_agent.sends.review import ReviewRequest
 from durable_agent.steps import context
 from durable_agent.steps.context import Current
@@ -182,12 +182,12 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | Non
     try:
         with context.inside(_current(approval)):
             _check_same_work(spec, before, after)
-            return review.request(spec, after)
+            return replace(review.request(spec, after), recipients=recipients.of(spec, after))
     except InvalidValue:
         raise
     except Exception as error:  # Such as a preview that finds no row with the edited id.
         raise InvalidEdit(
-            f"With these edits, key=, review= or preview= of {spec.types.task} raised "
+            f"With these edits, key=, about=, review= or preview= of {spec.types.task} raised "
             f"{type(error).__name__}. Nothing changed. Check the edits."
         ) from error
 

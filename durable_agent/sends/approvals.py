@@ -9,7 +9,7 @@ from durable_agent.models import Approval, Run
 from durable_agent.rules import withdrawals
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import UNDECIDED, Action, ApprovalState, OperationState
-from durable_agent.sends import ledger
+from durable_agent.sends import ledger, recipients
 from durable_agent.sends.review import ReviewRequest
 from durable_agent.store import notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
@@ -129,6 +129,7 @@ def edit(
         successor = _open(run, operation, request)
         ledger.change_payload(run, operation, arguments_json=successor.content_json)
         ledger.change(run, operation, payload_hash=operation.payload.hash_of(request.arguments))
+        recipients.replace(operation.id, request.recipients, run)
         if vote:
             _vote(run, operation, successor, person, note)
         transitions.wake(run)

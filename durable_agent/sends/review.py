@@ -41,6 +41,7 @@ class ReviewRequest:
     score: Score
     review: Review
     title: str | None
+    recipients: Sequence[str] = ()  # Of edited content.
 
     @property
     def lifetime(self) -> float | None:
