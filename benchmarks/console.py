@@ -44,13 +44,14 @@ USERS = {"all": "", "30%": "large", "1%": "medium", "10 runs": "small"}
 SHARED = ["", "since=1h", "since=30d", "channel=mail", "channel=payments", "channel=none"]
 SHARED += ["task=gather", "task=audit", "task=deliver", "q=ticket:500", "q=none"]
 SHARED += ["label=tenant=large", "label=tenant=medium", "q=customer=7"]
-SHARED += ["q=Customer7@Example.com", "q=archive@example.com", "q=507", "q=Refund for ticket 507"]
+SHARED += ["q=Customer7@Example.com", "q=507", "q=Refund for ticket 507"]
 OWN = {
     "run": [
         *(f"state__exact={one}" for one in ("completed", "queued", "running", "waiting")),
         *(f"state__exact={one}" for one in ("blocked", "failed", "cancelled")),
         *(f"reason__exact={one}" for one in ("approval", "paused")),
         "state__exact=blocked&channel=payments&since=6h",
+        "q=archive@example.com",
     ],
     "step": [
         "state__exact=failed",

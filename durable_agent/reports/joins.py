@@ -3,7 +3,7 @@
 Every condition on a row's run goes into one EXISTS, so that the indexes of runs can be combined.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
 from uuid import UUID
@@ -54,36 +54,43 @@ def any_of(rows: Rows, conditions: Sequence[Q]) -> Rows:
 
     Joined by OR, they would make the database test every row of the table. So the ids are fetched
     first, if they are few. One condition that many rows meet is left to the database, which then
-    stops at a full page.
+    stops at a full page. That is why the functions below give no condition that nothing meets.
     """
-    each = [rows.model.objects.filter(one).order_by().values_list("pk") for one in conditions]
-    ids = each[0].union(*each[1:], all=True) if each[1:] else each[0]
-    if len(few := [pk for (pk,) in ids[: _FEW + 1]]) <= _FEW:
+    if not conditions:
+        return rows.none()
+    first, *rest = (rows.model.objects.filter(one).order_by().values("pk") for one in conditions)
+    ids = first.union(*rest, all=True) if rest else first
+    if len(few := [one["pk"] for one in ids[: _FEW + 1]]) <= _FEW:
         return rows.filter(pk__in=few)
-    met = [one for one, found in zip(conditions, each, strict=True) if found.exists()]
-    return rows.filter(*met) if len(met) == 1 else rows.filter(pk__in=ids)
+    return rows.filter(pk__in=ids) if rest else rows.filter(*conditions)
 
 
-def of_runs(model: Any, found: Rows, run: str = "run") -> Q:
+def of_runs(model: Any, found: Rows, run: str = "run") -> Iterator[Q]:
     """That a row belongs to one of the runs that `found` leads to."""
-    return Q(("pk__in" if model is Run else "run__in", found.order_by().values(run)))
+    if found.exists():
+        yield Q(("pk__in" if model is Run else "run__in", found.order_by().values(run)))
 
 
-def of_calls(model: Any, found: Rows, call: str = "operation_id", run: str = "run") -> Q:
+def of_calls(model: Any, found: Rows, call: str = "operation_id", run: str = "run") -> Iterator[Q]:
     """The same for operations. Of their runs' other rows, none is taken."""
     if model is Run:
-        return of_runs(Run, found, run)
-    return Q(("pk__in" if model is Operation else "operation__in", found.order_by().values(call)))
+        yield from of_runs(Run, found, run)
+    elif found.exists():
+        yield Q(
+            ("pk__in" if model is Operation else "operation__in", found.order_by().values(call))
+        )
 
 
 def of_identifiers(model: Any, identifiers: Rows) -> list[Q]:
     """A run's own identifiers lead to all its rows, and a call's recipients to that call's."""
     if model is Run:
-        return [of_runs(Run, identifiers)]
-    # Joined by the run too, since that is the order of the list and of the identifiers' index.
-    call = OuterRef("pk" if model is Operation else "operation_id")
-    of_its_call = identifiers.filter(run=OuterRef("run_id"), operation_id=call)
-    return [of_runs(model, identifiers.filter(operation_id=None)), Q(Exists(of_its_call))]
+        return [*of_runs(Run, identifiers)]
+    conditions = [*of_runs(model, identifiers.filter(operation_id=None))]
+    if identifiers.exclude(operation_id=None).exists():
+        # Joined by the run too, since that is the order of the list and of the identifiers' index.
+        call = OuterRef("pk" if model is Operation else "operation_id")
+        conditions.append(Q(Exists(identifiers.filter(run=OuterRef("run_id"), operation_id=call))))
+    return conditions
 
 
 def bound(query: Query, onwards: str, run_id: UUID) -> None:

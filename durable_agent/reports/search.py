@@ -62,17 +62,20 @@ def _by_ids(model: Any, term: str) -> Iterator[Q]:
     named = Q(key_hash=sha256(term)) | Q(result_id=term)
     if wanted := _as_uuid(term):
         named |= Q(pk=wanted) | Q(result_id=str(wanted))
-    yield joins.of_runs(model, Run.objects.filter(named), "pk")
+    yield from joins.of_runs(model, Run.objects.filter(named), "pk")
     if number := _APPROVAL.fullmatch(term):
         approval = Approval.objects.filter(pk=int(number[1]))
-        yield Q(pk=int(number[1])) if model is Approval else joins.of_calls(model, approval)
+        if model is Approval:  # Not the other versions of the same send.
+            yield Q(pk=int(number[1]))
+        else:
+            yield from joins.of_calls(model, approval)
 
 
 def _by_ledger(model: Any, term: str) -> Iterator[Q]:
     """An operation's idempotency key, its Message-ID, and the provider's id for its effect."""
     message_id = _MESSAGE_ID.fullmatch(term)
     if wanted := _as_uuid(message_id[1] if message_id else term):
-        yield joins.of_calls(model, Operation.with_key(wanted), call="pk")
+        yield from joins.of_calls(model, Operation.with_key(wanted), call="pk")
     bare = term.removeprefix("<").removesuffix(">")
     spellings = (
         Q(Exact(ref_as_indexed("ref"), ref_as_indexed(one)), Exact(Lower("ref"), Lower(one)))
@@ -81,7 +84,7 @@ def _by_ledger(model: Any, term: str) -> Iterator[Q]:
     effects = Observation.objects.filter(
         Q(*spellings, _connector=Q.OR), is_stand_in=False, kind=Observation.EFFECT
     )
-    yield joins.of_calls(model, effects, run="operation__run")
+    yield from joins.of_calls(model, effects, run="operation__run")
 
 
 def _by_identifiers(rows: Rows, term: str, user: Any, warn: Warn) -> list[Q]:
