@@ -180,6 +180,7 @@ def test_an_operator_on_a_phone_finds_the_stuck_send_and_stops_everything(
     expect(page.locator(".da-banner")).to_contain_text("Sending is closed")
     page.get_by_role("link", name="1 stuck send").click()
     expect(page.locator("#result_list tbody tr")).to_have_count(1)
+    expect(page.locator("#result_list tbody tr")).to_contain_text("Sending is closed")
 
     clock.shift(31)
     page.goto(app_index())

@@ -3,16 +3,17 @@
 from typing import Any, cast
 
 from django.contrib import admin
-from django.db.models import Prefetch, Q
+from django.db.models import Prefetch, Q, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
 from durable_agent.admin.base import Rows
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.admin.lists.settling import BulkOperations
-from durable_agent.models import Attempt, Operation
+from durable_agent.models import Attempt, Operation, Run
 from durable_agent.models.querysets import IS_DISPUTED, OperationQuerySet
-from durable_agent.reports import counting
+from durable_agent.reports import counting, needs, sentences
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import DISPUTES
 from durable_agent.templatetags.durable_labels import badge, moment, short, words
 from durable_agent.templatetags.durable_values import visible
@@ -30,6 +31,10 @@ class DisputeFilter(admin.SimpleListFilter):
         return queryset.filter(IS_DISPUTED if wanted == "any" else Q(dispute=wanted))
 
 
+def _lists_stuck_sends(request: HttpRequest) -> bool:
+    return request.GET.get(needs.PARAMETER) == needs.STUCK_SENDS.name
+
+
 class OperationList(BulkOperations):
     list_display = ("operation", "status", "verdict", "tries", "created")
     ordering = ("-run_id", "-id")
@@ -41,6 +46,24 @@ class OperationList(BulkOperations):
     def for_list(self, rows: Rows) -> Rows:
         attempts = Prefetch("attempts", Attempt.objects.defer("clearance_json"))
         return rows.prefetch_related(attempts, "observations")
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        if _lists_stuck_sends(request):
+            runs = Run.objects.only(*sentences.COLUMNS)
+            prefetch_related_objects(listing.result_list, Prefetch("run", runs))
+        return listing
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        """Stuck sends show what keeps them back, which only their runs know, for a verdict."""
+        columns, viewer = list(super().get_list_display(request)), Viewer(request.user)
+
+        @admin.display(description="reason")
+        def why(operation: Operation) -> str:
+            return visible(sentences.sentence(operation.run, viewer))
+
+        is_stuck = _lists_stuck_sends(request) and self.may_view(request)["run"]
+        return [why if is_stuck and one == "verdict" else one for one in columns]
 
     @admin.display
     def operation(self, operation: Operation) -> str:
