@@ -12,7 +12,7 @@ from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.admin.lists.settling import BulkOperations
 from durable_agent.models import Attempt, Operation, Run
 from durable_agent.models.querysets import IS_DISPUTED, OperationQuerySet
-from durable_agent.reports import counting, needs, sentences
+from durable_agent.reports import concerning, counting, needs, sentences
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import DISPUTES
 from durable_agent.templatetags.durable_labels import badge, moment, short, words
@@ -38,6 +38,7 @@ def _lists_stuck_sends(request: HttpRequest) -> bool:
 class OperationList(BulkOperations):
     list_display = ("operation", "status", "verdict", "tries", "created")
     ordering = ("-run_id", "-id")
+    says_whom = True
     list_filter = ("state", *OF_CALLS, DisputeFilter, "kind")
 
     def get_queryset(self, request: HttpRequest) -> OperationQuerySet:
@@ -68,7 +69,10 @@ class OperationList(BulkOperations):
     @admin.display
     def operation(self, operation: Operation) -> str:
         name, channel = short(operation.step_name), visible(operation.channel)
-        return format_html("{}<small>{} · {}</small>", name, operation.kind, channel)
+        # With no payloads to show, the end of the id still tells the rows apart.
+        whom = str(concerning.attached(operation)) or f"…{operation.pk.hex[-8:]}"
+        html = "{}<small>{}</small><small>{} · {}</small>"
+        return format_html(html, name, visible(whom), operation.kind, channel)
 
     @admin.display(description="state")
     def status(self, operation: Operation) -> str:

@@ -11,7 +11,8 @@ from django.utils.translation import gettext
 
 from durable_agent.admin.lists.filters import TypedFilter
 from durable_agent.models import Operation, Run, labels, visibility
-from durable_agent.reports import counting, joins
+from durable_agent.reports import concerning, counting, joins
+from durable_agent.reports.viewers import Viewer
 
 AFTER, BEFORE = "after", "before"
 
@@ -59,6 +60,8 @@ class KeysetList(ChangeList):
         self.next_url = self._url(AFTER, shown[-1]) if has_next and shown else None
         self.multi_page = bool(edge) or has_more
         self.result_list = shown
+        if getattr(self.model_admin, "says_whom", False):
+            concerning.attach(shown, Viewer(request.user))
         self.result_count = self._count(len(shown))
         # Where these two differ, the admin's templates print the count, and read a cap as exact.
         self.full_result_count = self.result_count

@@ -11,7 +11,7 @@ from durable_agent.admin.lists.bulk import BulkAdmin
 from durable_agent.admin.lists.filters import OF_RUNS
 from durable_agent.bulk import acts
 from durable_agent.models import Run
-from durable_agent.reports import sentences
+from durable_agent.reports import concerning, sentences
 from durable_agent.reports.viewers import Viewer
 from durable_agent.templatetags.durable_labels import badge, moment
 from durable_agent.templatetags.durable_values import visible
@@ -34,9 +34,7 @@ class RunList(BulkAdmin):
     )
     empty_value_display = ""
     list_filter = ("state", *OF_RUNS, "reason")
-    search_help_text = (
-        "A run's id, its whole key, its Celery result's id, or a label as name=value."
-    )
+    says_whom = True
 
     def for_list(self, rows: Rows) -> Rows:
         return rows.only("chain", "key", "created_at", "parent", "version", *sentences.COLUMNS)
@@ -52,12 +50,15 @@ class RunList(BulkAdmin):
 
     @admin.display(description="run")
     def name(self, run: Run) -> str:
+        whom = concerning.attached(run)
         about = [
+            whom.in_brief,
+            storable(run.chain, MAX_TITLE) if whom.title else "",
             run.key or str(run.id),
             f"version {run.version}" if run.version else "",
             "child run" if run.parent_id else "",
         ]
-        title, small = storable(run.chain, MAX_TITLE), " · ".join(filter(None, about))
+        title, small = storable(whom.title or run.chain, MAX_TITLE), " · ".join(filter(None, about))
         return format_html("{}<small>{}</small>", visible(title), visible(small))
 
     @admin.display(description="state")
