@@ -40,6 +40,7 @@ from durable_agent.steps.context import Current
 
 if TYPE_CHECKING:
     from durable_agent.models import Approval, Operation, Run
+    from durable_agent.retention.customers import Erasure
 
 T = TypeVar("T")
 
@@ -290,11 +291,34 @@ def cancel(run: Run, *, user: Any = None) -> Run:
 
 
 def erase(run: Run, *, user: Any = None) -> None:
-    """Remove for good the payloads of a run that has ended. Its receipts still verify."""
+    """Remove for good the payloads of a run that has ended. Its receipts still verify.
+
+    Other runs about the same customer stay as they are: see `erase_about`.
+    """
     from durable_agent import access
     from durable_agent.retention import removal
 
-    removal.erase(run.pk, access.require(user, permissions.ERASE, run))
+    access.require(user, permissions.ERASE, run)
+    removal.erase(run.pk, user, {})
+
+
+def erase_about(
+    about: About,
+    *,
+    user: Any = None,
+    labels: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+) -> Erasure:
+    """Erase every run about a customer, and have the site clear its own rows, by `erasing`.
+
+    `about` is one identifier, or all of the customer's. `labels` limits it to the runs that have
+    those, such as a tenant's. A run that cannot be erased yet stays, so repeat the call until its
+    result `is_complete`. If a receiver, the result backend or the storage fails, it raises
+    `DurableError`, and can be repeated too.
+    """
+    from durable_agent.retention import customers
+
+    return customers.erase(customers.Request.of(about, user, labels), dry_run=dry_run)
 
 
 def pause(channel: str | None = None, *, user: Any = None) -> str | None:

@@ -1,7 +1,7 @@
 """Django signals that this app sends.
 
-Each is sent after the commit, with the sender `Run`, and again only if a process dies or hangs
-while sending it.
+The sender is `Run`. All but `erasing` are sent after the commit, and again only if a process dies
+or hangs while sending one.
 """
 
 from django.dispatch import Signal
@@ -16,3 +16,9 @@ person_decided = Signal()
 
 #: A run has ended as completed, failed, rejected or cancelled. The arguments are `run` and `state`.
 run_ended = Signal()
+
+#: Runs or a customer are being erased, so the site should delete its own rows of them. It is sent
+#: inside the erasing transaction, and what a receiver raises stops the erasure. The arguments are
+#: `runs`, which are still whole; `about`, the customer's identifiers, which is empty until no run
+#: about them is left; and the `user` and the `labels` that limit the erasure. Pruning sends none.
+erasing = Signal()

@@ -45,9 +45,20 @@ def labels_from(headers: Mapping[str, Any]) -> dict[str, str]:
 
 def schema() -> str | None:
     """The schema that this thread's queries go to. None without django-tenants."""
-    return getattr(
-        connections[getattr(settings, "TENANT_DB_ALIAS", "default")], "schema_name", None
-    )
+    return getattr(_connection(), "schema_name", None)
+
+
+def _connection() -> Any:
+    return connections[getattr(settings, "TENANT_DB_ALIAS", "default")]
+
+
+def is_dropped(name: str) -> bool:
+    """Whether a tenant's schema has been deleted. Its runs outlive it, in the shared tables."""
+    if schema() in (None, name):
+        return False
+    with _connection().cursor() as cursor:
+        cursor.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [name])
+        return cursor.fetchone() is None
 
 
 def labels_here() -> dict[str, str]:
@@ -82,6 +93,15 @@ def kept() -> Iterator[None]:
         for connection, tenant, include_public in before:
             if connection.tenant is not tenant:
                 connection.set_tenant(tenant, include_public)
+
+
+@contextmanager
+def in_schema(name: str) -> Iterator[None]:
+    """As django-tenants' `schema_context`. It does nothing without that library, or a name."""
+    with kept():
+        if name and schema() not in (None, name):
+            _connection().set_schema(name)
+        yield
 
 
 def chosen_here() -> dict[str, tuple[Any, bool]]:

@@ -39,6 +39,8 @@ class Need(StrEnum):
     FAILED = "failed"
     RECENT = "recent"
     BUSY = "busy"
+    HIDDEN = "hidden"
+    UNREACHED = "unreached"
 
 
 class Obstacle(NamedTuple):
@@ -102,6 +104,12 @@ def erase(members: Sequence[UUID]) -> None:
         erase_all_but_steps(ids)
 
 
+def erase_identifiers(members: Sequence[UUID]) -> None:
+    """These go last, so that erasing the customer again finds whatever is left of the run."""
+    for ids in db.chunks(members):
+        Identifier.objects.filter(run__in=ids).delete()
+
+
 def erase_steps(ids: Sequence[UUID]) -> None:
     steps = Step.objects.filter(run__in=ids)
     steps.update(input_hashes=ERASED, error_json=None, retry_call_json=None)
@@ -114,7 +122,7 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     own.update(detail="", cause_params="", given_title="", has_about=False)
     own.exclude(result_json=None).update(result_json=ERASED)
     own.filter(erased_at=None).update(erased_at=db.Now())
-    for table in (Event, FeedEntry, Feed, Identifier):
+    for table in (Event, FeedEntry, Feed):
         table.objects.filter(run__in=ids).delete()
     notices.note_erased(ids)
 
@@ -128,5 +136,5 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
 
     approvals = Approval.objects.filter(run__in=ids)
     approvals.update(title="erased", content_json=ERASED, preview_json=ERASED, void_because="")
-    pending = approvals.pending()  # A failed run may have left one.
+    pending = approvals.undecided()  # A failed run may have left one.
     pending.update(state=ApprovalState.VOID, closed_at=db.Now())

@@ -1,19 +1,20 @@
 """Erasing and pruning, in the database and wherever else a run's values are."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
 
-from durable_agent import db
+from durable_agent import conf, db
 from durable_agent.celery import results
 from durable_agent.codec import storage
 from durable_agent.errors import DurableError
 from durable_agent.models import Run
-from durable_agent.retention import erasure, pruning
+from durable_agent.retention import erasure, pruning, site_data
 from durable_agent.retention.erasure import Need
 from durable_agent.rules.people import Person
 from durable_agent.store import activity
@@ -28,15 +29,24 @@ class Pruned:
     kept: Counter[Need] = field(default_factory=Counter)
 
 
-def erase(run_id: UUID, by: Person | None) -> None:
-    """Safe to repeat. The backend goes first, while the plans still name its entries."""
+def erase(run_id: UUID, user: Any, labels: Mapping[str, Any]) -> list[UUID]:
+    """Returns the run and its descendants. Safe to repeat. The caller has checked the user.
+
+    The site's receivers and the result backend go first, while the runs still hold what they need.
+    """
     with db.transaction():
         members = erasure.lock(run_id)
+        site_data.clear_runs(members, user, labels)
         for pk in members:
             _forget(Run.objects.only("plan_json", "task", "result_id", "chain").get(pk=pk))
+        if Run.objects.filter(pk=run_id, erased_at=None).exists():
+            activity.record("erase", None if user is None else Person.of(user), run_id)
         erasure.erase(members)
-        activity.record("erase", by, run_id)
-        db.on_commit(partial(_delete_files, members, "erase"))
+        if conf.STORAGE():  # No rollback could bring a file back.
+            db.on_commit(partial(_finish, members, "erase"))
+        else:
+            _finish(members, "erase")
+    return members
 
 
 def prune(chosen: QuerySet[Run], terms: pruning.Terms, *, dry_run: bool) -> Iterator[Pruned]:
@@ -45,7 +55,7 @@ def prune(chosen: QuerySet[Run], terms: pruning.Terms, *, dry_run: bool) -> Iter
         batch = Pruned(len(choice.members), kept=Counter(choice.kept.values()))
         if not dry_run:
             pruning.drop_steps(choice.members)
-            _delete_files(choice.members, "prune")
+            _finish(choice.members, "prune")
             batch.tombstones = pruning.drop_runs(choice.members)
         yield batch
 
@@ -60,7 +70,8 @@ def _forget(run: Run) -> None:
         ) from error
 
 
-def _delete_files(members: Sequence[UUID], verb: str) -> None:
+def _finish(members: Sequence[UUID], verb: str) -> None:
+    """Delete the files, and then the identifiers."""
     for pk in members:
         try:
             storage.delete(pk)
@@ -69,3 +80,4 @@ def _delete_files(members: Sequence[UUID], verb: str) -> None:
                 f"The run {pk} is erased in the database, but files are left: its storage raised "
                 f"{type(error).__name__}. Run {verb} again when it answers."
             ) from error
+    erasure.erase_identifiers(members)

@@ -4,6 +4,8 @@ from django.db import connections
 import durable_agent
 from durable_agent import Backoff, PaidTask, Rejected, Review, SendTask, StepTask, WorkflowTask, db
 from durable_agent.evidence.hashes import sha256
+from durable_agent.models import Run
+from durable_agent.signals import erasing
 from tests.commands import flows
 from tests.commands.conftest import manage  # noqa: F401
 from tests.evidence.conftest import offline, saved  # noqa: F401
@@ -12,6 +14,7 @@ from tests.support.world import approved, drain, fresh, pending, started
 
 SECRET = "ada-lovelace-1815"
 LARGE = SECRET * 7_000
+ADA, BOB = f"{SECRET}@example.org", "bob@example.org"
 OLD_KEY, NEW_KEY = "o" * 32, "n" * 32
 
 
@@ -116,3 +119,29 @@ def busy_run(task, echo, reviewer):
         return fresh(run)
 
     return make
+
+
+@pytest.fixture
+def receive():
+    connected = []
+
+    def connect(function):
+        connected.append(function)
+        erasing.connect(function)
+        return function
+
+    yield connect
+    for function in connected:
+        erasing.disconnect(function)
+
+
+@pytest.fixture
+def heard(receive):
+    """Of each signal, the runs' ids and the customer's identifiers."""
+    found = []
+    receive(lambda runs, about, **_: found.append(([run.pk for run in runs], about)))
+    return found
+
+
+def unerased():
+    return set(Run.objects.filter(erased_at=None))

@@ -5,6 +5,7 @@ from durable_agent.management.verbs.base import Verb
 from durable_agent.management.verbs.budgeting import SetBudget
 from durable_agent.management.verbs.checking import Check
 from durable_agent.management.verbs.deciding import Approve, Reject
+from durable_agent.management.verbs.erasing import Erase
 from durable_agent.management.verbs.evidence import Audit, Export, Verify
 from durable_agent.management.verbs.health import Health
 from durable_agent.management.verbs.listing import List
@@ -12,7 +13,7 @@ from durable_agent.management.verbs.logs import Log
 from durable_agent.management.verbs.notifying import Notify
 from durable_agent.management.verbs.pausing import Pause, Unpause
 from durable_agent.management.verbs.resolving import Compensate, Resolve
-from durable_agent.management.verbs.retention import Erase, Prune, Reencrypt
+from durable_agent.management.verbs.retention import Prune, Reencrypt
 from durable_agent.management.verbs.revising import Revise
 from durable_agent.management.verbs.showing import Show
 from durable_agent.management.verbs.starting import Start

@@ -1,29 +1,20 @@
-"""`prune`, `erase` and `reencrypt`."""
+"""`prune` and `reencrypt`."""
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from django.core.management.base import CommandError
-from django.db.models import Q
 from rich.console import RenderableType
 
-from durable_agent import api
-from durable_agent.bulk.acts import Act
 from durable_agent.codec import cipher
 from durable_agent.management import filters
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import DRY_RUN_HELP, Verb
-from durable_agent.management.verbs.many import OnRuns
-from durable_agent.models import Run
-from durable_agent.reports import documents
-from durable_agent.reports.viewers import Viewer
-from durable_agent.retention import erasure, rekeying, removal
+from durable_agent.retention import rekeying, removal
 from durable_agent.retention.erasure import Need
 from durable_agent.retention.pruning import Terms
-from durable_agent.rules import permissions
 from durable_agent.text import count
 
 _KEPT_BECAUSE = {
@@ -65,26 +56,6 @@ class Prune(Verb):
         view += [line(f"Kept {count(n, 'run')}: {_KEPT_BECAUSE[why]}.") for why, n in kept.items()]
         counts = {"pruned": pruned, "tombstones": None if dry_run else tombstones}
         return Report({"dry_run": dry_run, **counts, "kept": dict(kept)}, view)
-
-
-class Erase(OnRuns):
-    """Remove the inputs, results, errors and notes of runs for good. Receipts still verify."""
-
-    act = Act(
-        "erase",
-        "Erased",
-        Run,
-        permissions.ERASE,
-        Q(parent=None, erased_at=None),
-        "unerased and without a parent",
-        lambda run, order: api.erase(run, user=order.user),
-        erasure.check,
-    )
-
-    def one(self, run: Run, user: Any, output: Output) -> Report:
-        api.erase(run, user=user)
-        run.refresh_from_db()
-        return Report(documents.run(run, Viewer(user)), [line(f"{run} is erased.")])
 
 
 class Reencrypt(Verb):

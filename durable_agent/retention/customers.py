@@ -1,0 +1,269 @@
+"""Erasing a customer: every run that is about them, and then the site's own rows.
+
+Nothing is kept about an erasure that is under way. A run is found by its identifiers, and those
+are the last thing that it loses. So whatever stops an erasure, the same request finishes it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, cast
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+
+from durable_agent import access, conf, db, tenants
+from durable_agent.errors import Conflict, DurableError, InvalidValue
+from durable_agent.models import Operation, Run, Step, visibility
+from durable_agent.models import labels as run_labels
+from durable_agent.models.querysets import RunQuerySet
+from durable_agent.retention import erasure, removal, site_data
+from durable_agent.retention.erasure import Need, Obstacle
+from durable_agent.rules import permissions
+from durable_agent.rules.identifiers import About, normalized, texts_of
+from durable_agent.rules.people import Person
+from durable_agent.runs import drafts
+from durable_agent.steps import context
+from durable_agent.store import activity
+
+PAGE = 500
+MAX_RELATED = 10
+
+
+def why_not(user: Any) -> str | None:
+    """It needs `view_payload` too: it tells who is a customer, and whom else their runs concern."""
+    needed = (permissions.ERASE, permissions.VIEW_PAYLOAD)
+    return next(filter(None, (access.why_not(user, one) for one in needed)), None)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whose data is to go, who asks for that, and the labels to which it is limited."""
+
+    about: tuple[str, ...] = field(repr=False)
+    user: Any
+    labels: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, about: About, user: Any = None, labels: Mapping[str, Any] | None = None) -> Self:
+        if reason := why_not(user):
+            raise PermissionDenied(f"{user} may not erase a customer: {reason}")
+        if not (texts := texts_of(about)):
+            raise InvalidValue("No customer is named. Give an address or a ticket number.")
+        return cls(texts, user, {**(_tenant_here() if user is None else {}), **(labels or {})})
+
+    @property
+    def person(self) -> Person | None:
+        return None if self.user is None else Person.of(self.user)
+
+    def in_reach(self) -> RunQuerySet:
+        """No other run is changed, listed or counted."""
+        labelled = (run_labels.has(name, str(value)) for name, value in self.labels.items())
+        return cast(RunQuerySet, visibility.runs(self.user).filter(*labelled))
+
+    def reached(self, run_ids: Sequence[UUID]) -> set[UUID]:
+        found = (self.in_reach().filter(pk__in=ids) for ids in db.chunks(run_ids))
+        return {pk for runs in found for pk in runs.values_list("pk", flat=True)}
+
+
+def _tenant_here() -> dict[str, Any]:
+    """With no user every run is visible, but a tenant's step or schema means that tenant's."""
+    step = context.active()
+    of_step = drafts.heritage(step.run_id).labels if step else {}
+    naming = (conf.TENANT_LABEL(), tenants.SCHEMA_LABEL)
+    return {name: of_step[name] for name in naming if name in of_step} | tenants.labels_here()
+
+
+class Family(NamedTuple):
+    """A run and its descendants, parents first. They go together, or stay together."""
+
+    members: list[UUID]
+    obstacle: Obstacle | None
+
+    @property
+    def top(self) -> UUID:
+        return self.members[0]
+
+    @property
+    def need(self) -> Need:
+        """Why it is still there after an erasure."""
+        return self.obstacle.need if self.obstacle else Need.UNREACHED
+
+
+@dataclass
+class Survey:
+    """What an erasure would do now."""
+
+    going: list[Family] = field(default_factory=list)
+    staying: list[Family] = field(default_factory=list)
+    #: Whether it stopped at its limit, with more runs to come.
+    is_cut: bool = False
+
+    @property
+    def families(self) -> list[Family]:
+        return [*self.staying, *self.going]
+
+    @property
+    def members(self) -> list[UUID]:
+        return members_of(self.families)
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What `erase_about` did or, in a dry run, would do."""
+
+    #: The ids of the runs, children included.
+    erased: list[UUID]
+    #: Why each of the other runs about the customer stays, by its id. Its children stay with it.
+    kept: dict[UUID, Need]
+    #: Some of the runs that are not about the customer, but may hold the same values.
+    related: list[UUID]
+    #: No run about the customer is left, and every receiver of `erasing` has returned.
+    is_complete: bool
+
+
+class Outcome(NamedTuple):
+    erased: list[UUID]
+    is_complete: bool
+    #: What a receiver, the result backend or the storage raised, which stopped the erasure.
+    failure: DurableError | None = None
+
+
+def members_of(families: Sequence[Family]) -> list[UUID]:
+    return [pk for family in families for pk in family.members]
+
+
+# Looking
+
+
+def survey(request: Request, limit: int | None = None, ignored: Collection[UUID] = ()) -> Survey:
+    """It takes no lock. `limit` is the most families that it finds to go."""
+    found = Survey()
+    for family in _families(request, set(ignored)):
+        if len(found.going) == limit:
+            found.is_cut = True
+            break
+        (found.staying if family.obstacle else found.going).append(family)
+    return found
+
+
+def _families(request: Request, seen: set[UUID]) -> Iterator[Family]:
+    rest = matches = request.in_reach().about(request.about).order_by("pk")
+    while page := list(rest.values_list("pk", flat=True)[:PAGE]):
+        top_of = Run.objects.family(_tops([pk for pk in page if pk not in seen]))
+        seen.update(top_of)
+        yield from _judged(request, top_of)
+        rest = matches.filter(pk__gt=page[-1])
+
+
+def _tops(run_ids: Sequence[UUID]) -> list[UUID]:
+    """A child's parent holds its input and its result, so erasing starts at the top."""
+    tops: set[UUID] = set()
+    while run_ids:
+        parents = dict(Run.objects.filter(pk__in=run_ids).values_list("pk", "parent_id"))
+        tops.update(pk for pk, parent in parents.items() if parent is None)
+        run_ids = list({parent for parent in parents.values() if parent})
+    return sorted(tops)
+
+
+def _judged(request: Request, top_of: Mapping[UUID, UUID]) -> Iterator[Family]:
+    """A family that is partly out of reach stays, and only the rest of it is named."""
+    reached = request.reached(list(top_of))
+    members: dict[UUID, list[UUID]] = {}
+    for pk, top in top_of.items():
+        if pk in reached:
+            members.setdefault(top, []).append(pk)
+    hidden = {top for pk, top in top_of.items() if pk not in reached}
+    obstacles: dict[UUID, Obstacle] = {}
+    for obstacle in erasure.obstacles(list(reached)):
+        obstacles.setdefault(top_of[obstacle.member], obstacle)
+    for top, own in members.items():
+        if top in hidden:
+            obstacles[top] = Obstacle(Need.HIDDEN, own[0], own[0])
+        yield Family(own, obstacles.get(top))
+
+
+def related(request: Request, members: Sequence[UUID]) -> list[UUID]:
+    """Some runs that exchanged values with these, by a start or a business key, and are not erased.
+
+    They are named and left alone. A nightly run may have started one for each customer, and a
+    result may be shared by everybody's runs, so to follow these ties could erase the whole site.
+    """
+    own, found = set(members), set[UUID]()
+    others = request.in_reach().filter(erased_at=None)
+    others = others.exclude(pk__in=request.in_reach().about(request.about).values("pk"))
+    for ids in db.chunks(members):
+        keyed = Operation.objects.filter(run__in=ids, key_hash__gt="")
+        for tied in (
+            Run.objects.filter(origin_id__in=ids).values("pk"),
+            Run.objects.filter(pk__in=ids).values("origin_id"),
+            Step.objects.filter(operation__in=keyed).order_by().values("run"),
+            Step.objects.filter(run__in=ids).order_by().values("operation__run"),
+        ):
+            some = others.filter(pk__in=tied).exclude(pk__in=ids).values_list("pk", flat=True)
+            found.update(set(some[:PAGE]) - own)
+    return sorted(found)[:MAX_RELATED]
+
+
+# Erasing
+
+
+def carry_out(request: Request, families: Iterable[Family]) -> Outcome:
+    """Erase these, each in its own transaction. If no other is left, the site's rows go too.
+
+    The site is not told whom to forget while a run about them stays, since an unfinished one may
+    need their rows, or write more.
+    """
+    erased: list[UUID] = []
+    try:
+        for family in families:
+            # It was resumed or pruned since the survey. The next one tells what became of it.
+            with suppress(Conflict, Run.DoesNotExist):
+                erased += removal.erase(family.top, request.user, request.labels)
+        is_complete = _clear_the_site(request, erased)
+    except DurableError as failure:
+        return Outcome(erased, False, failure)
+    return Outcome(erased, is_complete)
+
+
+def _clear_the_site(request: Request, erased: Collection[UUID]) -> bool:
+    """A run that starts while the receivers work undoes that work, and so keeps its own rows."""
+
+    def require_none_left() -> None:
+        # In a caller's transaction, an erased run that has files is found until the commit.
+        if next(_families(request, set(erased)), None):
+            raise _RunsAreLeft
+
+    try:
+        with db.transaction():
+            require_none_left()
+            site_data.clear_customer(_as_sites_store(request.about), request.user, request.labels)
+            require_none_left()
+            activity.record("erase_about", request.person, None)
+    except _RunsAreLeft:
+        return False
+    return True
+
+
+class _RunsAreLeft(Exception):
+    pass
+
+
+def _as_sites_store(about: Sequence[str]) -> tuple[str, ...]:
+    """As typed, unless more than letter case was ignored to find it, as in `Ann <ann@x.com>`."""
+    return tuple(one if normalized(one) == one.casefold() else normalized(one) for one in about)
+
+
+def erase(request: Request, *, dry_run: bool) -> Erasure:
+    found = survey(request)
+    tied = related(request, found.members)
+    if dry_run:
+        return Erasure(members_of(found.going), _kept(found.staying), tied, is_complete=False)
+    erased, is_complete, failure = carry_out(request, found.going)
+    if failure:
+        raise failure
+    return Erasure(erased, _kept(survey(request, ignored=erased).families), tied, is_complete)
+
+
+def _kept(families: Sequence[Family]) -> dict[UUID, Need]:
+    return {family.top: family.need for family in families}
