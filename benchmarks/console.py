@@ -212,7 +212,7 @@ def _time(client: Client, alias: str, address: str) -> float:
     address, _, variant = address.partition("#")
     is_closed = variant == "closed"
     form = {"action": variant, "select_across": 1, "index": 0, "_selected_action": UUID(int=0)}
-    ask = partial(client.post, data=form) if variant in BULK else client.get
+    ask = partial(client.post, data=form, follow=True) if variant in BULK else client.get
     settings.DURABLE_AGENT |= {"DATABASE": alias, "SEND_ENABLED": not is_closed}
     with _paused(is_closed):
         began = time.perf_counter()

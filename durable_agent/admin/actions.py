@@ -1,6 +1,7 @@
 """The buttons on a row's page. Each is a POST to a URL of its own. The api logs them.
 
 Each form quotes the state that its page showed, and its action is refused if that has passed.
+The second half of a double click is told that it is done, since its user was refused nothing.
 """
 
 import json
@@ -20,6 +21,9 @@ from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.reports import quotes
 from durable_agent.templatetags.durable_quotes import FIELD
 from durable_agent.templatetags.durable_values import visible
+from durable_agent.web.editing import note_of
+
+DONE_ALREADY = "You have done that already, and it was not done a second time."
 
 _REFUSALS = {InvalidValue: 400, PermissionDenied: 403, Conflict: 409, Unreadable: 409}
 
@@ -40,6 +44,9 @@ class Action:
     permission: str | None
     #: The row that its form quotes, given the page's own.
     subject: Callable[[HttpRequest, Any], Model] = lambda request, row: row
+    #: For a form with fields other than a note: whether the user's earlier action, of which it is
+    #: given the record, had the values that this request has.
+    had_same_values: Callable[[HttpRequest, Any, Any], bool] = lambda request, row, record: True
 
 
 class ActionAdmin(ReadOnlyAdmin):
@@ -65,8 +72,7 @@ class ActionAdmin(ReadOnlyAdmin):
         if request.method != "POST":
             return HttpResponseNotAllowed(["POST"])
         try:
-            with quotes.unchanged(action.subject(request, row), action.name, quote_of(request)):
-                done = action.perform(request, row)
+            done = _perform_once(action, request, row)
         except tuple(_REFUSALS) as error:
             # The page as it is now, which may not be as the user saw it, with what they typed.
             self.message_user(request, visible(error), messages.ERROR)
@@ -79,6 +85,17 @@ class ActionAdmin(ReadOnlyAdmin):
         level = messages.SUCCESS if done.changed else messages.INFO
         self.message_user(request, visible(done.message), level)
         return HttpResponseRedirect(self.url_after_action(request, row))
+
+
+def _perform_once(action: Action, request: HttpRequest, row: Model) -> Done:
+    try:
+        with quotes.unchanged(action.subject(request, row), action.name, quote_of(request)):
+            return action.perform(request, row)
+    except Conflict:
+        record = quotes.done_by(request.user, row, action.name, quote_of(request), note_of(request))
+        if record and action.had_same_values(request, row, record):
+            return Done(DONE_ALREADY, changed=False)
+        raise
 
 
 def quote_of(request: HttpRequest) -> str:

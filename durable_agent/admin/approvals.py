@@ -18,8 +18,10 @@ from django.utils.html import format_html
 from django.utils.timesince import timesince
 
 from durable_agent.admin.actions import Action, ActionAdmin
+from durable_agent.admin.addresses import with_query
 from durable_agent.admin.base import PageContext, Rows
 from durable_agent.admin.inbox import bulk, deciding, excerpts, page, queue
+from durable_agent.admin.lists import detours
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval, Operation, Run
@@ -29,11 +31,13 @@ from durable_agent.rules.states import ApprovalState
 from durable_agent.templatetags.durable_labels import badge
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
-from durable_agent.web import files
+from durable_agent.web import drafts, files
 from durable_agent.web.editing import note_of
 
 # In the session, which may be a cookie, so only the latest are kept.
 _SKIPPED, _MAX_SKIPPED = "durable_agent_skipped", 200
+# In the address of the bulk page: more were selected than it names.
+_CUT = "cut"
 
 
 class ApprovalAdmin(ActionAdmin):
@@ -131,12 +135,23 @@ class ApprovalAdmin(ActionAdmin):
         request.session[_SKIPPED] = skipped[-_MAX_SKIPPED:]
         return HttpResponseRedirect(self.url_after_action(request, None))
 
-    @admin.action(description="Read and approve the selected")
+    @detours.asking(description="Read and approve the selected")
     def approve_selected(self, request: HttpRequest, chosen: Rows) -> HttpResponse:
-        context = bulk.confirmation(
-            self.get_queryset(request), chosen, request.user, self.admin_site.name
-        )
-        return self.render(request, "approval/bulk.html", {"title": "Approve many", **context})
+        ids, is_cut = bulk.first_of(chosen)
+        asked = detours.asked(request)
+        if ids and asked.get(detours.ROWS) == detours.ALL:
+            # Otherwise a reload would add approvals that came later, ticked and perhaps unread.
+            more = {_CUT: "1"} if is_cut else {}
+            return detours.to_confirmation(request, "approve_selected", ids, **more)
+        context = {
+            "title": "Approve many",
+            "is_cut": is_cut or _CUT in asked,
+            "action_url": with_query(self.url("bulk"), asked),
+            **bulk.confirmation(
+                self.get_queryset(request), ids, request.user, self.admin_site.name
+            ),
+        }
+        return self.render(request, "approval/bulk.html", context)
 
     def bulk_view(self, request: HttpRequest) -> HttpResponse:
         if refusal := self.unless_posted(request):
@@ -145,17 +160,22 @@ class ApprovalAdmin(ActionAdmin):
         try:
             report = bulk.approve(rows, items, request.user, note_of(request))
         except InvalidValue as error:
+            drafts.keep(request)
             self.message_user(request, str(error), messages.ERROR)
-            return HttpResponseRedirect(self.url("changelist"))
+            return HttpResponseRedirect(with_query(self.url("changelist"), request.GET))
         said = f"Approved {report['approved']} of {len(set(items))}."
         if short := report["short_of_quorum"]:
             said += f" Others must still approve {short} of those."
         if not (report["left_out"] or report["missing"]):
             self.message_user(request, said, messages.SUCCESS)
             return HttpResponseRedirect(self.url("changelist"))
-        self.message_user(request, said, messages.WARNING)
-        context = {"title": "Not all were approved", "is_report": True, **report}
-        return self.render(request, "approval/bulk.html", context, 409)
+        drafts.keep(request)
+        context = {"title": "Not all were approved", "said": said, **report}
+        return self.report(request, "approval/bulk.html", context)
+
+    def report_context(self, request: HttpRequest, kept: PageContext) -> PageContext:
+        left_out = bulk.explained(self.get_queryset(request), kept["left_out"], request.user)
+        return {**kept, "left_out": left_out}
 
     def unless_posted(self, request: HttpRequest) -> HttpResponse | None:
         if not self.has_view_permission(request):

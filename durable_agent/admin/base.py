@@ -5,17 +5,26 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from django import forms
 from django.apps import apps
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http import (
+    Http404,
+    HttpRequest,
+    HttpResponse,
+    HttpResponseNotAllowed,
+    HttpResponseRedirect,
+)
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 
 from durable_agent import db
+from durable_agent.admin.addresses import PageOf, guarded, with_query
+from durable_agent.admin.lists import detours, parameters
 from durable_agent.admin.lists.paging import KeysetList
 from durable_agent.admin.lists.search import search
 from durable_agent.models import visibility
@@ -111,13 +120,23 @@ class ReadOnlyAdmin(ModelAdmin):
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return KeysetList
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        """For a bad value, Django would redirect to the unfiltered list without a word."""
+        try:
+            return super().get_changelist_instance(request)
+        except IncorrectLookupParameters:
+            raise parameters.BadFilter(parameters.BAD_VALUE) from None
+
+    def filter_names(self, request: HttpRequest) -> list[str]:
+        filters: Sequence[Any] = self.get_list_filter(request)
+        return [
+            f"{one}__exact" if isinstance(one, str) else getattr(one, "parameter_name", "")
+            for one in filters
+        ]
+
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Only the list's own filters: any other would let a URL probe what the page hides."""
-        offered = [
-            f"{one}__exact" if isinstance(one, str) else getattr(one, "parameter_name", None)
-            for one in self.list_filter
-        ]
-        return lookup in offered and value.isprintable()
+        return request is not None and lookup in self.filter_names(request)
 
     def get_search_results(
         self, request: HttpRequest, queryset: Rows, search_term: str
@@ -127,12 +146,61 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         """Django's history would be empty: actions are logged in `Activity` and `Decision`."""
-        return [one for one in super().get_urls() if not str(one.name).endswith("_history")]
+        replaced = ("_history", "_changelist")
+        theirs = [one for one in super().get_urls() if not str(one.name).endswith(replaced)]
+        return [self.route("", self.changelist_view, "changelist"), *theirs]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        title = capfirst(self.opts.verbose_name_plural)
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        title, asked = capfirst(self.opts.verbose_name_plural), request.GET
         context = {"title": title, **self.permissions_context(request), **(extra_context or {})}
-        return super().changelist_view(request, context)
+        try:
+            request.GET = parameters.for_list(asked, self.model, self.filter_names(request))
+            if detours.REPORT in asked:
+                return self.report_view(request, asked[detours.REPORT])
+            if detours.CONFIRM in asked:
+                return self.confirmation_view(request, asked[detours.CONFIRM])
+            return super().changelist_view(request, context)
+        except parameters.BadFilter as error:
+            return self.render(request, "bad_filter.html", {**context, "finding": str(error)}, 400)
+
+    def confirmation_view(self, request: HttpRequest, name: Any) -> HttpResponse:
+        """The page of the list's action of this name, if that is one of `detours.asking`."""
+        show, *_ = self.get_actions(request).get(name) or [None]
+        if not detours.only_asks(show) or request.method == "POST":
+            return self.back_to_list(request, "This list offers you no such action.")
+        rows = self.get_changelist_instance(request).get_queryset(request)
+        response: HttpResponse = show(self, request, detours.chosen(request, rows))
+        return response
+
+    def report(self, request: HttpRequest, template: str, context: PageContext) -> HttpResponse:
+        """Answer a POST with a page that can be reloaded.
+
+        `context` is kept in the session, so it is plain JSON and holds no payload.
+        """
+        query = request.GET.copy()
+        query[detours.REPORT] = detours.keep_report(request, template, context)
+        return HttpResponseRedirect(with_query(self.url("changelist"), query))
+
+    def report_view(self, request: HttpRequest, key: Any) -> HttpResponse:
+        if (kept := detours.kept_report(request, key)) is None:
+            why = "That report is not kept any more. Activity has what was done."
+            return self.back_to_list(request, why)
+        template, context = kept
+        context = {"back": self.list_url(request), **self.report_context(request, context)}
+        return self.render(request, template, context)
+
+    def report_context(self, request: HttpRequest, kept: PageContext) -> PageContext:
+        """Add to a report what may not be kept in the session."""
+        return kept
+
+    def back_to_list(self, request: HttpRequest, why: str) -> HttpResponse:
+        self.message_user(request, why, messages.WARNING)
+        return HttpResponseRedirect(self.list_url(request))
+
+    def list_url(self, request: HttpRequest) -> str:
+        return with_query(self.url("changelist"), request.GET)
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -155,7 +223,8 @@ class ReadOnlyAdmin(ModelAdmin):
         self, request: HttpRequest, row: Model, extra: PageContext, status: int = 200
     ) -> HttpResponse:
         name = str(self.opts.model_name)
-        context = {name: row, **self.page_context(request, row), **extra}
+        address = self.url("change", row.pk)
+        context = {name: row, "page_address": address, **self.page_context(request, row), **extra}
         return self.render(request, f"{name}/page.html", context, status)
 
     def render(
@@ -169,6 +238,7 @@ class ReadOnlyAdmin(ModelAdmin):
             "media": self.own_media,
             "has_view_permission": self.has_view_permission(request),
             "subtitle": None,
+            "page_address": detours.page_address(request),
             "original": context["title"],  # The last breadcrumb.
             **context,
         }
@@ -179,10 +249,18 @@ class ReadOnlyAdmin(ModelAdmin):
         may_see_payloads = request.user.has_perm(VIEW_PAYLOAD)
         return {"may_view": self.may_view(request), "may_see_payloads": may_see_payloads}
 
-    def route(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
-        """For `get_urls`, and found again by `url(name)`. The view checks its own permission."""
+    def route(
+        self, route: str, view: Callable[..., HttpResponse], name: str, page: PageOf | None = None
+    ) -> URLPattern:
+        """For `get_urls`, and found again by `url(name)`. The view checks its own permission.
+
+        A GET that the view answers with 405 leads to `page`: by default the row's, or the list.
+        """
         name = f"durable_agent_{self.opts.model_name}_{name}"
-        return path(route, self.admin_site.admin_view(view), name=name)
+        return path(route, guarded(self.admin_site, view, page or self.page_of), name=name)
+
+    def page_of(self, request: HttpRequest, object_id: str = "", **others: Any) -> str:
+        return self.url("change", object_id) if object_id else self.url("changelist")
 
     def url(self, view: str, *args: object) -> str:
         name = f"admin:durable_agent_{self.opts.model_name}_{view}"

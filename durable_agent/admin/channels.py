@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpR
 from django.urls import URLPattern, reverse
 
 from durable_agent import access, api
-from durable_agent.admin.actions import quote_of
+from durable_agent.admin.actions import DONE_ALREADY, quote_of
 from durable_agent.admin.base import ReadOnlyAdmin
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Channel
@@ -17,6 +17,7 @@ from durable_agent.reports import quotes
 from durable_agent.rules import permissions
 from durable_agent.rules.gate import EVERY_CHANNEL
 from durable_agent.templatetags.durable_values import visible
+from durable_agent.web import drafts
 
 
 class ChannelAdmin(ReadOnlyAdmin):
@@ -44,6 +45,7 @@ class ChannelAdmin(ReadOnlyAdmin):
             said, level = _switch(verb, request)
             self.message_user(request, visible(said), level)
         except (Conflict, InvalidValue) as error:
+            drafts.keep(request)
             self.message_user(request, visible(error), messages.ERROR)
         if request.POST.get("from") == "channels":
             return HttpResponseRedirect(self.url("changelist"))
@@ -56,8 +58,14 @@ def _switch(verb: str, request: HttpRequest) -> tuple[str, int]:
     name = request.POST.get("channel") or request.POST.get("typed", "").strip()
     if not name:
         raise InvalidValue(f"Nothing was {verb}d. Give the name of a channel.")
-    with quotes.unchanged(Channel(name=name), verb, quote_of(request)):
-        warning = (api.pause if verb == "pause" else api.unpause)(name, user=request.user)
+    channel, quote = Channel(name=name), quote_of(request)
+    try:
+        with quotes.unchanged(channel, verb, quote):
+            warning = (api.pause if verb == "pause" else api.unpause)(name, user=request.user)
+    except Conflict:
+        if quotes.done_by(request.user, channel, verb, quote):
+            return DONE_ALREADY, messages.INFO
+        raise
     which = "every channel" if name == EVERY_CHANNEL else f"the channel {name}"
     done = f"{verb.capitalize()}d {which}."
     return (warning, messages.WARNING) if warning else (done, messages.SUCCESS)

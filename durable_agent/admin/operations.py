@@ -12,9 +12,11 @@ from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.operations import OperationList
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import SAFE_ACTION
-from durable_agent.models import Operation
+from durable_agent.models import Decision, Operation
+from durable_agent.reports import statements
 from durable_agent.reports.operation_facts import facts_of
 from durable_agent.rules.permissions import COMPENSATE, RESOLVE
+from durable_agent.rules.states import Action as Resolution
 from durable_agent.rules.states import Kind
 from durable_agent.runs.resolving import compensator
 from durable_agent.sends import resolutions
@@ -51,6 +53,12 @@ def _compensate(request: HttpRequest, operation: Operation) -> Done:
     return Done(f"Started {run.chain} to undo {effect}.")
 
 
+def _named_the_same_effect(request: HttpRequest, operation: Operation, record: Decision) -> bool:
+    typed = request.POST.get("ref") or request.POST.get("effect", "")
+    latest = statements.resolutions(operation, Resolution(record.action))[-1:]
+    return any(said.get("effect") in (typed, typed.strip()) for said in latest)
+
+
 def _resolve(request: HttpRequest, operation: Operation, **resolution: Any) -> None:
     try:
         attempt = int(request.POST.get("attempt", ""))
@@ -65,10 +73,10 @@ def _resolve(request: HttpRequest, operation: Operation, **resolution: Any) -> N
 class OperationAdmin(OperationList, ActionAdmin):
     acting_permissions = (RESOLVE, COMPENSATE)
     page_actions = (
-        Action("happened", _happened, RESOLVE),
+        Action("happened", _happened, RESOLVE, had_same_values=_named_the_same_effect),
         Action("resend", _resend, RESOLVE),
         Action("abandon", _abandon, RESOLVE),
-        Action("compensate", _compensate, COMPENSATE),
+        Action("compensate", _compensate, COMPENSATE, had_same_values=_named_the_same_effect),
     )
     page_related = ("run", "payload")
     stylesheets = shared.STYLESHEETS

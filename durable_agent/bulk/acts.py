@@ -1,7 +1,8 @@
 """What can be done to many rows. A person is shown a `Batch`, and exactly that is carried out.
 
 Each row has a transaction of its own, so a refusal stops only that row and no lock is held long.
-A row whose state has passed since it was shown is refused.
+A row whose state has passed since it was shown is refused, unless this very action passed it: the
+second half of a double click gives the same report as the first.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -88,6 +89,8 @@ class Act:
     perform: Callable[[Any, Order], object]
     #: Raises the `Conflict` that a row would meet, where `fits` cannot tell.
     foresee: Callable[[Any], None] = lambda row: None
+    #: The state into which it also brings a run's children.
+    children_become: RunState | None = None
 
     @property
     def noun(self) -> str:
@@ -112,13 +115,26 @@ class Act:
 
     def carry_out(self, shown: Iterable[Shown], user: Any, note: str = "") -> Iterator[Outcome]:
         self.check(user)
-        rows: QuerySet[Any] = self.model.objects.filter(self.fits)
-        rows = visibility.limit(rows, user)
+        rows: QuerySet[Any] = visibility.limit(self.model.objects.all(), user)
+        done: set[str] = set()
         for one in shown:
+            order = Order(user, note, one)
             try:
-                yield self._attempt(rows, one.id, Order(user, note, one))
+                outcome = self._attempt(rows.filter(self.fits), one.id, order)
             except REFUSALS as refusal:
-                yield Outcome(one.id, Fate.REFUSED, str(refusal))
+                outcome = Outcome(one.id, Fate.REFUSED, str(refusal))
+            if outcome.fate == Fate.DONE or self._was_done(rows, order, done):
+                outcome = Outcome(one.id, Fate.DONE)
+                done.add(one.id)
+            yield outcome
+
+    def _was_done(self, rows: QuerySet[Any], order: Order, done: set[str]) -> bool:
+        """By the same request a moment ago, or together with its parent, which is among `done`."""
+        if (row := rows.only(*_COLUMNS[self.model]).filter(pk=order.shown.id).first()) is None:
+            return False
+        if row.state == self.children_become and str(row.parent_id) in done:
+            return True
+        return bool(quotes.done_by(order.user, row, self.verb, order.shown.quote, order.note))
 
     def _attempt(self, rows: QuerySet[Any], pk: str, order: Order) -> Outcome:
         if (row := rows.filter(pk=pk).first()) is None:
@@ -157,6 +173,7 @@ CANCEL = Act(
     Q(state__in=[state for state in RunState if state not in ENDED]),
     "unfinished",
     lambda run, order: api.cancel(run, user=order.user),
+    children_become=RunState.CANCELLED,
 )
 REJECT = Act(
     "reject",

@@ -103,18 +103,27 @@ class Settlement:
                 f"{operation} is disputed ({operation.dispute}), and evidence that it happened "
                 "does not settle that. Remove the record, and resolve it on its own."
             )
-        with quotes.unchanged(operation, resolution.action, quote):
-            api.resolve(
-                operation,
-                attempt=resolution.attempt,
-                user=self.user,
-                note=self.note,
-                happened=resolution.ref,
-                result=resolution.result_for(operation.task),
-                resend=resolution.action == Action.RESEND,
-                abandon=resolution.action == Action.ABANDON,
-            )
+        try:
+            with quotes.unchanged(operation, resolution.action, quote):
+                self._resolve(operation, resolution)
+        except Conflict:
+            # The same request may have held the run's lock, as in a double click.
+            if _stands_already(resolution, named.get()):
+                return Fate.ALREADY
+            raise
         return Fate.RESOLVED
+
+    def _resolve(self, operation: Operation, resolution: Resolution) -> None:
+        api.resolve(
+            operation,
+            attempt=resolution.attempt,
+            user=self.user,
+            note=self.note,
+            happened=resolution.ref,
+            result=resolution.result_for(operation.task),
+            resend=resolution.action == Action.RESEND,
+            abandon=resolution.action == Action.ABANDON,
+        )
 
 
 def _stands_already(resolution: Resolution, operation: Operation) -> bool:

@@ -30,6 +30,7 @@ from durable_agent.models import (
     Step,
 )
 from durable_agent.rules.gate import EVERY_CHANNEL
+from durable_agent.rules.people import Person
 from durable_agent.rules.states import NEEDS_A_PERSON, Reason, RunState, StepState
 from durable_agent.store import activity, pauses
 from durable_agent.text import storable
@@ -122,6 +123,53 @@ def unchanged(row: Model, action: str, quote: str) -> Iterator[None]:
         yield
 
 
+def done_by(
+    user: Any, row: Model, action: str, quote: str, note: str = ""
+) -> Activity | Decision | None:
+    """The record of `action`, if this user's doing it is all that was done since the quote.
+
+    It tells the second half of a double click from a request that a colleague has overtaken.
+    Ask it after a refusal, when the first half has committed.
+    """
+    if user is None:
+        return None
+    since = _records_since(row, action, dict(parse_qsl(quote)))
+    if len(since) != 1 or (isinstance(since[0], Decision) and since[0].note != storable(note)):
+        return None
+    record, person = since[0], Person.of(user)
+    is_own = (record.user_id, record.username, record.action) == (person.id, person.name, action)
+    return record if is_own else None
+
+
+def _records_since(row: Model, action: str, seen: Facts) -> list[Any]:
+    """The first two. A budget's quote counts nothing, so for that it is the latest change."""
+
+    def after(fact: str, records: QuerySet[Any]) -> list[Any]:
+        count = _number(seen.get(fact, ""))
+        return [] if count is None else list(records[count : count + 2])
+
+    if isinstance(row, Channel):
+        name = storable(row.name, activity.MAX_SUBJECT)
+        own = _switches().filter(subject__in=[name, EVERY_CHANNEL])
+        switches = _switches() if row.name == EVERY_CHANNEL else own
+        last_seen = _number(seen.get("switch", ""))
+        found = [] if last_seen is None else list(switches.filter(pk__gt=last_seen)[:2])
+        return found if all(one.subject == name for one in found) else []
+    if isinstance(row, Operation):
+        return after("times_decided", row.decisions.all())
+    if not isinstance(row, Run):
+        return []
+    if action == "budget":
+        return list(_steering(row.pk).filter(action=action).reverse()[:1])
+    if action == "notify":
+        return after("events_sent", Activity.objects.filter(run_id=row.pk, action=action))
+    return after("times_steered", _steering(row.pk))
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) <= 18 else None
+
+
 def _facts(row: Model) -> Facts:
     names = [*_COLUMNS.get(type(row), ()), *_ANNOTATIONS.get(type(row), ())]
     facts = {name: str(getattr(row, name)) for name in names}
@@ -132,10 +180,10 @@ def _lock_and_compare(row: Model, action: str, seen: Facts) -> str | None:
     """What has changed, in words."""
     unquoted = "its form does not say what was shown"
     if isinstance(row, Channel):
-        if not (switch := seen.get("switch", "")).isdecimal() or len(switch) > 18:
+        if (switch := _number(seen.get("switch", ""))) is None:
             return unquoted
         pauses.lock()
-        return _channel_change(row.name, action, int(switch))
+        return _channel_change(row.name, action, switch)
     if isinstance(row, BudgetUsage):
         now: Any = BudgetUsage.objects.select_for_update().filter(pk=row.pk).first() or row
     else:

@@ -14,7 +14,6 @@ from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.middleware.csrf import CsrfViewMiddleware
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -36,7 +35,7 @@ from durable_agent.rules.states import Action, ApprovalState, Kind, OperationSta
 from durable_agent.runs import deciding
 from durable_agent.sends.approvals import NoteNeeded
 from durable_agent.text import storable
-from durable_agent.web import editing
+from durable_agent.web import drafts, editing
 from durable_agent.web.login import login_url
 
 log = logging.getLogger(__name__)
@@ -71,16 +70,20 @@ class Problem(Enum):
 @xframe_options_deny
 @require_http_methods(["GET", "HEAD", "POST"])
 def approval_page(request: HttpRequest, approval_id: int) -> HttpResponse:
-    csrf_refusal = _check_csrf(request)
-    if csrf_refusal and _is_from_another_site(request):
+    csrf_refusal = drafts.csrf_refusal(request)
+    if csrf_refusal and drafts.is_from_another_site(request):
         return csrf_refusal
-    return _respond(request, approval_id, has_valid_token=csrf_refusal is None)
+    response = _respond(request, approval_id, has_valid_token=csrf_refusal is None)
+    return drafts.acknowledge(request, response)
 
 
 @requires_csrf_token
 def _respond(request: HttpRequest, approval_id: int, *, has_valid_token: bool) -> HttpResponse:
     if not request.user.is_authenticated:
         return _ask_to_sign_in(request)
+    if not has_valid_token and request.POST.get("author", "") not in ("", _author(request)):
+        # Somebody else has signed in at this browser, and is not given what the other typed.
+        return HttpResponseRedirect(request.get_full_path(), status=303)
     approval = _readable(approval_id, request.user)
     problem = None
     if approval and request.method == "POST":
@@ -98,15 +101,9 @@ def _respond(request: HttpRequest, approval_id: int, *, has_valid_token: bool) -
 # Who is asking
 
 
-def _check_csrf(request: HttpRequest) -> HttpResponse | None:
-    """Django's own refusal, if the request does not pass its check."""
-    return CsrfViewMiddleware(_ask_to_sign_in).process_view(request, _ask_to_sign_in, (), {})
-
-
-def _is_from_another_site(request: HttpRequest) -> bool:
-    """Its fields must not be put into our form, where the user might then submit them."""
-    origin = request.headers.get("Origin")
-    return origin is not None and origin.partition("://")[2] != request.get_host()
+def _author(request: HttpRequest) -> str:
+    """Whose form this is. A form of the site's own may not say."""
+    return str(request.user.pk) if request.user.is_authenticated else request.POST.get("author", "")
 
 
 def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
@@ -203,6 +200,7 @@ def _render(request: HttpRequest, name: str, context: dict[str, Any], status: in
         "note": editing.note_of(request),
         "max_note": MAX_NOTE,
         "next": _next_url(request),
+        "author": _author(request),
         "username": request.user.get_username(),
     }
     return render(request, f"durable_agent/approval/{name}.html", shared | context, status=status)

@@ -94,7 +94,7 @@ class Visitor:
     def do(self, row, action, **typed):
         return self.press(self.open(url(row)), row, action, **typed)
 
-    def post(self, address, **fields):
+    def post(self, address, *, follow=False, **fields):
         """With a valid token, but with no form that offers it."""
         token = self.open(reverse("admin:index")).forms[reverse("admin:logout")]
-        return Page(self.client.post(address, {**token, **fields}))
+        return Page(self.client.post(address, {**token, **fields}, follow=follow))

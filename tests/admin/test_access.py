@@ -3,6 +3,7 @@
 import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Permission
+from django.http import QueryDict
 from django.test import Client
 from django.urls import reverse
 
@@ -109,7 +110,8 @@ def test_each_action_needs_its_own_permission(walker):
     before = everything_stored()
     for codename in ACTS:
         client, requests = walker(codename, *all_but(codename))
-        own = [one for one in requests if NEEDS.get(one.view) == codename and one.method == "post"]
+        own = [one for one in requests if NEEDS.get(one.view) == codename]
+        own = [one for one in own if one.method == "post" or ":" in one.view]
         for request in own:
             page = Page(request.by(client))
             # These answer with a page, which says that there is nothing for the user to do.
@@ -207,14 +209,31 @@ def test_a_reviewer_sees_only_the_content_that_they_decide(walker):
     assert shown == {"approval_changelist", "approval_change"}
 
 
-def test_get_changes_nothing(walker):
+def test_a_get_changes_nothing_and_no_actions_address_ends_in_an_error(walker):
     client, requests = walker("ada", *EVERY_PERMISSION)
     before = everything_stored()
     for request in [one for one in requests if one.method == "get"]:
-        status = request.by(client).status_code
-        is_form = request.view == "operation_evidence"
-        expected = 403 if request.view in NEVER else 405 if request.view in NEEDS else 200
-        assert status == (200 if is_form else 404 if request.view in FILES else expected), request
+        expected = 403 if request.view in NEVER else 404 if request.view in FILES else 200
+        is_button = request.view in NEEDS and ":" not in request.view
+        query = {"utm_source": "mail", **({} if is_button else request.fields)}
+        page = Page(client.get(request.address, query, follow=True))
+        is_told = is_button and request.view != "operation_evidence"
+        assert (page.status, "Nothing was done" in page.text) == (expected, is_told), request
+    assert everything_stored() == before
+
+
+@pytest.mark.parametrize("is_signed_out", [False, True])
+def test_a_form_from_an_earlier_session_leads_to_its_page_and_does_nothing(walker, is_signed_out):
+    client, requests = walker("ada", *EVERY_PERMISSION, enforce_csrf_checks=True)
+    before, sender = everything_stored(), Client() if is_signed_out else client
+    for request in [one for one in requests if one.method == "post" and one.view in NEEDS]:
+        stale = {**request.fields, "csrfmiddlewaretoken": "a" * 64}
+        address = sender.post(request.address, stale).url
+        if is_signed_out:
+            address = QueryDict(address.partition("?")[2])["next"]
+        page = Page(client.get(address, follow=True))
+        assert (page.status, "Nothing was done" in page.text) == (200, True), request
+        assert request.address.startswith(page.response.wsgi_request.path.removesuffix("change/"))
     assert everything_stored() == before
 
 

@@ -87,20 +87,29 @@ def test_an_edit_is_corrected_and_then_sent(browse, ada, task, provider):
 
 def test_the_keyboard_rejects_and_approves_but_never_by_accident(browse, ada):
     first, second = asked(), asked()
-    page = browse(ada, url(first))
-    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    page = browse(ada)
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)  # The page's time passes only when the test says so.
+    page.goto(url(first))
+    approve = page.get_by_role("button", name="Approve")
 
+    def let_it_settle(approval):
+        page.wait_for_url(f"**{url(approval)}")
+        expect(approve).to_be_disabled()
+        page.clock.run_for(1000)
+        expect(approve).to_be_enabled()
+
+    let_it_settle(first)
     for stray in ("a ", "a.", "Maya"):
         page.keyboard.type(stray)
         page.keyboard.press("Enter")
-        page.wait_for_timeout(650)
+        page.clock.run_for(1000)
     page.keyboard.press("r")
     page.keyboard.type("A rash answer.")
     for key in ("Escape", "r", "Enter"):
         page.keyboard.press(key)
     says(page, "Rejected approval")
-    page.locator(".da-has-keys").wait_for()  # The button is enabled before the script runs, too.
-    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    let_it_settle(second)
     for key in ("a", "Enter"):
         page.keyboard.press(key)
     says(page, "Approved approval")

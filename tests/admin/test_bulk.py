@@ -38,13 +38,13 @@ def choose(visitor, address, action, rows=None):
     ticked = [row.pk for row in rows or visitor.open(address).rows]
     across = int(rows is None)
     return visitor.post(
-        address, action=action, index=0, _selected_action=ticked, select_across=across
+        address, action=action, index=0, _selected_action=ticked, select_across=across, follow=True
     )
 
 
 def confirm(visitor, page, **typed):
     [(address, fields)] = [form for form in page.forms.items() if "shown" in form[1]]
-    return Page(visitor.client.post(address, {**fields, **typed}))
+    return Page(visitor.client.post(address, {**fields, **typed}, follow=True))
 
 
 def upload(visitor, content, name="export.csv", **fields):
@@ -77,12 +77,13 @@ def test_a_confirmation_acts_on_exactly_the_attempts_that_it_showed(operator, ou
     outage.end()
 
     told = confirm(operator, asked, **NOTE)
-    assert "Ordered a resend of 0" in confirm(operator, asked, **NOTE).text
+    assert "Ordered a resend of 1 operation" in confirm(operator, asked, **NOTE).text
+    assert "Ordered a resend of 0" in confirm(operator, asked, note="Another note.").text
     durable_agent.unpause()
     advance(1)
 
     assert f"{tried_again.pk} refused This request changed nothing, because attempt 2" in told.text
-    assert "Your note was not saved for these: Their log." in told.text
+    assert "Your note was not saved for these." in told.text
     assert f"{settled.pk} skipped It is no longer unknown" in told.text
     assert outage.effects == {4: 1}
     assert (fresh(untouched).state, fresh(newcomer).state) == ("done", "unknown")
@@ -108,7 +109,7 @@ def test_a_confirmation_serves_only_its_own_action_and_needs_its_note(operator, 
     [fields] = [fields for fields in asked.forms.values() if "shown" in fields]
     before = everything_stored()
     resend = reverse("admin:durable_agent_operation_resend_many")
-    assert operator.post(resend, **{**fields, **NOTE}).status == 400
+    assert "form is out of date" in operator.post(resend, follow=True, **fields | NOTE).text
     assert "needs a note" in confirm(operator, asked, note=" ").text
     assert everything_stored() == before
     assert "Abandoned 1 operation" in confirm(operator, asked, **NOTE).text
@@ -137,7 +138,8 @@ def test_runs_are_resumed_and_cancelled_up_to_the_cap(operator, provider, config
 @on_sqlite
 def test_marking_as_happened_asks_for_each_effects_id(operator, outage):
     [operation] = outage.hit([3])
-    text = choose(operator, UNKNOWN, "happened").forms[EVIDENCE]["text"]
+    forms = choose(operator, UNKNOWN, "happened").forms
+    [text] = [fields["text"] for fields in forms.values() if "text" in fields]
     assert text.split() == ["operation,attempt,ref", f"{operation.pk},1,"]
     unfilled = operator.post(EVIDENCE, text=text, **NOTE)
     assert (unfilled.status, "line 2: The record has no resolution" in unfilled.text) == (400, True)
@@ -166,14 +168,14 @@ def test_bad_evidence_resolves_nothing(operator, outage, configure, monkeypatch)
 
 
 @on_sqlite
-def test_reloading_the_report_does_not_resume_again(operator, task, provider):
+def test_sending_a_confirmation_again_does_not_resume_again(operator, task, provider):
     def mail(_):
         provider.call("mail")
         raise TimeoutError
 
     run = started(gather.s("Hello") | task(Task, mail).s())
     asked = choose(operator, list_url(Run), "resume")
-    for said in ("Resumed 1 run", "after it was shown"):
-        assert said in confirm(operator, asked).text
+    for _ in range(2):
+        assert "Resumed 1 run" in confirm(operator, asked).text
         drain()
         assert (fresh(run).state, provider.count("mail")) == ("failed", 2)

@@ -19,7 +19,12 @@ pytestmark = [on_sqlite, pytest.mark.usefixtures("database")]
 def confirmation(user, approvals, **fields):
     chosen = [one.pk for one in approvals]
     return user.post(
-        list_url(Approval), action="approve_selected", index=0, _selected_action=chosen, **fields
+        list_url(Approval),
+        follow=True,
+        action="approve_selected",
+        index=0,
+        _selected_action=chosen,
+        **fields,
     )
 
 
@@ -55,7 +60,10 @@ def test_what_needs_its_own_page_or_other_reviewers_is_left_out(visitor, task):
     assert f"Approval {long.pk} is too long" in page.text
     assert "Their words" not in page.html
     by_hand = [f"{one.pk}:{one.digest}" for one in (theirs, careful)]
-    assert user.post(inbox_url("bulk"), item=by_hand, note="Checked.").status == 409
+    assert (
+        "Approved 0 of 2."
+        in user.post(inbox_url("bulk"), item=by_hand, note="Checked.", follow=True).text
+    )
     assert decided() == []
 
 
@@ -66,7 +74,7 @@ def test_what_changed_is_named_and_not_approved(root, reviewer):
     durable_agent.cancel(cancelled.run)
     quoted[2] = f"{misquoted.pk}:{same.digest}"
 
-    page = root.post(inbox_url("bulk"), item=[*quoted, "nonsense", "9" * 30])
+    page = root.post(inbox_url("bulk"), item=[*quoted, "nonsense", "9" * 30], follow=True)
 
     assert "Approved 1 of 6." in page.text
     assert f"Approval {edited.pk} is void. reviewer edited the content." in page.text

@@ -132,7 +132,7 @@ def test_get_hands_out_nothing_and_post_needs_a_permission(database, root, visit
     statuses += [root.open(one).status for one in (url(approval), list_url(Approval))]
     statuses += [nobody.post(inbox_url(view)).status for view in ("next", "bulk")]
 
-    assert (statuses, everything_stored()) == ([405, 405, 200, 200, 403, 403], before)
+    assert (statuses, everything_stored()) == ([302, 302, 200, 200, 403, 403], before)
 
 
 @on_sqlite
@@ -143,7 +143,7 @@ def test_another_tenant_is_handed_nothing_and_decides_nothing(database, visitor,
 
     assert handed(user) == list_url(Approval)
     assert user.post(inbox_url("next"), after=approval.pk).status == 404
-    report = user.post(inbox_url("bulk"), item=f"{approval.pk}:{approval.digest}")
+    report = user.post(inbox_url("bulk"), item=f"{approval.pk}:{approval.digest}", follow=True)
     assert ("1 no longer exists" in report.text, "deliver" in report.text) == (True, False)
     with pytest.raises(Conflict, match=refusal):
         durable_agent.approve(approval, user=user.user, digest=approval.digest)

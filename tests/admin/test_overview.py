@@ -114,7 +114,7 @@ def test_a_tenant_sees_no_trace_of_another_and_cannot_pause(visitor, configure, 
 def test_only_a_post_by_a_permitted_user_with_a_name_pauses(database, root, visitor):
     other, before = visitor("view_operation", "resolve_operation"), everything_stored()
     assert other.post(switch("pause"), channel="mail").status == 403
-    assert root.open(switch("pause"), channel="mail").status == 405
+    assert root.open(switch("pause"), channel="mail").status == 302
     assert root.client.post(switch("pause"), {"channel": "mail"}).status_code == 403
     form = root.open(app_index()).forms[switch("pause")]
     root.post(switch("pause"), **{**form, "typed": " "})

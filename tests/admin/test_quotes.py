@@ -69,7 +69,7 @@ def test_a_second_resume_does_not_end_the_next_sleep(root, reminder, provider):
     root.press(page, reminder, "resume")
     drain()
 
-    assert "admin resumed the run after it was shown" in refusal(root, page, reminder, "resume")
+    assert "You have done that already" in root.press(page, reminder, "resume").text
     drain()
     assert provider.count("post") == 0
 
@@ -364,7 +364,7 @@ def test_a_double_click_on_resume_ends_one_sleep(reminder, browse, admin_user, p
     work()
     click().continue_()
 
-    expect(page.locator(".messagelist .error")).to_contain_text("admin resumed the run after")
+    expect(page.locator(".messagelist")).to_contain_text("You have done that already")
     assert fits(page)
     work()
     assert (fresh(reminder).reason, provider.count("post")) == ("timer", 0)

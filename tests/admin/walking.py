@@ -121,6 +121,8 @@ class Walk:
             for across in (0, 1):
                 address = reverse(f"admin:{PREFIX}{name}_changelist")
                 yield Request(view, "post", address, {**ticked, "select_across": across})
+            for ids in ("all", ",".join(str(row.pk) for row in self.rows[name])):
+                yield Request(view, "get", address, {"confirm": action, "rows": ids})
 
     def _ids(self, view, every_row):
         name, _, kind = view.partition("_")

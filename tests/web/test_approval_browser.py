@@ -12,7 +12,6 @@ def test_what_was_typed_outlasts_the_session(browse, reviewer, provider):  # noq
     approval = asked("Hello\u202e " + "x" * 300)
     page = browse(reviewer, f"/durable/approvals/{approval.pk}/", width=PHONE, dark=True)
     assert fits(page)
-    assert page.locator("script").count() == 0
     assert page.locator(".da-hidden").inner_text() == "U+202E"
     assert page.evaluate("getComputedStyle(document.body).color") == "rgb(255, 255, 255)"
 

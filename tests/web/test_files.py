@@ -80,7 +80,9 @@ def test_a_reviewer_sees_each_file_and_header_and_downloads_the_files(database, 
 def test_the_admin_needs_no_other_urls_even_when_approving_many(database, root):
     approval = mail_with_files()
 
-    many = root.post(list_url(Approval), action="approve_selected", _selected_action=approval.pk)
+    many = root.post(
+        list_url(Approval), action="approve_selected", _selected_action=approval.pk, follow=True
+    )
 
     assert links_on(many) == links_on(root.open(url(approval)))
     assert root.client.get(links_on(many)[0]).content == PDF

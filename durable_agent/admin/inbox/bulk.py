@@ -10,21 +10,26 @@ from durable_agent.admin.inbox import deciding, page
 from durable_agent.bulk.acts import REFUSALS
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval
-from durable_agent.rules.states import ApprovalState
+from durable_agent.rules.states import Action, ApprovalState
 
 # Far below the cap of other bulk actions, because a person is meant to read each.
 LIMIT = 50
 _LONGEST = 50_000
 
 
-def confirmation(rows: Rows, chosen: Rows, user: Any, site: str) -> PageContext:
+def first_of(chosen: Rows) -> tuple[list[int], bool]:
+    """The ids of as many as one page takes, and whether that leaves any out."""
     # Careful review comes first in the queue, and must not use up the places.
     careful, ids = (
         list(chosen.filter(careful=is_careful).values_list("pk", flat=True)[: LIMIT + 1])
         for is_careful in (True, False)
     )
+    return careful[:LIMIT] + ids[:LIMIT], len(ids) > LIMIT
+
+
+def confirmation(rows: Rows, ids: list[int], user: Any, site: str) -> PageContext:
     offered, left_out = [], []
-    for approval in _one_by_one(rows, careful[:LIMIT] + ids[:LIMIT]):
+    for approval in _one_by_one(rows, ids):
         try:
             deciding.check(approval, user)
             _check_fit(approval, user)
@@ -39,7 +44,6 @@ def confirmation(rows: Rows, chosen: Rows, user: Any, site: str) -> PageContext:
     return {
         "offered": offered,
         "left_out": left_out,
-        "is_cut": len(ids) > LIMIT,
         "limit": LIMIT,
         "max_note": MAX_NOTE,
     }
@@ -59,13 +63,29 @@ def approve(rows: Rows, items: Sequence[str], user: Any, note: str) -> PageConte
             options = {"digest": digests[approval.pk], "note": note}
             approved.append(deciding.decide(api.approve, approval, user, **options)[0].state)
         except REFUSALS as error:
-            left_out.append((approval, str(error)))
+            if deciding.is_on_record(approval, user, note, Action.APPROVE):  # A double click.
+                approved.append(approval.state)
+                continue
+            # Why one is void may be a payload, so the report looks that up when it is shown.
+            is_void = rows.filter(pk=approval.pk, state=ApprovalState.VOID).exists()
+            left_out.append((approval.pk, f"{approval} is void." if is_void else str(error)))
     return {
         "approved": len(approved),
         "short_of_quorum": approved.count(ApprovalState.PENDING),
         "left_out": left_out,
         "missing": len(set(items)) - len(approved) - len(left_out),
     }
+
+
+def explained(rows: Rows, left_out: list[tuple[int, str]], user: Any) -> list[tuple[Approval, str]]:
+    """What `approve` left out, for its report."""
+    reasons, found = dict(left_out), []
+    for approval in _one_by_one(rows, list(reasons)):
+        why = reasons[approval.pk]
+        if approval.state == ApprovalState.VOID:
+            why = str(deciding.too_late(approval, approval.state, user))
+        found.append((approval, why))
+    return found
 
 
 def _one_by_one(rows: Rows, ids: list[int]) -> Iterator[Approval]:

@@ -1,13 +1,14 @@
 """What the buttons Approve and Reject do."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 
 from durable_agent import api
-from durable_agent.admin.actions import Done
+from durable_agent.admin.actions import DONE_ALREADY, Done
 from durable_agent.admin.inbox import queue
 from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue
@@ -17,9 +18,41 @@ from durable_agent.rules import mail
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.runs import deciding
+from durable_agent.text import storable
+from durable_agent.web import drafts
 from durable_agent.web.editing import EditForm, note_of, typed_edits
 
+Button = Callable[[HttpRequest, Approval], Done]
 
+
+def is_on_record(approval: Approval, user: Any, note: str, *actions: Action) -> bool:
+    own = approval.decisions_by(user).filter(action__in=actions)
+    return any(one.note == storable(note) for one in own)
+
+
+def _repeatable(*actions: Action) -> Callable[[Button], Button]:
+    """By the second half of a double click, `who=` may name others, which is no refusal."""
+
+    def decorate(perform: Button) -> Button:
+        @wraps(perform)
+        def button(request: HttpRequest, approval: Approval) -> Done:
+            decision = (approval, request.user, note_of(request), *actions)
+            try:
+                done = perform(request, approval)
+            except PermissionDenied:
+                if is_on_record(*decision):
+                    return Done(DONE_ALREADY, changed=False)
+                raise
+            if not done.changed and not is_on_record(*decision):
+                drafts.keep(request)  # The decision was made earlier, with another note.
+            return done
+
+        return button
+
+    return decorate
+
+
+@_repeatable(Action.APPROVE, Action.EDIT)
 def approve(request: HttpRequest, approval: Approval) -> Done:
     typed = request.POST.dict()
     check(approval, request.user)
@@ -51,6 +84,7 @@ def approve(request: HttpRequest, approval: Approval) -> Done:
     return Done(f"{said} It waits for {after.quorum - votes} more to approve.", changed)
 
 
+@_repeatable(Action.REJECT)
 def reject(request: HttpRequest, approval: Approval) -> Done:
     check(approval, request.user)
     _, changed = decide(api.reject, approval, request.user, note=note_of(request))
@@ -61,7 +95,7 @@ def check(approval: Approval, user: Any) -> None:
     """That it is closed comes first: by then, its review may no longer say who may decide."""
     state = review_queue.state_of(approval)
     if state != ApprovalState.PENDING and not approval.decisions_by(user).exists():
-        raise _too_late(approval, state, user)
+        raise too_late(approval, state, user)
     if why_not := deciding.why_not_decider(approval, user):
         raise PermissionDenied(f"You may not decide {approval}: {why_not}")
 
@@ -75,7 +109,7 @@ def decide(
     before = own.count()
     after = how(approval, user=user, **options)
     if not (count := own.count()):
-        raise _too_late(after, after.state, user)
+        raise too_late(after, after.state, user)
     return after, count > before
 
 
@@ -87,7 +121,7 @@ def _dropped(before: Approval, after: Approval) -> str:
     return "".join(f" The e-mail's {part} was dropped, and is not sent." for part in lost)
 
 
-def _too_late(approval: Approval, state: str, user: Any) -> Conflict:
+def too_late(approval: Approval, state: str, user: Any) -> Conflict:
     if state in (ApprovalState.APPROVED, ApprovalState.REJECTED):
         return Conflict(f"Someone else has already {state} {approval}. Nothing changed.")
     why = approval.void_because if queue.may_read(approval, user) else ""

@@ -1,25 +1,25 @@
 """A list's actions on many rows: a page that shows the rows, and a POST that acts on just those."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-from django.contrib import admin
+from django.contrib import messages
 from django.core import signing
-from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.exceptions import PermissionDenied
 from django.db.transaction import non_atomic_requests
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.urls import URLPattern
 
 from durable_agent import conf
 from durable_agent.access import MAX_NOTE
+from durable_agent.admin.addresses import with_query
 from durable_agent.admin.base import ReadOnlyAdmin, Rows
-from durable_agent.bulk.acts import Act, Fate, Shown
+from durable_agent.admin.lists import detours
+from durable_agent.bulk.acts import Act, Fate, Outcome, Shown
 from durable_agent.models import Operation
+from durable_agent.web import drafts
 from durable_agent.web.editing import note_of
-
-ListAction = Callable[[Any, HttpRequest, Rows], HttpResponse]
 
 
 class BulkAdmin(ReadOnlyAdmin):
@@ -49,10 +49,10 @@ class BulkAdmin(ReadOnlyAdmin):
             "batch": batch,
             "warning": warning,
             "has_unfit": rows.exclude(act.fits).exists(),
-            "action_url": self.url(f"{act.verb}_many"),
+            "action_url": with_query(self.url(f"{act.verb}_many"), detours.asked(request)),
             "shown": pack(request, act.verb, batch.shown),
             "max_note": MAX_NOTE if act.model is Operation else None,
-            "back": request.get_full_path(),
+            "back": self.list_url(request),
         }
         return self.render(request, "bulk/confirm.html", context)
 
@@ -61,23 +61,28 @@ class BulkAdmin(ReadOnlyAdmin):
             raise PermissionDenied
         if request.method != "POST":
             return HttpResponseNotAllowed(["POST"])
-        shown = [Shown(*one) for one in unpack(request, act.verb)]
+        if (packed := unpack(request, act.verb)) is None:
+            return self.ask_again(request, self.url("changelist"))
+        shown = [Shown(*one) for one in packed]
         outcomes = list(act.carry_out(shown, request.user, note_of(request)))
-        done = Counter(one.fate for one in outcomes)[Fate.DONE]
         left = [one for one in outcomes if one.fate != Fate.DONE]
-        return self.report(request, f"{act.past} {self.counted(done)}", left, note_of(request))
+        title = f"{act.past} {self.counted(len(outcomes) - len(left))}"
+        return self.report_outcomes(request, title, left, note_of(request))
 
-    def report(
-        self, request: HttpRequest, title: str, left: Sequence[Any], note: str
+    def ask_again(self, request: HttpRequest, page: str) -> HttpResponse:
+        """The form's signature is not valid, as after a change of `SECRET_KEY`."""
+        drafts.keep(request)
+        why = "Nothing was done, because that form is out of date. Check this page, and ask again."
+        self.message_user(request, why, messages.ERROR)
+        return HttpResponseRedirect(with_query(page, request.GET))
+
+    def report_outcomes(
+        self, request: HttpRequest, title: str, left: Sequence[Outcome], note: str
     ) -> HttpResponse:
-        """Each of `left` has an `id`, a `fate` and a `because`. Sending it again is harmless."""
-        context = {
-            "title": title,
-            "left": [(self.model(pk=one.id), one) for one in left],
-            "note": note,
-            "back": self.url("changelist"),
-        }
-        return self.render(request, "bulk/report.html", context)
+        if left:
+            drafts.keep(request)
+        context = {"title": title, "left": left, "has_note": bool(note)}
+        return self.report(request, "bulk/report.html", context)
 
     def counted(self, number: int) -> str:
         noun = self.opts.verbose_name if number == 1 else self.opts.verbose_name_plural
@@ -91,30 +96,34 @@ def row_by_row(view: Callable[..., HttpResponse], *args: Any) -> Callable[..., H
 
 
 def pack(request: HttpRequest, purpose: str, shown: Any) -> str:
-    """One signed field: a field for each row would pass Django's limit on fields."""
-    return signing.dumps(shown, salt=_salt(request, purpose), compress=True)
+    """One signed field: a field for each row would pass Django's limit on fields.
+
+    It holds no time, so that the same rows in the same state give the same form again.
+    """
+    return signing.Signer(salt=_salt(request, purpose)).sign_object(shown, compress=True)
 
 
 def unpack(request: HttpRequest, purpose: str) -> Any:
+    """None unless the field is one that `pack` gave this user for this purpose."""
+    signer = signing.Signer(salt=_salt(request, purpose))
     try:
-        return signing.loads(request.POST.get("shown", ""), salt=_salt(request, purpose))
+        return signer.unsign_object(request.POST.get("shown", ""))
     except signing.BadSignature:
-        raise BadRequest("This is not the form that was shown. Choose the rows again.") from None
+        return None
 
 
 def _salt(request: HttpRequest, purpose: str) -> str:
-    return f"durable_agent.quoted:{purpose}:{request.user.pk}"
+    return f"durable_agent.shown:{purpose}:{request.user.pk}"
 
 
 def _may(request: HttpRequest, act: Act) -> bool:
     return bool(act.permission and request.user.has_perm(act.permission))
 
 
-def _asking(act: Act, warning: str) -> ListAction:
-    @admin.action(description=f"{act.verb.capitalize()}…")
+def _asking(act: Act, warning: str) -> detours.ListAction:
     def ask(pages: Any, request: HttpRequest, rows: Rows) -> HttpResponse:
         response: HttpResponse = pages.ask(request, act, warning, rows)
         return response
 
     ask.__name__ = act.verb
-    return ask
+    return detours.asking(description=f"{act.verb.capitalize()}…")(ask)

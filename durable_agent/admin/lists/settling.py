@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from django import forms
-from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.urls import URLPattern
 
 from durable_agent import conf
 from durable_agent.access import MAX_NOTE
+from durable_agent.admin.addresses import with_query
 from durable_agent.admin.base import Rows
+from durable_agent.admin.lists import detours
 from durable_agent.admin.lists.bulk import BulkAdmin, pack, row_by_row, unpack
 from durable_agent.bulk import acts, records
 from durable_agent.bulk.acts import Outcome
@@ -73,7 +74,7 @@ class BulkOperations(BulkAdmin):
     def has_resolve_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm(permissions.RESOLVE)
 
-    @admin.action(description="Mark as happened…", permissions=["resolve"])
+    @detours.asking(description="Mark as happened…", permissions=["resolve"])
     def happened(self, request: HttpRequest, rows: Rows) -> HttpResponse:
         """Each needs the provider's id for its effect, so this opens the form with a line each."""
         shown = acts.RESEND.batch(rows, conf.BULK_LIMIT()).shown
@@ -84,9 +85,13 @@ class BulkOperations(BulkAdmin):
         if not self.has_resolve_permission(request):
             raise PermissionDenied
         if request.method != "POST":
+            if detours.CONFIRM in request.GET:  # Its form is the one with a line for each row.
+                return HttpResponseNotAllowed(["POST"])
             return self._form(request, EvidenceForm())
         if "shown" in request.POST:
-            return self._settle(request, *unpack(request, "evidence"))
+            if (packed := unpack(request, "evidence")) is None:
+                return self.ask_again(request, self.url("evidence"))
+            return self._settle(request, *packed)
         form = EvidenceForm(request.POST, request.FILES)
         if form.is_valid():
             try:
@@ -96,8 +101,12 @@ class BulkOperations(BulkAdmin):
         return self._form(request, form, status=400)
 
     def _form(self, request: HttpRequest, form: EvidenceForm, status: int = 200) -> HttpResponse:
-        context = {"title": "Resolve from the provider's evidence", "form": form}
+        title = "Resolve from the provider's evidence"
+        context = {"title": title, "form": form, "action_url": self._evidence_url(request)}
         return self.render(request, "bulk/evidence.html", context, status)
+
+    def _evidence_url(self, request: HttpRequest) -> str:
+        return with_query(self.url("evidence"), detours.asked(request))
 
     def _check(self, request: HttpRequest, given: dict[str, Any]) -> HttpResponse:
         name, content, note, attempt = (given[k] for k in ("name", "content", "note", "attempt"))
@@ -106,16 +115,18 @@ class BulkOperations(BulkAdmin):
         settlement = Settlement(name, request.user, note, attempt)
         entries = settlement.check(found, lambda _: None)
         due = [one for one in entries if one["outcome"] == Fate.RESOLVED]
+        already = len(entries) - len(due)
+        checked = [name, content.decode(), note, attempt, settlement.seen, already]
         context = {
             "title": f"Resolve {self.counted(len(due))}",
             "entries": [(Operation(pk=one["operation"]), one) for one in due],
             "ways": sorted(Counter(one["resolution"] for one in due).items()),
-            "already": len(entries) - len(due),
+            "already": already,
             "warnings": warnings,
             "note": note,
-            "shown": pack(
-                request, "evidence", [name, content.decode(), note, attempt, settlement.seen]
-            ),
+            "shown": pack(request, "evidence", checked),
+            "action_url": self._evidence_url(request),
+            "draft": request.POST.get("draft", ""),
         }
         return self.render(request, "bulk/settle.html", context)
 
@@ -127,17 +138,19 @@ class BulkOperations(BulkAdmin):
         note: str,
         attempt: int | None,
         seen: dict[str, str],
+        already: int,
     ) -> HttpResponse:
+        """What the other half of a double click has resolved counts as resolved."""
         settlement = Settlement(name, request.user, note, attempt)
         settlement.take(records.read_bytes(name, text.encode(), SHAPE, lambda _: None), seen)
         entries = settlement.apply(lambda _: None)
-        done = sum(one["outcome"] == Fate.RESOLVED for one in entries)
         left = [
             Outcome(one["operation"], acts.Fate.REFUSED, one["because"])
             for one in entries
             if one["because"]
         ]
-        return self.report(request, f"Resolved {self.counted(done)}", left, note)
+        done = max(len(entries) - len(left) - already, 0)
+        return self.report_outcomes(request, f"Resolved {self.counted(done)}", left, note)
 
 
 def _capped(found: Iterator[records.Record]) -> Iterator[records.Record]:

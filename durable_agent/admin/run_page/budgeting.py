@@ -6,7 +6,7 @@ from durable_agent import access, api
 from durable_agent.admin.actions import Done
 from durable_agent.admin.base import PageContext
 from durable_agent.errors import InvalidValue
-from durable_agent.models import BudgetUsage, Run
+from durable_agent.models import Activity, BudgetUsage, Run
 from durable_agent.reports import spending
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
@@ -38,15 +38,30 @@ def budget_of(request: HttpRequest, run: Run) -> BudgetUsage:
 
 
 def set_budget(request: HttpRequest, run: Run) -> Done:
-    usd = request.POST.get("usd", "").strip() or None
-    tokens, calls = _whole(request, "tokens"), _whole(request, "calls")
-    if (usd, tokens, calls) == (None, None, None):
-        raise InvalidValue("The budget is unchanged. Give a limit in dollars, tokens or calls.")
-    budget = Budget(usd, tokens, calls)
+    budget = _typed(request)
     api.set_budget(run, budget, user=request.user)
     usage = spending.usage_of(run, Viewer(request.user))
     but = " The budget still allows no paid call." if usage and spending.is_used_up(usage) else ""
     return Done(f"Set the budget to {budget.limits}.{but}")
+
+
+def was_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
+    """And it still stands: a run that shares the budget has a log of its own."""
+    try:
+        limits = _typed(request).limits
+    except InvalidValue:
+        return False
+    given = {f"max_{name}": limit for name, limit in limits._asdict().items() if limit is not None}
+    still_stands = BudgetUsage.objects.filter(pk=run.budget_id, **given).exists()
+    return still_stands and record.subject == str(limits)
+
+
+def _typed(request: HttpRequest) -> Budget:
+    usd = request.POST.get("usd", "").strip() or None
+    tokens, calls = _whole(request, "tokens"), _whole(request, "calls")
+    if (usd, tokens, calls) == (None, None, None):
+        raise InvalidValue("The budget is unchanged. Give a limit in dollars, tokens or calls.")
+    return Budget(usd, tokens, calls)
 
 
 def _whole(request: HttpRequest, name: str) -> int | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from durable_agent import api
@@ -10,11 +11,12 @@ from durable_agent.admin.actions import Done
 from durable_agent.admin.base import PageContext
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import Verdict
-from durable_agent.models import Run, Step
+from durable_agent.models import Activity, Run, Step
 from durable_agent.reports.timeline import Entry
 from durable_agent.rules.states import Kind, RunState, StepState
 from durable_agent.runs import revising
-from durable_agent.text import short_name
+from durable_agent.store.activity import MAX_SUBJECT
+from durable_agent.text import storable
 from durable_agent.web.editing import note_of
 
 
@@ -63,9 +65,25 @@ def _has_sent(step: Step) -> bool:
 
 
 def revise(request: HttpRequest, run: Run) -> Done:
+    redo, keep, resend = _chosen(request, run, run.steps.current())
+    api.revise(run, redo=redo, keep=keep, resend=resend, user=request.user, note=note_of(request))
+    told = _in_words(redo, keep, resend)
+    return Done(f"Revised the run: {told}." if told else "Revised the run.")
+
+
+def was_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
+    """That revision has superseded the steps that it redid, so those are looked at too."""
+    try:
+        told = _in_words(*_chosen(request, run, run.steps.order_by("pk")))
+    except InvalidValue:
+        return False
+    return record.subject == storable(told, MAX_SUBJECT)
+
+
+def _chosen(request: HttpRequest, run: Run, steps: QuerySet[Step]) -> list[list[str]]:
+    """The names of the steps to redo, to keep and to send again."""
     names: dict[str, list[str]] = {"redo": [], "keep": [], "resend": []}
-    live = run.steps.current()
-    fields = {_field(position): name for position, name in live.values_list("position", "name")}
+    fields = {_field(position): name for position, name in steps.values_list("position", "name")}
     for field, chosen in request.POST.items():
         if field.startswith(_field("")) and chosen:
             if field not in fields or chosen not in names:
@@ -74,12 +92,13 @@ def revise(request: HttpRequest, run: Run) -> Done:
                     "Look at its steps again."
                 )
             names[str(chosen)].append(fields[field])
-    redo, keep, resend = names.values()
     if "keep_paid" in request.POST:
-        keep.append(revising.ALL_PAID)
-    api.revise(run, redo=redo, keep=keep, resend=resend, user=request.user, note=note_of(request))
-    told = [f"{what} {', '.join(map(short_name, steps))}" for what, steps in names.items() if steps]
-    return Done(f"Revised the run: {'; '.join(told)}." if told else "Revised the run.")
+        names["keep"].append(revising.ALL_PAID)
+    return list(names.values())
+
+
+def _in_words(redo: list[str], keep: list[str], resend: list[str]) -> str:
+    return str(revising.Revision(None, redo, keep, resend, None, ""))
 
 
 def _field(position: int | str) -> str:

@@ -2,11 +2,11 @@
 
 from django.http import HttpRequest
 
-from durable_agent import api
+from durable_agent import api, codec
 from durable_agent.admin.actions import Action, Done, typed_json
 from durable_agent.admin.run_page import budgeting, revising
-from durable_agent.errors import Conflict
-from durable_agent.models import Run
+from durable_agent.errors import Conflict, InvalidValue, Unreadable
+from durable_agent.models import Activity, Run
 from durable_agent.rules import permissions
 from durable_agent.rules.states import RunState
 
@@ -30,6 +30,15 @@ def _notify(request: HttpRequest, run: Run) -> Done:
     return Done(f"Sent the event {name!r}.")
 
 
+def _sent_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
+    event = run.events.order_by("pk").last()
+    try:
+        typed = request.POST.get("name", ""), typed_json(request, "data", "The data")
+        return event is not None and (event.name, codec.loads(event.data_json)) == typed
+    except (InvalidValue, Unreadable):
+        return False
+
+
 def _erase(request: HttpRequest, run: Run) -> Done:
     api.erase(run, user=request.user)
     return Done("Erased the run's payloads.")
@@ -37,9 +46,15 @@ def _erase(request: HttpRequest, run: Run) -> Done:
 
 ACTIONS = (
     Action("resume", _resume, permissions.RESUME),
-    Action("revise", revising.revise, permissions.REVISE),
+    Action("revise", revising.revise, permissions.REVISE, had_same_values=revising.was_the_same),
     Action("cancel", _cancel, permissions.CANCEL),
-    Action("notify", _notify, permissions.NOTIFY),
-    Action("budget", budgeting.set_budget, permissions.BUDGET, budgeting.budget_of),
+    Action("notify", _notify, permissions.NOTIFY, had_same_values=_sent_the_same),
+    Action(
+        "budget",
+        budgeting.set_budget,
+        permissions.BUDGET,
+        budgeting.budget_of,
+        budgeting.was_the_same,
+    ),
     Action("erase", _erase, permissions.ERASE),
 )

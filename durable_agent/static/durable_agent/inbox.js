@@ -12,7 +12,6 @@ document.addEventListener("DOMContentLoaded", () => {
   const TYPING_MS = 600;
   let picked = null;
   let typedAt = -Infinity;
-  let isLeaving = false;
 
   form?.classList.add("da-has-keys");
 
@@ -53,8 +52,8 @@ document.addEventListener("DOMContentLoaded", () => {
     }
     picked = null;
     if (key.length > 1 || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.timeStamp - typedAt < TYPING_MS || !shortcuts[key]) {
-      typedAt = event.timeStamp; // Words that were meant for a field are no shortcuts.
+    if (performance.now() - typedAt < TYPING_MS || !shortcuts[key]) {
+      typedAt = performance.now(); // Words that were meant for a field are no shortcuts.
       return;
     }
     event.preventDefault();
@@ -70,10 +69,5 @@ document.addEventListener("DOMContentLoaded", () => {
     const isDefault = target.selectedOptions?.[0].defaultSelected ?? target.value === target.defaultValue;
     field.dataset.edited = sentBack.has(field) || !isDefault ? "yes" : "";
     approve.textContent = isEdited() ? "Approve with changes" : "Approve";
-  });
-
-  form?.addEventListener("submit", ({ submitter }) => (isLeaving = submitter !== button("s")));
-  window.addEventListener("beforeunload", (event) => {
-    if (isEdited() && !isLeaving) event.preventDefault();
   });
 });
