@@ -30,7 +30,7 @@ pytestmark = pytest.mark.usefixtures("database")
 
 def concern(run, text):
     """As when the run's send has this recipient."""
-    Identifier.of(run.pk, IdentifierKind.RECIPIENT, text).save(using=Run.objects.db)
+    Identifier.objects.bulk_create([Identifier.of(run.pk, IdentifierKind.RECIPIENT, text)])
 
 
 def test_nothing_of_the_customer_is_left_and_all_of_another(busy_run, echo, files, heard, manage):
@@ -159,7 +159,7 @@ def test_what_a_killed_prune_left_is_found(echo):
 @on_postgresql
 def test_it_completes_in_a_callers_transaction(echo, files):
     started(echo.s(LARGE), about=ADA)
-    with transaction.atomic(Run.objects.db):
+    with transaction.atomic(db.connection().alias):
         assert erase_about(ADA).is_complete
     assert (files(), traces()) == ([], set())
 
