@@ -20,15 +20,15 @@ from django.utils.timesince import timesince
 from durable_agent.admin.actions import Action, ActionAdmin
 from durable_agent.admin.addresses import with_query
 from durable_agent.admin.base import PageContext, Rows
-from durable_agent.admin.inbox import bulk, deciding, excerpts, page, queue
+from durable_agent.admin.inbox import bulk, deciding, excerpts, page, queue, status_column
 from durable_agent.admin.lists import detours
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import review_queue
+from durable_agent.reports import approval_outcomes, review_queue
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.states import ApprovalState
-from durable_agent.templatetags.durable_labels import badge
 from durable_agent.templatetags.durable_values import visible
 from durable_agent.text import short_name
 from durable_agent.web import drafts, files
@@ -62,30 +62,31 @@ class ApprovalAdmin(ActionAdmin):
         rows = rows.annotate(
             starter=Subquery(Run.objects.filter(pk=OuterRef("run_id")).values("started_by")),
             step=Subquery(Operation.objects.filter(pk=OuterRef("operation")).values("step_name")),
-            start_of_content=excerpts.start_of_content(),
+            start_of_content=excerpts.start_of("content_json"),
+            start_of_preview=excerpts.start_of("preview_json"),
+            votes=approval_outcomes.votes(),
         )
         return rows.defer("content_json", "preview_json")
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         """A column is given only its row, so each row is told what its reader may see."""
         listing = super().get_changelist_instance(request)
+        outcomes = approval_outcomes.outcomes_of(listing.result_list, Viewer(request.user))
         for row in listing.result_list:
+            row.outcome = outcomes.get(row.pk)
             row.may_skim = queue.may_skim(row, request.user)
             row.is_own = row.claimed_by == str(request.user.pk)
         return listing
 
     @admin.display
     def approval(self, approval: Any) -> str:
-        excerpt = excerpts.excerpt_of(approval.start_of_content) if approval.may_skim else ""
         title = approval.title if approval.may_skim else short_name(approval.step)
-        html = '{} ({})<span class="da-excerpt">{}</span>'
-        return format_html(html, visible(title), approval, visible(excerpt))
+        quoted = excerpts.lines(approval) if approval.may_skim else ""
+        return format_html("{} ({}){}", visible(title), approval, quoted)
 
     @admin.display(description="state")
     def status(self, approval: Any) -> str:
-        careful = badge("careful") if approval.careful else ""
-        held = badge("yours" if approval.is_own else "taken") if queue.holder_of(approval) else ""
-        return format_html("{} {}", held or badge(review_queue.state_of(approval)), careful)
+        return status_column.of(approval, lambda pk: self.url("change", pk))
 
     @admin.display(description="score")
     def shown_score(self, approval: Approval) -> str:

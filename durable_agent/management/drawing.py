@@ -21,8 +21,10 @@ MAX_TITLE = 200
 _BEYOND_ASCII = re.compile(r"[^\n\t -~\u200c\u200d]")  # Emoji and Persian need the two joiners.
 _UNSEEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 _COLORS = {
-    **dict.fromkeys(["completed", "done", "approved", "healthy"], "green"),
+    **dict.fromkeys(["completed", "done", "sent", "healthy"], "green"),
     **dict.fromkeys(["waiting", "pending", "in_flight", "uncertain"], "yellow"),
+    **dict.fromkeys(["not_sent_yet", "partly_sent"], "yellow"),
+    **dict.fromkeys(["not_sent", "given_up", "disputed"], "bold red"),
     **dict.fromkeys(["blocked", "failed", "unknown", "duplicate", "key_conflict"], "bold red"),
 }
 
@@ -53,6 +55,11 @@ def command(arguments: str) -> Text:
 
 def state(name: str, reason: str | None = None) -> Text:
     return line(f"{name}: {reason}" if reason else name, _COLORS.get(name, ""))
+
+
+def send(outcome: Mapping[str, Any]) -> Text:
+    """What became of an approval's send."""
+    return line(outcome["detail"], _COLORS.get(outcome["state"], ""))
 
 
 def moment(timestamp: str, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:

@@ -117,6 +117,7 @@ def approval(shown: Document) -> Iterator[RenderableType]:
         [
             ("state", state(shown["state"])),
             ("because", withdrawals.HELD if is_held else shown["void_because"]),
+            ("send", shown["send"] and drawing.send(shown["send"])),
             ("score", score if shown["operation"] else None),
             ("quorum", f"{votes} of {shown['quorum']}" if shown["quorum"] > 1 else None),
             ("expires", shown["expires_at"] and moment(shown["expires_at"])),

@@ -1,5 +1,6 @@
 """Rows as JSON. Users' values keep the form that they are stored in, or are null if withheld."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from durable_agent.models import (
     Step,
 )
 from durable_agent.reports import sentences, spending
+from durable_agent.reports.approval_outcomes import outcomes_of
 from durable_agent.reports.operation_facts import facts_of
 from durable_agent.reports.operation_record import Effect, Tried
 from durable_agent.reports.spending import Bill, Spend
@@ -154,6 +156,16 @@ def approval(row: Approval, viewer: Viewer = ANYONE) -> Document:
         "void_because": (viewer.sees_payloads and row.void_because) or None,
         "decisions": [_decision(one, viewer) for one in row.decisions.all()],
     }
+
+
+def sends(rows: Sequence[Approval], viewer: Viewer = ANYONE) -> list[Document]:
+    """To add to each approval's document, in order: what became of its send, if one was due."""
+    outcomes = outcomes_of(rows, viewer)
+    found = (outcomes[row.pk].send if row.pk in outcomes else None for row in rows)
+    return [
+        {"send": one and {"state": one.state, "at": _time(one.at), "detail": str(one)}}
+        for one in found
+    ]
 
 
 def operation(row: Operation, viewer: Viewer = ANYONE) -> Document:

@@ -53,6 +53,8 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
     for part, (found, describe) in parts.items():
         shown[part] = [describe(row, viewer) for row in found.rows]
         shown["totals"][part] = found.total
+    for one, send in zip(shown["approvals"], documents.sends(approvals.rows, viewer), strict=True):
+        one |= send
     if viewer.is_limited:
         shown = json.loads(viewer.without_hidden_ids(json.dumps(shown)))
     return shown

@@ -17,10 +17,32 @@ from durable_agent.text import short_name
 register = Library()
 
 _TONES = {
-    "good": ("approved", "completed", "done", "healthy", "open", "success"),
-    "busy": ("in_flight", "queued", "running"),
-    "wait": ("careful", "closed", "held", "mixed", "paused", "pending", "waiting"),
-    "bad": ("blocked", "failed", "outage", "refused", "uncertain", "unknown", *DISPUTES),
+    "good": ("completed", "done", "healthy", "open", "sent", "success"),
+    # What is approved has not yet been sent, so it is not green.
+    "busy": ("approved", "in_flight", "queued", "running", "sending"),
+    "wait": (
+        "careful",
+        "closed",
+        "held",
+        "mixed",
+        "not_sent_yet",
+        "partly_sent",
+        "paused",
+        "pending",
+        "waiting",
+    ),
+    "bad": (
+        "blocked",
+        "disputed",
+        "failed",
+        "given_up",
+        "not_sent",
+        "outage",
+        "refused",
+        "uncertain",
+        "unknown",
+        *DISPUTES,
+    ),
 }
 
 

@@ -1,8 +1,9 @@
 """`approvals/<id>/`: the page on which whoever may decide an approval does so, staff or not.
 
-Its reader may be a customer. So beside the content it shows only the approval's state and the
-reader's own decision: no score, no result or error, and no other reviewer's name or note. For the
-same reason a refusal is named by a `Problem`, and the engine's own message is never shown.
+Its reader may be a customer. So beside the content it shows only the approval's state, whether it
+was carried out, and the reader's own decision: no score, no result or error, and no other
+reviewer's name or note. For the same reason a refusal is named by a `Problem`, and the engine's own
+message is never shown.
 """
 
 import logging
@@ -30,8 +31,9 @@ from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
 from durable_agent.models.querysets import made_by
 from durable_agent.reports import review_queue
+from durable_agent.reports.approval_outcomes import outcome_of
 from durable_agent.rules.edits import InvalidEdit
-from durable_agent.rules.states import Action, ApprovalState, Kind, OperationState
+from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.runs import deciding
 from durable_agent.sends.approvals import NoteNeeded
 from durable_agent.text import storable
@@ -208,7 +210,8 @@ def _render(request: HttpRequest, name: str, context: dict[str, Any], status: in
 
 def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
     user, operation, state = request.user, approval.operation, review_queue.state_of(approval)
-    is_open, is_send = state == ApprovalState.PENDING, operation.kind != Kind.APPROVAL
+    is_open, outcome = state == ApprovalState.PENDING, outcome_of(approval)
+    send = outcome.send if outcome else None
     shown = layout.shown(approval)
     is_readable = "content" in shown
     own = list(approval.decisions_by(user))
@@ -222,7 +225,9 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
         "state": state,
         "shown": shown if is_readable else None,
         "is_erased": approval.run.erased_at is not None,
-        "is_done": is_send and operation.state == OperationState.DONE and not operation.dispute,
+        # Not its words, which are for staff and may quote an error.
+        "send_state": send and send.state,
+        "sent_at": send and send.at,
         "votes": approval.decisions.filter(action=Action.APPROVE).count(),
         "own_decisions": own,
         "is_own_edit": own_edits.filter(pk=last_word).exists(),

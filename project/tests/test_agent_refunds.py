@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
+from django.test import Client
 from django.utils import timezone
 from stripe import Charge
 
@@ -230,7 +231,7 @@ def test_only_what_this_customer_paid_is_refunded(
 
 
 def test_a_refusal_by_stripe_goes_back_to_the_model(
-    durable: Durable, stripe: FakeStripe, reviewer: User
+    durable: Durable, stripe: FakeStripe, reviewer: User, admin_client: Client
 ) -> None:
     run = play(durable, refund("50"))
     stripe.charges["ch_usd"].amount_refunded = 100_000
@@ -238,3 +239,6 @@ def test_a_refusal_by_stripe_goes_back_to_the_model(
     durable.approve(run, reviewer)
 
     assert told(durable) == ["Refused: More than the charge."]
+    page = admin_client.get(f"/admin/durable_agent/approval/{run.approvals.get().pk}/change/")
+    for words in ("Not sent:", "More than the charge.", "Left to a person: Done."):
+        assert words in page.content.decode()

@@ -114,10 +114,10 @@ def test_a_customer_confirms_their_own_refund_though_they_may_see_no_run(
     assert "admin" not in page.html
 
     after = submit(ada, page)
-    assert "Approved. That does not mean that it has been carried out. You approved" in after.text
+    assert "Approved. It has not been carried out yet. You approved" in after.text
     assert (after.forms, decided()) == ({}, ["ada approve"])
     drain()
-    assert "Approved. It has been carried out." in ada.open(address(approval)).text
+    assert "Approved. It was carried out on " in ada.open(address(approval)).text
     assert provider.count("refund") == 1
 
 

@@ -1,31 +1,44 @@
-"""The first words of an approval's content, for its row in the list."""
+"""The first words of an approval's content and of its preview, for its row in the list."""
 
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
-from django.db.models import Case, F, When
+from django.db.models import Case, F, Q, When
 from django.db.models.functions import Left, Length
 from django.db.models.lookups import LessThanOrEqual
+from django.utils.html import format_html_join
+from django.utils.safestring import SafeString
 from django.utils.text import Truncator
 
 from durable_agent import codec
 from durable_agent.codec import storage
 from durable_agent.codec.trees import NOTED
 from durable_agent.models.fields import PrivateJSON
+from durable_agent.templatetags.durable_values import visible
 
 _EXCERPT_SOURCE, _EXCERPT_LENGTH = 1_000, 140
 _WHOLE_UP_TO = 50_000
 _TOKEN = re.compile(r'"((?:[^"\\]|\\u[0-9a-f]{4}|\\[^u])*)"?(:)?|(-?\d[\d.e+-]*)|([][{},])')
 
 
-def start_of_content() -> Case:
+def start_of(column: str) -> Case:
     """No storage is read for a list. Encrypted text cannot be cut, so it is whole or absent."""
     return Case(
-        When(content_json__startswith="{", then=Left("content_json", _EXCERPT_SOURCE)),
-        When(LessThanOrEqual(Length("content_json"), _WHOLE_UP_TO), then=F("content_json")),
+        When(~Q((f"{column}__startswith", codec.NOT_JSON)), then=Left(column, _EXCERPT_SOURCE)),
+        When(LessThanOrEqual(Length(column), _WHOLE_UP_TO), then=F(column)),
         output_field=PrivateJSON(),
     )
+
+
+def lines(approval: Any) -> SafeString:
+    """The preview comes first, since it is written to say what the send does."""
+    preview, content = approval.start_of_preview, excerpt_of(approval.start_of_content)
+    is_shown = preview and not preview.startswith(codec.NOT_JSON)
+    found = [("da-preview", excerpt_of(preview) if is_shown else ""), ("", content)]
+    spans = ((style, visible(text)) for style, text in found if text)
+    return format_html_join(" ", '<span class="da-excerpt {}">{}</span>', spans)
 
 
 def excerpt_of(start: str | None) -> str:

@@ -12,6 +12,8 @@ from durable_agent.codec import storage
 from durable_agent.content import layout
 from durable_agent.models import Approval
 from durable_agent.reports import review_queue, run_rows
+from durable_agent.reports.approval_outcomes import outcome_of
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.runs import deciding
 from durable_agent.text import short_name
@@ -50,6 +52,7 @@ def context(request: HttpRequest, approval: Approval, site: str) -> PageContext:
         "may_read": may_read,
         "may_approve": may_approve,
         "holder": _holder(approval, user),
+        "outcome": outcome_of(approval, Viewer(user)),
         "successor": successor,
         "changes_since": versions.changes(approval, successor, user),
         "changes": versions.changes(versions.earlier(approval), approval, user),

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 from durable_agent.admin.base import Rows
 from durable_agent.models import Approval
-from durable_agent.reports import review_queue
+from durable_agent.reports import approval_outcomes, review_queue
 from durable_agent.reports.joins import by_run
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 from durable_agent.rules.policies import STARTER
@@ -17,7 +17,7 @@ from durable_agent.runs import deciding
 
 # Asking who may decide can run the project's own code, so the search for the next one is bounded.
 _BATCHES, _BATCH = 5, 50
-_EVERY_STATE = "all"
+_UNSENT, _EVERY_STATE = "unsent", "all"
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -27,12 +27,15 @@ class StateFilter(admin.SimpleListFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [*((state, state) for state in ApprovalState), (_EVERY_STATE, "All")]
+        states = [(str(state), str(state)) for state in ApprovalState]
+        return [*states, (_UNSENT, "approved, not sent"), (_EVERY_STATE, "All")]
 
     def value(self) -> str:
         return super().value() or ApprovalState.PENDING
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
+        if self.value() == _UNSENT:
+            return approval_outcomes.approved_but_not_sent(queryset)
         if self.value() == ApprovalState.PENDING:
             queryset = by_run(queryset, review_queue.span_of_queue(request.user))
         return queryset if self.value() == _EVERY_STATE else queryset.filter(state=self.value())

@@ -35,7 +35,7 @@ class Approve(Verb):
             raise Unreadable(f"{approval} was not approved: nobody can see it. {unreadable}")
         approval = api.approve(approval, user=user, digest=options.digest, note=options.note)
         if approval.state == ApprovalState.APPROVED:
-            view = [line(f"Approved {approval}, of the run {approval.run_id}.", "green")]
+            view = [line(f"Approved {approval}, of the run {approval.run_id}.")]
         else:
             votes = approval.decisions.filter(action=Action.APPROVE).count()
             view = [line(f"{approval} has {votes} of the {approval.quorum} approvals it needs.")]

@@ -114,13 +114,16 @@ def _draw_operation(one: Document) -> Iterator[RenderableType]:
 
 
 def _approvals(approvals: list[Approval], viewer: Viewer) -> list[Document]:
-    return [documents.approval_in_brief(one, viewer) for one in approvals]
+    pairs = zip(approvals, documents.sends(approvals, viewer), strict=True)
+    return [documents.approval_in_brief(one, viewer) | send for one, send in pairs]
 
 
 def _draw_approval(one: Document) -> Iterator[RenderableType]:
     state = drawing.state(one["state"], "careful" if one["careful"] else None)
     yield drawing.line(f"{one['id']}  run {one['run']}  ") + state
     yield drawing.line(f"  {one['title']}", "dim")
+    if one["send"]:
+        yield drawing.line("  ") + drawing.send(one["send"])
 
 
 class _Kind(NamedTuple):
