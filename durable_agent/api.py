@@ -33,7 +33,7 @@ from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.rules import permissions
 from durable_agent.rules.budgets import Budget, limits_of
 from durable_agent.rules.gate import EVERY_CHANNEL
-from durable_agent.rules.identifiers import About
+from durable_agent.rules.identifiers import About, Description
 from durable_agent.rules.policies import Duration, Found, Review
 from durable_agent.steps import context
 from durable_agent.steps.context import Current
@@ -90,6 +90,16 @@ def current() -> Current:
             "task, and start that task with .delay()."
         )
     return step
+
+
+def describe(*, title: str | None = None, about: About | None = None) -> None:
+    """In a step's body: replace its run's title, and add to whom or what the run concerns.
+
+    It is for a run that `.delay()` started, or that only learns its customer on the way.
+    """
+    from durable_agent.runs import describing
+
+    describing.describe(Description.of(title, about))
 
 
 def emit(name: str, data: Any = None) -> None:

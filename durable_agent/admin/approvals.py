@@ -25,8 +25,8 @@ from durable_agent.admin.lists import detours
 from durable_agent.admin.lists.filters import OF_CALLS
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import approval_outcomes, review_queue
-from durable_agent.reports.viewers import Viewer
+from durable_agent.reports import approval_outcomes, concerning, review_queue
+from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.states import ApprovalState
 from durable_agent.templatetags.durable_values import visible
@@ -54,7 +54,7 @@ class ApprovalAdmin(ActionAdmin):
     scripts = ("durable_agent/inbox.js",)
 
     def get_ordering(self, request: HttpRequest) -> tuple[str, ...]:
-        is_queue = request.GET.get("state", "") in ("", ApprovalState.PENDING)
+        is_queue = queue.state_asked(request) == ApprovalState.PENDING
         return review_queue.ORDER if is_queue else ("-run_id", "-id")
 
     def for_list(self, rows: Rows) -> Rows:
@@ -76,13 +76,16 @@ class ApprovalAdmin(ActionAdmin):
             row.outcome = outcomes.get(row.pk)
             row.may_skim = queue.may_skim(row, request.user)
             row.is_own = row.claimed_by == str(request.user.pk)
+        concerning.attach([row for row in listing.result_list if row.may_skim], ANYONE)
         return listing
 
     @admin.display
     def approval(self, approval: Any) -> str:
         title = approval.title if approval.may_skim else short_name(approval.step)
         quoted = excerpts.lines(approval) if approval.may_skim else ""
-        return format_html("{} ({}){}", visible(title), approval, quoted)
+        whom = str(concerning.attached(approval))
+        about = whom and format_html('<span class="da-excerpt">{}</span>', visible(whom))
+        return format_html("{} ({}){}{}", visible(title), approval, about, quoted)
 
     @admin.display(description="state")
     def status(self, approval: Any) -> str:

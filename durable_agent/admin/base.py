@@ -1,6 +1,7 @@
 """What every model's admin shares: a list, a page for each row, and no way to edit either."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from django import forms
@@ -26,8 +27,8 @@ from durable_agent import db
 from durable_agent.admin.addresses import PageOf, guarded, with_query
 from durable_agent.admin.lists import detours, parameters
 from durable_agent.admin.lists.paging import KeysetList
-from durable_agent.admin.lists.search import search
 from durable_agent.models import visibility
+from durable_agent.reports.search import search
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 
 if TYPE_CHECKING:
@@ -49,10 +50,15 @@ class ReadOnlyAdmin(ModelAdmin):
     ordering: ClassVar[tuple[str, ...]] = ("-id",)
     sortable_by = ()
     search_fields = ("id",)  # Only so that Django shows the box.
-    search_help_text = "A run's id or whole key, an operation's id, or a label as name=value."
+    search_help_text = (
+        "The whole of an id, a key, an approval's number, a Message-ID, a provider's id or a label "
+        "as name=value. Where you may see payloads: also an address, a ticket number or a title."
+    )
 
     #: Whoever may act on a row may also see it.
     acting_permissions: ClassVar[Sequence[str]] = ()
+    #: Whether its list gives each row the `whom` of `reports.concerning`.
+    says_whom = False
     #: The relations that a row's page reads.
     page_related: ClassVar[Sequence[str]] = ("run",)
     #: Static files for its list and its pages, after the shared stylesheet.
@@ -142,7 +148,8 @@ class ReadOnlyAdmin(ModelAdmin):
         self, request: HttpRequest, queryset: Rows, search_term: str
     ) -> tuple[Rows, bool]:
         term = search_term.strip()
-        return search(queryset, term, request.user) if term else queryset, False
+        warn = partial(self.message_user, request, level=messages.WARNING)
+        return search(queryset, term, request.user, warn) if term else queryset, False
 
     def get_urls(self) -> list[URLPattern]:
         """Django's history would be empty: actions are logged in `Activity` and `Decision`."""

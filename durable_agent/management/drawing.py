@@ -77,6 +77,12 @@ def about(run: Mapping[str, Any]) -> Text:
     return line("  " + "  ".join(parts).replace("\n", "\\n"), "dim")
 
 
+def whom(row: Mapping[str, Any]) -> str:
+    """Whom a row concerns, on one line."""
+    named = ", ".join(row.get("about", ())).replace("\n", "\\n")
+    return f"{named} and more" if row.get("about_truncated") else named
+
+
 def facts(rows: Iterable[tuple[str, object]]) -> RenderableType:
     """Labels beside values. A row with no value is left out."""
     grid = Table.grid(padding=(0, 2))

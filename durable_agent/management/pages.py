@@ -19,7 +19,9 @@ def summary(shown: Document) -> Iterator[RenderableType]:
     yield line(f"Run {shown['id']}", "bold")
     yield facts(
         [
-            ("chain", storable(shown["title"], drawing.MAX_TITLE)),
+            ("title", shown["title"] if shown["title"] != shown["chain"] else None),
+            ("chain", storable(shown["chain"], drawing.MAX_TITLE)),
+            ("about", drawing.whom(shown)),
             ("state", state(shown["state"], shown["reason"])),
             ("because", shown["detail"]),
             ("but", shown["halted"]),

@@ -20,6 +20,7 @@ from durable_agent.models import (
 )
 from durable_agent.reports import sentences, spending
 from durable_agent.reports.approval_outcomes import outcomes_of
+from durable_agent.reports.concerning import Whom
 from durable_agent.reports.operation_facts import facts_of
 from durable_agent.reports.operation_record import Effect, Tried
 from durable_agent.reports.spending import Bill, Spend
@@ -39,7 +40,8 @@ def run(row: Run, viewer: Viewer = ANYONE) -> Document:
     """It reads none of `family.LARGE_COLUMNS`."""
     return {
         "id": str(row.id),
-        "title": row.chain,
+        "title": row.title if viewer.sees_payloads else row.chain,
+        "chain": row.chain,
         "state": row.state,
         "reason": row.reason or None,
         "detail": sentences.cause(row, viewer),
@@ -55,6 +57,10 @@ def run(row: Run, viewer: Viewer = ANYONE) -> Document:
         "erased_at": _time(row.erased_at),
         "pruned_at": _time(row.pruned_at),
     }
+
+
+def about(whom: Whom) -> Document:
+    return {"about": list(whom.about), "about_truncated": whom.has_more}
 
 
 def outcome(row: Run, viewer: Viewer = ANYONE) -> Document:

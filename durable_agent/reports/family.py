@@ -19,7 +19,7 @@ LARGE_COLUMNS = ("plan_json", "result_json", "error_json")
 _IN_TROUBLE = Q(state__in=[RunState.BLOCKED, RunState.FAILED])
 _URGENCY = first(_IN_TROUBLE, Q(reason=Reason.APPROVAL), Q(finished_at=None))
 _IN_BRIEF = (
-    *("chain", "state", "reason", "created_at", "finished_at"),
+    *("chain", "given_title", "state", "reason", "created_at", "finished_at"),
     *("place", "parent_position", "origin_position"),
 )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from durable_agent.errors import Unreadable
 from durable_agent.models import Run, Step
-from durable_agent.reports import documents, family, run_rows, spending, stopped_at
+from durable_agent.reports import concerning, documents, family, run_rows, spending, stopped_at
 from durable_agent.reports.documents import Document
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.reports.windows import Window
@@ -27,6 +27,7 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
 
     shown = {
         **documents.outcome(run, viewer),
+        **documents.about(concerning.of(run, viewer)),
         **_plan(run, limit, viewer),
         **money(run, bill, viewer),
         "withheld": viewer.withheld,

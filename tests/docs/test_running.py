@@ -69,14 +69,20 @@ def test_tasks(page, durable, drained):
 
 @follows("runs.md")
 def test_runs(page, durable, drained):
-    page.run("run = start(")
+    page.run("by=request.user, labels=")
     first = page.names["run"]
-    page.run("run = start(")
+    page.run("by=request.user, labels=")
     assert page.names["run"] == first
     assert drained(first).result == Reply(body="Re: Ticket 42")
     assert (first.labels, first.started_by) == ({"tenant": "acme"}, page.user)
     with pytest.raises(Conflict):
         start(page.gather.s(43) | page.draft.s(), key="ticket:42", labels=first.labels)
+
+    page.given(Run=Run)
+    page.run("Run.objects.about(")
+    assert [run.title for run in page.names["theirs"]] == ["Where is my card?"]
+    page.run("describe(title=")
+    assert drained(start(page.identify.s("bob@example.com"))).title == "Mail from bob@example.com"
 
     async def auser():
         return page.user

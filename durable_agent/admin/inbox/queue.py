@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.admin.views.main import SEARCH_VAR
 from django.http import HttpRequest
 
 from durable_agent.admin.base import Rows
@@ -21,7 +22,7 @@ _UNSENT, _EVERY_STATE = "unsent", "all"
 
 
 class StateFilter(admin.SimpleListFilter):
-    """Shows what is pending, unless another state is asked for."""
+    """Shows the state that `state_asked` gives."""
 
     title = "state"
     parameter_name = "state"
@@ -31,7 +32,7 @@ class StateFilter(admin.SimpleListFilter):
         return [*states, (_UNSENT, "approved, not sent"), (_EVERY_STATE, "All")]
 
     def value(self) -> str:
-        return super().value() or ApprovalState.PENDING
+        return state_asked(self.request)
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
         if self.value() == _UNSENT:
@@ -43,6 +44,12 @@ class StateFilter(admin.SimpleListFilter):
     def choices(self, changelist: Any) -> Iterator[Any]:
         _, *choices = super().choices(changelist)  # Django's first choice means "no filter".
         yield from choices
+
+
+def state_asked(request: HttpRequest) -> str:
+    """What is pending, unless another state is asked for. A search looks in every state."""
+    is_search = request.GET.get(SEARCH_VAR, "").strip()
+    return request.GET.get("state") or (_EVERY_STATE if is_search else ApprovalState.PENDING)
 
 
 def may_read(approval: Approval, user: Any) -> bool:

@@ -60,7 +60,7 @@ class KeysetList(ChangeList):
         self.next_url = self._url(AFTER, shown[-1]) if has_next and shown else None
         self.multi_page = bool(edge) or has_more
         self.result_list = shown
-        if getattr(self.model_admin, "says_whom", False):
+        if self.model_admin.says_whom:
             concerning.attach(shown, Viewer(request.user))
         self.result_count = self._count(len(shown))
         # Where these two differ, the admin's templates print the count, and read a cap as exact.

@@ -1,8 +1,11 @@
 """Settling many unknown outcomes: all in one way, or each as a provider's evidence says."""
 
+import csv
 from collections import Counter
 from collections.abc import Iterator
+from io import StringIO
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.core.exceptions import PermissionDenied
@@ -22,6 +25,8 @@ from durable_agent.bulk.records.resolution import SHAPE
 from durable_agent.bulk.settlement import Fate, Settlement
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Operation
+from durable_agent.reports import concerning
+from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 
 # The confirmation carries it back, within Django's default limit on a form's size.
@@ -77,9 +82,9 @@ class BulkOperations(BulkAdmin):
     @detours.asking(description="Mark as happened…", permissions=["resolve"])
     def happened(self, request: HttpRequest, rows: Rows) -> HttpResponse:
         """Each needs the provider's id for its effect, so this opens the form with a line each."""
-        shown = acts.RESEND.batch(rows, conf.BULK_LIMIT()).shown
-        lines = ["operation,attempt,ref", *(f"{one.id},{one.attempt}," for one in shown)]
-        return self._form(request, EvidenceForm(initial={"text": "\n".join(lines)}))
+        chosen = acts.RESEND.batch(rows, conf.BULK_LIMIT()).rows
+        concerning.attach(chosen, Viewer(request.user))
+        return self._form(request, EvidenceForm(initial={"text": _to_fill_in(chosen)}))
 
     def evidence_view(self, request: HttpRequest) -> HttpResponse:
         if not self.has_resolve_permission(request):
@@ -119,7 +124,7 @@ class BulkOperations(BulkAdmin):
         checked = [name, content.decode(), note, attempt, settlement.seen, already]
         context = {
             "title": f"Resolve {self.counted(len(due))}",
-            "entries": [(Operation(pk=one["operation"]), one) for one in due],
+            "entries": _with_operations(due, Viewer(request.user)),
             "ways": sorted(Counter(one["resolution"] for one in due).items()),
             "already": already,
             "warnings": warnings,
@@ -151,6 +156,28 @@ class BulkOperations(BulkAdmin):
         ]
         done = max(len(entries) - len(left) - already, 0)
         return self.report_outcomes(request, f"Resolved {self.counted(done)}", left, note)
+
+
+def _to_fill_in(operations: list[Operation]) -> str:
+    """CSV with a line for each. Where it is known whom one concerns, a column says so."""
+    whom = [" ".join(str(concerning.attached(one)).split()) for one in operations]
+    whom = [text and f"({text})" for text in whom]  # So that no spreadsheet takes it for a formula.
+    lines: list[list[Any]] = [["operation", "attempt", "about", "ref"]]
+    lines += [
+        [one.pk, one.attempt_count, about, ""] for one, about in zip(operations, whom, strict=True)
+    ]
+    if not any(whom):
+        lines = [line[:2] + line[3:] for line in lines]
+    csv.writer(text := StringIO(), lineterminator="\n").writerows(lines)
+    return text.getvalue().rstrip()
+
+
+def _with_operations(entries: list[Any], viewer: Viewer) -> list[tuple[Operation, Any]]:
+    """An entry that names its operation by a later idempotency key is not told whom it concerns."""
+    stored = Operation.objects.only("run").in_bulk([UUID(one["operation"]) for one in entries])
+    concerning.attach(stored.values(), viewer)
+    named = [Operation(pk=UUID(one["operation"])) for one in entries]
+    return [(stored.get(row.pk, row), one) for row, one in zip(named, entries, strict=True)]
 
 
 def _capped(found: Iterator[records.Record]) -> Iterator[records.Record]:

@@ -13,8 +13,9 @@ from durable_agent.management import drawing, filters, lookup
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval, Event, Operation, Run, Step
-from durable_agent.reports import documents, family
+from durable_agent.reports import concerning, documents, family
 from durable_agent.reports.documents import Document
+from durable_agent.reports.search import search
 from durable_agent.reports.viewers import Viewer
 from durable_agent.store.receipts import timestamp
 from durable_agent.text import count, short_name
@@ -27,6 +28,7 @@ class List(Verb):
         add = parser.add_argument
         add("what", nargs="?", choices=list(_KINDS), default="runs", help="Default: %(default)s.")
         add("--parent", metavar="RUN", help="Only the children of this run, or what is theirs.")
+        add("--search", metavar="TERM", help="What the admin's search box finds for this term.")
         add("--limit", type=filters.limit, default=50, help="Default: %(default)s.")
         filters.add_arguments(parser)
 
@@ -35,10 +37,15 @@ class List(Verb):
         rows = kind.choose(options).defer(*kind.large)
         if options.parent is not None:
             rows = rows.filter(**{kind.parent: lookup.run(options.parent, user)})
+        if options.search is not None:
+            rows = search(rows, options.search.strip(), user, output.warn)
         found = list(rows.order_by("-pk")[: options.limit + 1])  # Ids sort by time.
         is_cut = len(found) > options.limit
+        shown, viewer = found[: options.limit], Viewer(user)
+        concerning.attach(shown, viewer)
+        described = zip(shown, kind.describe(shown, viewer), strict=True)
         listing = {
-            options.what: kind.describe(found[: options.limit], Viewer(user)),
+            options.what: [one | documents.about(row.whom) for row, one in described],
             "total": rows.count() if is_cut else len(found),
             "truncated": is_cut,
         }
@@ -147,6 +154,8 @@ def _view(listing: Document, what: str) -> Iterator[RenderableType]:
         yield drawing.line(f"No {what.removesuffix('s')} matches.")
     for row in rows:
         yield from _KINDS[what].draw(row)
+        if whom := drawing.whom(row):
+            yield drawing.line(f"  about {whom}", "dim")
     if listing["truncated"]:
         yield drawing.line(
             f"\nThese are the newest {len(rows):,} of {listing['total']:,}. "
