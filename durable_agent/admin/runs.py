@@ -9,6 +9,7 @@ from durable_agent.access import MAX_NOTE
 from durable_agent.admin import shared
 from durable_agent.admin.actions import ActionAdmin
 from durable_agent.admin.base import PageContext
+from durable_agent.admin.erasing import CustomerEraser
 from durable_agent.admin.lists.runs import MAX_TITLE, RunList
 from durable_agent.admin.run_page import budgeting, inputs, revising, status, steering
 from durable_agent.admin.run_page.timeline import layout
@@ -24,6 +25,7 @@ from durable_agent.reports import (
     spending,
     timeline,
 )
+from durable_agent.reports.erasures import Siblings
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
 from durable_agent.rules.failures import Failure
@@ -38,7 +40,7 @@ MAX_EXPORTED = 20_000
 MAX_EXPORTED_OPERATIONS = 500
 
 
-class RunAdmin(RunList, ActionAdmin):
+class RunAdmin(RunList, CustomerEraser, ActionAdmin):
     page_actions = steering.ACTIONS
     acting_permissions = tuple(str(action.permission) for action in page_actions)
     page_related = ()
@@ -94,6 +96,8 @@ class RunAdmin(RunList, ActionAdmin):
             "may_resend": may(permissions.RESOLVE),
             "max_note": MAX_NOTE,
         }
+        if context["may_erase"]:
+            context["siblings"] = Siblings.of([run.pk], request.user)
         if context["may_revise"]:
             culprit = context["sent_step"] or context["skipped_step"]
             context |= revising.form(request, on_page, culprit)

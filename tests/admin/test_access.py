@@ -32,7 +32,7 @@ ACTS = {
     "cancel_run": "run_cancel run_cancel_many run:cancel",
     "revise_run": "run_revise",
     "notify_run": "run_notify",
-    "erase_run": "run_erase",
+    "erase_run": "run_erase run_erase_customer",
     "set_budget": "run_budget",
     "pause_channel": "channel_pause channel_unpause",
 }

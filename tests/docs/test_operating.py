@@ -2,6 +2,7 @@
 
 import sys
 from types import ModuleType, SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from django.contrib.auth.models import Group
@@ -12,7 +13,7 @@ from prometheus_client import CollectorRegistry
 
 from durable_agent import Conflict, cancel, start
 from durable_agent.models import Activity
-from durable_agent.signals import needs_a_person
+from durable_agent.signals import erasing, needs_a_person
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
 
@@ -86,7 +87,7 @@ def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, re
 
 
 @follows("retention.md")
-def test_retention(page, drained, monkeypatch):
+def test_retention(page, drained, monkeypatch, request):
     monkeypatch.setenv("DURABLE_ENCRYPTION_KEY", "a key for these tests, and for no other")
     page.run("ENCRYPTION_KEYS")
     run = drained(start(page.gather.s(42)))
@@ -99,3 +100,12 @@ def test_retention(page, drained, monkeypatch):
     page.given(run=run)
     page.run("erase(")
     assert drained(run).erased_at
+
+    page.given(Ticket=Mock())
+    page.run("def forget")
+    request.addfinalizer(lambda: erasing.disconnect(page.forget))
+    run = drained(start(page.gather.s(43), about=1001))
+    page.run("erase_about(")
+    assert (page.erasure.is_complete, page.erasure.erased) == (True, [run.pk])
+    page.Ticket.objects.filter.assert_any_call(run_id__in=[run.pk])
+    page.Ticket.objects.filter.assert_any_call(email__iexact="ada@example.org")

@@ -4,9 +4,11 @@ from django.http import HttpRequest
 
 from durable_agent import api, codec
 from durable_agent.admin.actions import Action, Done, typed_json
+from durable_agent.admin.erasing import say_what_is_left
 from durable_agent.admin.run_page import budgeting, revising
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Activity, Run
+from durable_agent.reports.erasures import Siblings
 from durable_agent.rules import permissions
 from durable_agent.rules.states import RunState
 
@@ -40,7 +42,9 @@ def _sent_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
 
 
 def _erase(request: HttpRequest, run: Run) -> Done:
+    siblings = Siblings.of([run.pk], request.user)
     api.erase(run, user=request.user)
+    say_what_is_left(request, siblings)
     return Done("Erased the run's payloads.")
 
 
