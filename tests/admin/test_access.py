@@ -217,7 +217,7 @@ def test_a_get_changes_nothing_and_no_actions_address_ends_in_an_error(walker):
         is_button = request.view in NEEDS and ":" not in request.view
         query = {"utm_source": "mail", **({} if is_button else request.fields)}
         page = Page(client.get(request.address, query, follow=True))
-        is_told = is_button and request.view != "operation_evidence"
+        is_told = is_button and request.view not in ("operation_evidence", "run_erase_customer")
         assert (page.status, "Nothing was done" in page.text) == (expected, is_told), request
     assert everything_stored() == before
 
