@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.utils.timesince import timesince
 
 from durable_agent.models import Run
-from durable_agent.reports import counting, needs, sentences
+from durable_agent.reports import concerning, counting, needs, sentences
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import ENDED, PARKED, Reason, RunState
 from durable_agent.rules.waiting import STUCK
@@ -84,10 +84,8 @@ def oldest_waits(viewer: Viewer, now: datetime) -> list[Wait]:
     is_waiting = ~Q(reason__in=["", Reason.TIMER]) | Q(woken_from__in=STUCK)
     parked = Run.objects.filter(is_waiting, parked_at__isnull=False)
     runs = viewer.limit(parked).only("chain", "key", "parked_at", *sentences.COLUMNS)
-    return [
-        Wait(run, sentences.sentence(run, viewer), _age(run.parked_at, now))
-        for run in runs.order_by("parked_at")[:OLDEST]
-    ]
+    concerning.attach(oldest := list(runs.order_by("parked_at")[:OLDEST]), viewer)
+    return [Wait(run, sentences.sentence(run, viewer), _age(run.parked_at, now)) for run in oldest]
 
 
 def _age(since: datetime | None, now: datetime) -> str:

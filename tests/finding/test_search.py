@@ -220,6 +220,9 @@ def test_an_operator_finds_a_customer_and_settles_their_sends(browse, admin_user
     page.keyboard.press("Enter")
     expect(page.locator("#result_list tbody tr")).to_contain_text([f"{ADA}, 90210"])
 
+    page.goto(app_index())
+    expect(page.locator(".da-waits li").first).to_contain_text("+15550100")
+
     page.goto(list_url(Operation) + "?state__exact=unknown")
     each = [f"+1555010{number} · Reminder; <{number}>, 1" for number in range(3)]
     expect(page.locator("#result_list tbody tr")).to_contain_text(each[::-1])
