@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from durable_agent import Rejected, StepTask
+from durable_agent import Rejected, StepTask, describe
 from durable_agent.integrations.model_calls import ToolCall
 from durable_agent.senders import Email, send_email
 from project.desk.models import Ticket
@@ -39,8 +39,9 @@ def declarations(schema_key: str) -> list[dict[str, Any]]:
 
 @StepTask.task(name="assistants.find_tickets")
 def find_tickets(text: str) -> list[str]:
-    found = Ticket.objects.filter(answered_at=None, text__icontains=text).order_by("-pk")
-    return [f"#{ticket.pk}: {ticket.text}" for ticket in found[:10]]
+    found = Ticket.objects.filter(answered_at=None, text__icontains=text).order_by("-pk")[:10]
+    describe(about=[one for ticket in found for one in ticket.about])  # The run keeps their text.
+    return [f"#{ticket.pk}: {ticket.text}" for ticket in found]
 
 
 def use(call: ToolCall) -> Any:

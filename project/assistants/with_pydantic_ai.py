@@ -4,7 +4,7 @@ from django.conf import settings
 from django.core.mail import send_mail
 from pydantic_ai import Agent
 
-from durable_agent import SendTask, StepTask, WorkflowTask
+from durable_agent import SendTask, StepTask, WorkflowTask, describe
 from durable_agent.integrations.pydantic_ai import durable
 from project.assistants.briefing import INSTRUCTIONS
 from project.desk.models import Ticket
@@ -21,7 +21,9 @@ agent = Agent(
 def find_tickets(text: str) -> list[str]:
     """List the newest unanswered tickets that contain this text."""
     found = Ticket.objects.filter(answered_at=None, text__icontains=text.replace("\0", ""))
-    return [f"#{ticket.pk}: {ticket.text}" for ticket in found.order_by("-pk")[:10]]
+    found = found.order_by("-pk")[:10]
+    describe(about=[one for ticket in found for one in ticket.about])  # The run keeps their text.
+    return [f"#{ticket.pk}: {ticket.text}" for ticket in found]
 
 
 @agent.tool_plain

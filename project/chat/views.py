@@ -35,6 +35,7 @@ def send(user: Any, text: str, key: str) -> None:
     chat, _ = Chat.objects.select_for_update().get_or_create(customer=user)
     run = Run.objects.filter(pk=chat.run_id).first() if chat.run_id else None
     if not (run and notify(run, "message", text, key=key, emit=True)):  # It has ended.
-        chat.run_id = start(conversation.s(user.email), by=user).id
+        title, about = f"Chat with {user}", user.email or user.get_username()
+        chat.run_id = start(conversation.s(user.email), by=user, title=title, about=about).id
         chat.save()
         notify(chat.run_id, "message", text, key=key, emit=True)

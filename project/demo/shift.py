@@ -65,7 +65,12 @@ class Shift:
 
     def start(self, messages: Iterable[Message]) -> None:
         for message in messages:
-            durable_agent.start(answer(message), labels={"demo": self.name})
+            durable_agent.start(
+                answer(message),
+                labels={"demo": self.name},
+                title=message.title,
+                about=message.about,
+            )
 
     def approve(self, approvals: Iterable[Approval]) -> None:
         for approval in approvals:

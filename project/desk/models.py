@@ -20,3 +20,8 @@ class Ticket(models.Model):
     def reply_address(self) -> str:
         """Sample data has no addresses, and mail to the reserved `.example` reaches nobody."""
         return self.email or f"ticket-{self.pk}@customers.example"
+
+    @property
+    def about(self) -> list[str]:
+        """For `describe()`, in any step that takes this ticket's text into its run."""
+        return [one for one in (self.reply_address, self.reference) if one]

@@ -21,6 +21,16 @@ class Message(BaseModel):
     email: Address | None = None
     category: _Short = ""
 
+    @property
+    def title(self) -> str:
+        ticket = f"Ticket {self.id}" if self.id else "A ticket"
+        return f"{ticket} from {self.name}" if self.name else ticket
+
+    @property
+    def about(self) -> list[str]:
+        """By these its run is found in the admin, and erased with its customer."""
+        return [one for one in (self.email, self.id) if one]
+
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, record: Any) -> Any:

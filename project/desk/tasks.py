@@ -3,7 +3,7 @@
 from celery import Signature
 from django.utils import timezone
 
-from durable_agent import PaidTask, StepTask, current
+from durable_agent import PaidTask, StepTask, current, describe
 from durable_agent.senders import Email, Sent, send_email
 from project.desk import drafter
 from project.desk.models import Ticket
@@ -26,6 +26,7 @@ def gather(message: Message) -> Context:
             "text": message.text,
         },
     )
+    describe(title=message.title, about=ticket.about)  # For a run that `.delay()` started.
     history = Ticket.objects.filter(email=message.email) if message.email else Ticket.objects.none()
     newest_first = history.filter(pk__lt=ticket.pk).order_by("-pk")
     earlier = list(newest_first.values_list("text", flat=True)[:3])

@@ -47,6 +47,7 @@ class RefundTask(SendTask):
     # Before the call
     channel = "refunds"
     key = staticmethod(lambda claim: f"refund:{claim.id}")
+    about = staticmethod(lambda claim: claim.charge)
     preview = staticmethod(describe)
     verify = staticmethod(check_charge)
     # If its answer is an error, or is lost

@@ -30,6 +30,8 @@ class Command(BaseCommand):
                 support_agent.s(message),
                 key=f"agent:{message.id}" if message.id else None,
                 by=user,
+                title=message.title,
+                about=message.about,
                 labels={"team": "support", "category": message.category or "none"},
             )
         except ValidationError as error:
