@@ -50,6 +50,7 @@ OWN = {
         *(f"state__exact={one}" for one in ("completed", "queued", "running", "waiting")),
         *(f"state__exact={one}" for one in ("blocked", "failed", "cancelled")),
         *(f"reason__exact={one}" for one in ("approval", "paused")),
+        "needs=failed",
         "state__exact=blocked&channel=payments&since=6h",
         "q=archive@example.com",
     ],

@@ -32,6 +32,7 @@ def tiles(page):
 
 @pytest.mark.usefixtures("database")
 def test_it_counts_what_needs_a_person_and_each_count_leads_to_its_rows(root, in_doubt):
+    workers.report(uuid4(), "w@host", ["celery"], is_sweeping=True)
     assert "Nothing needs a person." in root.open(app_index()).text
     started(gather.s("a").set(countdown=100_000), key="asleep")
     started(main_job(), key="oldest")
@@ -64,7 +65,7 @@ def test_a_busy_site_charts_its_latest_runs_on_a_finer_scale(database, monkeypat
     now = times.now()
     for minutes in (600, 30, 30, 2):
         run = started(gather.s("a"))
-        Run.objects.filter(pk=run.pk).update(created_at=now - timedelta(minutes=minutes))
+        Run.objects.filter(pk=run.pk).update(finished_at=now - timedelta(minutes=minutes))
 
     found = chart.of(Run.objects.all(), now)
 
@@ -123,7 +124,7 @@ def test_only_a_post_by_a_permitted_user_with_a_name_pauses(database, root, visi
 
     root.post(switch("pause"), **{**form, "typed": "<i>sms</i>"})
     page = root.open(app_index())
-    assert "Paused the channel <i>sms</i>." in page.text
+    assert "No task or operation uses '<i>sms</i>'." in page.text
     assert "i" not in page.tags
 
 
