@@ -24,7 +24,7 @@ PageOf = Callable[..., str]
 # In the query string, it carries the news through the login page.
 _UNSENT = "unsent"
 _WAS_SIGNED_OUT = (
-    "Nothing was done, because you were signed out after the page was opened. "
+    "Nothing was done, because you were signed out, or signed in again, after the page was opened. "
     "Check the page, and press the button again."
 )
 _WAS_OPENED = (

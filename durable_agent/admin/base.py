@@ -163,7 +163,8 @@ class ReadOnlyAdmin(ModelAdmin):
         title, asked = capfirst(self.opts.verbose_name_plural), request.GET
         context = {"title": title, **self.permissions_context(request), **(extra_context or {})}
         try:
-            request.GET = parameters.for_list(asked, self.model, self.filter_names(request))
+            own: Any = parameters.for_list(asked, self.model, self.filter_names(request))
+            request.GET = own
             if detours.REPORT in asked:
                 return self.report_view(request, asked[detours.REPORT])
             if detours.CONFIRM in asked:

@@ -1,10 +1,12 @@
 """The approval page in Chromium, on a phone and with the session ending in between."""
 
 from django.contrib.sessions.models import Session
+from playwright.sync_api import expect
 
 from tests.admin.browser import PHONE, fits
 from tests.admin.conftest import browse, site  # noqa: F401  Fixtures.
 from tests.admin.reviews import asked, decided
+from tests.admin.test_drafts_browser import STORED, answer
 from tests.support.world import drain
 
 
@@ -18,6 +20,10 @@ def test_what_was_typed_outlasts_the_session(browse, reviewer, provider):  # noq
     page.get_by_text("Edit before approving").click()
     page.get_by_label("body").fill("Good day,\nAda")
     page.get_by_label("Note").fill("Checked.")
+    reject = page.get_by_role("button", name="Reject").click
+    assert "drops your changes" in answer(page, agree=False, to=reject)
+    answer(page, agree=True, to=page.reload)
+    expect(page.get_by_label("body")).to_be_visible()
     Session.objects.all().delete()
     page.get_by_role("button", name="Approve").click()
 
@@ -32,6 +38,7 @@ def test_what_was_typed_outlasts_the_session(browse, reviewer, provider):  # noq
 
     page.get_by_role("button", name="Approve").click()
     page.get_by_text("Approved.").wait_for()
+    page.wait_for_function(f"{STORED} === null")
     drain()
     assert "Good day,\nAda" in page.locator(".da-content").inner_text()
     assert (decided(), provider.count("deliver")) == (["reviewer edit", "reviewer approve"], 1)

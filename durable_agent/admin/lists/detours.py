@@ -34,7 +34,6 @@ def asking(**options: Any) -> Callable[[ListAction], ListAction]:
     """`admin.action`, for one that changes nothing and only shows a page. A GET calls it."""
 
     def decorate(show: ListAction) -> ListAction:
-        @admin.action(**options)
         @wraps(show)
         def action(pages: Any, request: HttpRequest, rows: Rows) -> HttpResponse:
             if request.method != "POST":
@@ -44,6 +43,7 @@ def asking(**options: Any) -> Callable[[ListAction], ListAction]:
             return to_confirmation(request, show.__name__, ids)
 
         vars(action)["only_asks"] = True
+        admin.action(action, **options)
         return action
 
     return decorate

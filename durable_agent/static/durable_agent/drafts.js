@@ -6,12 +6,13 @@
 "use strict";
 
 {
-  const { user, page, isAnswer } = document.currentScript.dataset;
+  const script = document.currentScript;
+  const { user, page, isAnswer } = script.dataset;
   const STORE = "durable_agent_drafts";
   const TAKEN = /(?:^|; )durable_agent_taken=([\w.]*)/; // Set by web/drafts.py.
   const LIFETIME_MS = 12 * 3600 * 1000;
   const NOT_SHOWN = ["csrfmiddlewaretoken", "draft", "next", "from"];
-  const OURS = ":is(.da-page, .da-approval)";
+  const FORMS = ":is(.da-page, .da-approval) form[method=post]";
   const unsent = new Map(); // Each form's draft, even if the browser refuses to store it.
   let isStored = true;
   let isLeavingSafely = false;
@@ -48,7 +49,12 @@
   const valueOf = (field) => (isBox(field) ? field.checked : field.value);
   const isText = ({ value }) => typeof value === "string" && value.trim() !== "";
   const fieldsOf = (form) => [...form.querySelectorAll("[name]:is(textarea, select, input):not([type=hidden], [type=file])")];
-  const labelOf = (field) => field.labels[0]?.firstChild.textContent.trim() || field.ariaLabel || field.name;
+
+  function labelOf(field) {
+    const label = field.labels[0]?.cloneNode(true);
+    for (const aside of label?.querySelectorAll("select, kbd, .da-quiet") ?? []) aside.remove();
+    return label?.textContent.trim() || field.ariaLabel || field.name;
+  }
 
   function isChanged(field) {
     if (isBox(field)) return field.checked !== field.defaultChecked;
@@ -97,7 +103,7 @@
     if (!isAnswer) showAsText({ ...draft, entries: strays });
     if (!filled.length) return;
     const words = "Your unsent changes to this form are back.";
-    form.prepend(notice(words, [], () => discard(form)));
+    form.before(notice(words, [], () => discard(form)));
   }
 
   function discard(form) {
@@ -130,7 +136,7 @@
     const details = texts.flatMap(({ label, value }) => [element("strong", "", label), element("div", "da-text", value)]);
     const words = "You typed this here earlier. The page has changed since, so it was not put back.";
     const onDiscard = () => store(load().filter(({ id }) => id !== draft.id));
-    document.querySelector(OURS)?.prepend(notice(words, details, onDiscard));
+    script.after(notice(words, details, onDiscard));
   }
 
   // A button with `data-drops` does not use the fields whose names begin with that.
@@ -154,7 +160,7 @@
 
     const drafts = new Map(load().map((draft) => [draft.key, draft]));
     store([...drafts.values()]);
-    for (const form of document.querySelectorAll(`${OURS} form[method=post]`)) {
+    for (const form of document.querySelectorAll(FORMS)) {
       form.autocomplete = "off"; // The browser would put text back whatever the page now shows.
       const draft = drafts.get(keyOf(form)) ?? [...drafts.values()].find((one) => isSentBack(form, one));
       if (draft) fill(form, draft);
