@@ -127,11 +127,15 @@ class ReadOnlyAdmin(ModelAdmin):
         return KeysetList
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        """For a bad value, Django would redirect to the unfiltered list without a word."""
+        """Django would show the unfiltered list for a bad value, or a filter with no choices."""
         try:
-            return super().get_changelist_instance(request)
+            listing: Any = super().get_changelist_instance(request)
         except IncorrectLookupParameters:
             raise parameters.BadFilter(parameters.BAD_VALUE) from None
+        applied = {name for one in listing.filter_specs for name in one.expected_parameters()}
+        if any(request.GET.get(name) for name in {*self.filter_names(request)} - applied):
+            raise parameters.BadFilter(parameters.BAD_VALUE)
+        return listing
 
     def filter_names(self, request: HttpRequest) -> list[str]:
         filters: Sequence[Any] = self.get_list_filter(request)
