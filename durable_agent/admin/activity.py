@@ -1,19 +1,23 @@
 """The log: who did what, to runs and to channels."""
 
 from contextlib import suppress
+from datetime import time
 from typing import Any
 from urllib.parse import urlencode
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
+from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from durable_agent.admin.base import ReadOnlyAdmin
-from durable_agent.models import Run
-from durable_agent.reports import log
+from durable_agent.models import Approval, Operation, Run
+from durable_agent.reports import log, times
 from durable_agent.reports.viewers import Viewer
 from durable_agent.text import storable
+
+_FILTERS = ("q", "action", "since", "until")
 
 
 class ActivityAdmin(ReadOnlyAdmin):
@@ -25,17 +29,49 @@ class ActivityAdmin(ReadOnlyAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        term, after = storable(request.GET.get("q", "").strip()), request.GET.get("after", "")
-        wanted: dict[str, Any] = {"by": term}
-        with suppress(ValueError):
-            wanted = {"run": UUID(term)}
-        found = log.page(Viewer(request.user), self.list_per_page, after=after, **wanted)
+        typed = {name: storable(request.GET.get(name, "").strip()) for name in _FILTERS}
+        after, query = request.GET.get("after", ""), {k: v for k, v in typed.items() if v}
+        try:
+            wanted = _wanted(typed)
+        except ValueError as error:
+            found, mistake = log.Page([], None), str(error)
+        else:
+            found, mistake = log.page(Viewer(request.user), self.list_per_page, wanted, after), ""
         context = {
             "title": "Activity",
-            "original": term or "Everything",
-            "term": term,
-            "entries": [(one, one.run and Run(pk=one.run)) for one in found.entries],
-            "newest": after and urlencode({"q": term}),
-            "older": found.older and urlencode({"q": term, "after": found.older}),
+            "original": typed["q"] or ("Filtered" if query else "Everything"),
+            "chosen": typed,
+            "is_filtered": bool(query),
+            "mistake": mistake,
+            "log_actions": log.ACTIONS,
+            "entries": [(one, _rows_of(one)) for one in found.entries],
+            "newest": after and f"?{urlencode(query)}",
+            "older": found.older and f"?{urlencode({**query, 'after': found.older})}",
         }
         return self.render(request, "activity/list.html", context)
+
+
+def _wanted(typed: dict[str, str]) -> log.Wanted:
+    """Raises `ValueError` for a filter that means nothing, rather than ignore it."""
+    term, action, since, until = typed.values()
+    if action and action not in log.ACTIONS:
+        raise ValueError(f"{action!r} is not an action. Choose one from the list.")
+    run = None
+    with suppress(ValueError):
+        run = UUID(term)
+    return log.Wanted(
+        run=run,
+        by=None if run else term,
+        action=action,
+        since=times.parse_moment(since) if since else None,
+        until=times.parse_moment(until, time.max) if until else None,
+    )
+
+
+def _rows_of(entry: log.Entry) -> dict[str, Model | None]:
+    """What it links to. These stand for the rows, which are not read."""
+    return {
+        "run": Run(pk=entry.run) if entry.run else None,
+        "approval": Approval(pk=entry.approval) if entry.approval else None,
+        "operation": Operation(pk=entry.operation) if entry.operation else None,
+    }

@@ -45,8 +45,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="REASON",
         help="Whose run waits or is blocked for this reason: %(choices)s.",
     )
-    add("--since", type=_since, metavar="WHEN", help="Started from: 2030-01-31, or an age like 2h.")
-    add("--until", type=_until, metavar="WHEN", help="Started up to. A date includes its day.")
+    add("--since", type=since, metavar="WHEN", help="Started from: 2030-01-31, or an age like 2h.")
+    add("--until", type=until, metavar="WHEN", help="Started up to. A date includes its day.")
 
 
 def given(options: Namespace) -> Filters:
@@ -118,11 +118,11 @@ def age(text: str) -> timedelta:
     return _parsed(times.parse_age, text)
 
 
-def _since(text: str) -> datetime:
+def since(text: str) -> datetime:
     return _parsed(times.parse_moment, text)
 
 
-def _until(text: str) -> datetime:
+def until(text: str) -> datetime:
     return _parsed(partial(times.parse_moment, time_of_day=time.max), text)
 
 

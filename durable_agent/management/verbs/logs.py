@@ -22,12 +22,16 @@ class Log(Verb):
         add = parser.add_argument
         add("run", nargs="?", metavar="RUN", help=RUN_HELP)
         add("--by", type=storable, metavar="USER", help="Only what this login name did.")
+        add("--action", choices=log.ACTIONS, metavar="ACTION", help="One of %(choices)s.")
+        add("--since", type=filters.since, metavar="WHEN", help="2030-01-31, or an age like 2h.")
+        add("--until", type=filters.until, metavar="WHEN", help="A date includes its day.")
         add("--limit", type=filters.limit, default=50, help="Default: %(default)s.")
 
     def run(self, options: Namespace, output: Output) -> Report:
         user = lookup.acting(options)
         run = None if options.run is None else lookup.run(options.run, user).pk
-        found = log.page(Viewer(user), options.limit, run=run, by=options.by)
+        wanted = log.Wanted(run, options.by, options.action, options.since, options.until)
+        found = log.page(Viewer(user), options.limit, wanted)
         listing = {"entries": list(map(_document, found.entries)), "truncated": bool(found.older)}
         return Report(listing, _view(listing))
 
@@ -38,15 +42,25 @@ def _document(entry: log.Entry) -> Document:
         "action": entry.action,
         "user": entry.user or None,
         "run": entry.run and str(entry.run),
+        "title": entry.title or None,
+        "approval": entry.approval,
+        "operation": entry.operation and str(entry.operation),
         "subject": entry.subject or None,
     }
 
 
 def _view(listing: Document) -> Iterator[RenderableType]:
     for one in listing["entries"]:
-        said = pages.activity(one).replace("\n", "\\n")
-        yield drawing.line(f"{drawing.moment(one['at'])}  {one['run'] or 'channel':36}  {said}")
+        said = "".join([pages.activity(one), *_acted_on(one)]).replace("\n", "\\n")
+        target = one["run"] or ("channel" if one["subject"] else "customer")
+        yield drawing.line(f"{drawing.moment(one['at'])}  {target:36}  {said}")
     if not listing["entries"]:
         yield drawing.line("Nothing is logged.")
     if listing["truncated"]:
-        yield drawing.line("\nThere are older entries. Raise --limit.")
+        yield drawing.line("\nThere are older entries. Raise --limit, or give --until.")
+
+
+def _acted_on(entry: Document) -> Iterator[str]:
+    yield from (f", {row} {entry[row]}" for row in ("approval", "operation") if entry[row])
+    if entry["title"]:
+        yield f" ({storable(entry['title'], drawing.MAX_TITLE)})"
