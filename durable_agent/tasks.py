@@ -316,6 +316,7 @@ class _LedgerTask(_Step):
     volatile: Sequence[str] = ()
     provider_key: ProviderKey | Option | None = None
     lookup: Option | None = None
+    look_for: Option | None = None
     outcome: Option | None = None
 
 

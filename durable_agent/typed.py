@@ -210,6 +210,7 @@ class _LedgerOptions(_EveryStepsOptions, total=False):
     volatile: list[str] | tuple[str, ...] | set[str] | frozenset[str]
     provider_key: ProviderKey | Option | None
     lookup: Option | None
+    look_for: Option | None
     outcome: Callable[[Any], Any] | None
 
 

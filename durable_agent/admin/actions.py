@@ -26,6 +26,7 @@ from durable_agent.web.editing import note_of
 DONE_ALREADY = "You have done that already, and it was not done a second time."
 
 _REFUSALS = {InvalidValue: 400, PermissionDenied: 403, Conflict: 409, Unreadable: 409}
+_QUOTE_TEXT = " Put text in double quotes."
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,9 @@ def quote_of(request: HttpRequest) -> str:
     return request.POST.get(FIELD, "")
 
 
-def typed_json(request: HttpRequest, field: str, what: str) -> Any:
-    """An empty field is None."""
+def typed_json(request: HttpRequest, field: str, what: str, advice: str = _QUOTE_TEXT) -> Any:
+    """An empty field is None. `advice` ends the error, so its example must fit the field."""
     try:
         return json.loads(request.POST.get(field, "").strip() or "null")
     except (RecursionError, ValueError) as error:
-        raise InvalidValue(
-            f'{what} is not JSON ({error}). Put text in double quotes, as in "msg-42".'
-        ) from None
+        raise InvalidValue(f"{what} is not JSON ({error}).{advice}") from None

@@ -53,6 +53,9 @@ class ApprovalAdmin(ActionAdmin):
     stylesheets = ("durable_agent/inbox.css",)
     scripts = ("durable_agent/inbox.js",)
 
+    def own_actions(self, request: HttpRequest) -> set[str]:
+        return super().own_actions(request) if queue.may_review(request) else set()
+
     def get_ordering(self, request: HttpRequest) -> tuple[str, ...]:
         is_queue = queue.state_asked(request) == ApprovalState.PENDING
         return review_queue.ORDER if is_queue else ("-run_id", "-id")
@@ -72,6 +75,7 @@ class ApprovalAdmin(ActionAdmin):
         """A column is given only its row, so each row is told what its reader may see."""
         listing = super().get_changelist_instance(request)
         outcomes = approval_outcomes.outcomes_of(listing.result_list, Viewer(request.user))
+        vars(listing)["may_review"] = queue.may_review(request)
         for row in listing.result_list:
             row.outcome = outcomes.get(row.pk)
             row.may_skim = queue.may_skim(row, request.user)

@@ -1,24 +1,25 @@
 """Operations: the evidence about one paid call or send, and settling it when that is not enough."""
 
+import json
 from typing import Any
 
 from django.http import HttpRequest
 
-from durable_agent import api
+from durable_agent import api, registry
 from durable_agent.access import MAX_NOTE
 from durable_agent.admin import shared
 from durable_agent.admin.actions import Action, ActionAdmin, Done, typed_json
 from durable_agent.admin.base import PageContext
 from durable_agent.admin.lists.operations import OperationList
+from durable_agent.codec import examples
 from durable_agent.errors import InvalidValue
-from durable_agent.evidence.verdicts import SAFE_ACTION
 from durable_agent.models import Decision, Operation
 from durable_agent.reports import statements
-from durable_agent.reports.operation_facts import facts_of
+from durable_agent.reports.operation_facts import Facts, facts_of
 from durable_agent.rules.permissions import COMPENSATE, RESOLVE
 from durable_agent.rules.states import Action as Resolution
-from durable_agent.rules.states import Kind
-from durable_agent.runs.resolving import compensator
+from durable_agent.rules.states import Kind, OperationState
+from durable_agent.runs.resolving import compensator, example_for, known_result, needs_a_result
 from durable_agent.sends import resolutions
 from durable_agent.text import short_name
 from durable_agent.web.editing import note_of
@@ -27,9 +28,19 @@ MAX_RECEIPTS = 20
 
 
 def _happened(request: HttpRequest, operation: Operation) -> Done:
-    result = typed_json(request, "result", "The result")
+    result = _typed_result(request, operation)
     _resolve(request, operation, happened=request.POST.get("ref", ""), result=result)
     return Done(f"Recorded that {operation} happened.")
+
+
+def _typed_result(request: HttpRequest, operation: Operation) -> Any:
+    """Where the task returns text, that needs no quotes, unless it begins as JSON would."""
+    if not (text := request.POST.get("result", "").strip()):
+        return known_result(operation)
+    is_text = examples.returns_text(registry.types_of(operation.task))
+    if is_text and text != "null" and not text.startswith(('"', "[", "{")):
+        return text
+    return typed_json(request, "result", "The result", example_for(operation))
 
 
 def _resend(request: HttpRequest, operation: Operation) -> Done:
@@ -38,7 +49,7 @@ def _resend(request: HttpRequest, operation: Operation) -> Done:
     if frees_key:
         return Done(f"Recorded that {operation} did not happen. Its business key is free.")
     if operation.run.has_ended:
-        return Done(f"Recorded that {operation} did not happen. Resume its run to try it again.")
+        return Done(f"Recorded that {operation} did not happen. Its run has to be resumed.")
     return Done(f"Ordered another attempt of {operation}.")
 
 
@@ -70,6 +81,20 @@ def _resolve(request: HttpRequest, operation: Operation, **resolution: Any) -> N
     api.resolve(operation, attempt=attempt, user=request.user, note=note_of(request), **resolution)
 
 
+def _result_field(operation: Operation, facts: Facts) -> PageContext:
+    """A person is not asked for a result that is known ahead, or that the task does not have."""
+    types = registry.types_of(operation.task)
+    is_known = facts.clues.result is not None and operation.state != OperationState.DONE
+    is_text = examples.returns_text(types)
+    example = facts.result_example
+    return {
+        "asks_for_result": not (is_known or examples.returns_nothing(types)),
+        "needs_result": needs_a_result(operation),
+        "result_is_text": is_text,
+        "result_example": json.loads(example) if example and is_text else example,
+    }
+
+
 class OperationAdmin(OperationList, ActionAdmin):
     acting_permissions = (RESOLVE, COMPENSATE)
     page_actions = (
@@ -93,8 +118,9 @@ class OperationAdmin(OperationList, ActionAdmin):
             **shared.payloads(viewer),
             "title": f"{kind}: {short_name(operation.step_name)}",
             "verdict": verdict,
-            "safe_action": SAFE_ACTION[verdict],
+            "safe_action": facts.safe_action,
             "facts": facts,
+            "clues": [*facts.clues.ids.items(), *facts.clues.details.items()],
             "may_land_until": resolutions.resend_waits_until(operation, uncleared, operation.now),
             "frees_key": resolutions.holds_orphaned_key(operation),
             "undo": undo,
@@ -103,6 +129,7 @@ class OperationAdmin(OperationList, ActionAdmin):
             "approval": operation.approvals.only("operation_id", "state").last(),
             "receipts": shared.receipts(operation.receipts.all(), MAX_RECEIPTS, page),
             "allowed": allowed,
+            **(_result_field(operation, facts) if allowed else {}),
             "may_resolve": request.user.has_perm(RESOLVE),
             "may_compensate": request.user.has_perm(COMPENSATE),
             "max_note": MAX_NOTE,

@@ -26,10 +26,10 @@ from durable_agent.reports import (
     timeline,
 )
 from durable_agent.reports.erasures import Siblings
+from durable_agent.reports.next_steps import NextSteps
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import permissions
-from durable_agent.rules.failures import Failure
-from durable_agent.rules.states import RUN_MOVES, RunState
+from durable_agent.rules.states import RunState
 from durable_agent.text import storable
 
 ENTRIES_PER_PAGE = 50
@@ -58,7 +58,7 @@ class RunAdmin(RunList, CustomerEraser, ActionAdmin):
         if request.method not in ("GET", "HEAD"):
             return HttpResponseNotAllowed(["GET", "HEAD"])
         viewer, bill = shared.viewer_of(self, request, run), spending.bill(run)
-        context = {**_status(request, run, viewer), "bill": bill}
+        context = {**_status(request, NextSteps(run, viewer)), "bill": bill}
         if viewer.sees_payloads:
             page = page_number(request, "conversation")
             context["turns"] = conversation.page_of(run, bill, viewer, TURNS_PER_PAGE, page)
@@ -77,9 +77,9 @@ class RunAdmin(RunList, CustomerEraser, ActionAdmin):
         viewer, may = shared.viewer_of(self, request, run), request.user.has_perm
         page = timeline.page_of(run, viewer, ENTRIES_PER_PAGE, page_number(request, "timeline"))
         on_page = [entry for entry in page.rows if entry.kind == "step"]
-        bill = spending.bill(run)
+        bill, steps = spending.bill(run), NextSteps(run, viewer)
         context: PageContext = {
-            **_status(request, run, viewer),
+            **_status(request, steps),
             "key": viewer.without_hidden_ids(run.key),
             "labels": list(run.labels.items()),
             "starter": _starter(run),
@@ -89,10 +89,10 @@ class RunAdmin(RunList, CustomerEraser, ActionAdmin):
             "bill": bill,
             "has_conversation": conversation.exists(run, bill, viewer),
             **_plan(run),
-            "own_error": _own_error(run, [entry.row for entry in on_page]),
+            **_own_errors(run, [entry.row for entry in on_page]),
             **_family(request, run, viewer),
             **_records(request, run, viewer),
-            "may_erase": may(permissions.ERASE) and _can_be_erased(run),
+            **_last_resorts(run, steps),
             "may_resend": may(permissions.RESOLVE),
             "max_note": MAX_NOTE,
         }
@@ -104,26 +104,32 @@ class RunAdmin(RunList, CustomerEraser, ActionAdmin):
         return context
 
 
-def _status(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
+def _status(request: HttpRequest, steps: NextSteps) -> PageContext:
     """What stands above both the timeline and the conversation."""
-    may = request.user.has_perm
+    run, viewer = steps.run, steps.viewer
     return {
         "run": run,
         "title": storable(run.title if viewer.sees_payloads else run.chain, MAX_TITLE),
         "whom": concerning.of(run, viewer),
         **shared.payloads(viewer),
-        **status.of(run, viewer),
+        **status.of(run, viewer, steps),
         **budgeting.context(request, run, viewer),
-        "may_resume": may(permissions.RESUME),
-        "may_notify": may(permissions.NOTIFY),
-        "may_cancel": may(permissions.CANCEL) and (run.state, RunState.CANCELLED) in RUN_MOVES,
-        "may_revise": may(permissions.REVISE) and revising.is_possible(run),
+        "may_notify": steps.can(permissions.NOTIFY),
+        "may_cancel": steps.can(permissions.CANCEL),
+        "may_revise": steps.can(permissions.REVISE),
     }
 
 
-def _can_be_erased(run: Run) -> bool:
-    """A child is erased with its parent."""
-    return run.has_ended and not run.erased_at and not run.parent_id
+def _last_resorts(run: Run, steps: NextSteps) -> PageContext:
+    """The forms at the foot of the page, or why each has to wait."""
+    is_erasable = run.has_ended and not run.erased_at and not run.parent_id
+    is_revisable = run.state != RunState.CANCELLED and not run.erased_at
+    revising_waits = is_revisable and steps.why_not(permissions.REVISE)
+    return {
+        "may_erase": is_erasable and steps.can(permissions.ERASE),
+        "erasing_waits": is_erasable and steps.why_not(permissions.ERASE),
+        "revising_waits": revising_waits not in steps.advice and revising_waits,
+    }
 
 
 def _plan(run: Run) -> PageContext:
@@ -142,10 +148,11 @@ def _plan(run: Run) -> PageContext:
     }
 
 
-def _own_error(run: Run, steps: list[Step]) -> Failure | None:
-    """The run's error, unless one of these steps shows the same."""
-    error = run.shown_error
-    return None if str(error) in {str(step.shown_error) for step in steps} else error
+def _own_errors(run: Run, steps: list[Step]) -> PageContext:
+    """The run's error and its earlier one, unless one of these steps shows the same."""
+    shown = {str(step.shown_error or step.earlier_error) for step in steps}
+    errors = {"own_error": run.shown_error, "earlier_error": run.earlier_error}
+    return {name: error for name, error in errors.items() if str(error) not in shown}
 
 
 def _family(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:

@@ -5,22 +5,26 @@ A row whose state has passed since it was shown is refused, unless this very act
 second half of a double click gives the same report as the first.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, Prefetch, Q, QuerySet
 
-from durable_agent import access, api
+from durable_agent import access, api, db
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Approval, Operation, Run, visibility
-from durable_agent.models.querysets import IS_PENDING_APPROVAL, IS_UNKNOWN
-from durable_agent.reports import quotes
+from durable_agent.models.querysets import IS_PENDING_APPROVAL, IS_UNKNOWN, OUTCOME_COLUMNS
+from durable_agent.reports import quotes, times
 from durable_agent.rules import permissions
-from durable_agent.rules.states import ENDED, RunState
+from durable_agent.rules.states import ENDED, Action, RunState
+from durable_agent.runs import refusals
+from durable_agent.sends import resolutions
 
 #: What stops one row, and not those after it.
 REFUSALS = (Conflict, InvalidValue, PermissionDenied, Unreadable)
@@ -87,8 +91,8 @@ class Act:
     fits: Q
     condition: str
     perform: Callable[[Any, Order], object]
-    #: Raises the `Conflict` that a row would meet, where `fits` cannot tell.
-    foresee: Callable[[Any], None] = lambda row: None
+    #: Why each of these rows would be refused, by its id, where `fits` cannot tell.
+    foresee: Callable[[list[Any]], Mapping[Any, object]] = lambda rows: {}
     #: The state into which it also brings a run's children.
     children_become: RunState | None = None
 
@@ -107,11 +111,19 @@ class Act:
         return Batch(found, max(fitting.count() - limit, 0) if len(found) == limit else 0)
 
     def refusals(self, batch: Batch) -> Iterator[Outcome]:
-        for row in batch.rows:
-            try:
-                self.foresee(row)
-            except Conflict as refusal:
-                yield Outcome(str(row.pk), Fate.REFUSED, str(refusal))
+        for rows in db.chunks(batch.rows):
+            found = self.foresee(rows)
+            yield from (
+                Outcome(str(row.pk), Fate.REFUSED, str(found[row.pk]))
+                for row in rows
+                if found.get(row.pk)
+            )
+
+    def sorted_out(self, batch: Batch) -> tuple[Batch, list[Outcome]]:
+        """The rows that it would work for, and the refusals of the others."""
+        refused = {one.id: one for one in self.refusals(batch)}
+        fit = [row for row in batch.rows if str(row.pk) not in refused]
+        return Batch(fit, batch.beyond), list(refused.values())
 
     def carry_out(self, shown: Iterable[Shown], user: Any, note: str = "") -> Iterator[Outcome]:
         self.check(user)
@@ -144,6 +156,36 @@ class Act:
         return Outcome(pk, Fate.DONE)
 
 
+def one_by_one(check: Callable[[Any], None]) -> Callable[[list[Any]], dict[Any, Conflict]]:
+    """A `foresee` from a function that raises the `Conflict` which one row would meet."""
+
+    def foresee(rows: list[Any]) -> dict[Any, Conflict]:
+        found = {}
+        for row in rows:
+            try:
+                check(row)
+            except Conflict as refusal:
+                found[row.pk] = refusal
+        return found
+
+    return foresee
+
+
+def _foresee_resuming(shown: list[Run]) -> dict[UUID, str]:
+    runs = list(Run.objects.filter(pk__in=[run.pk for run in shown]).defer(*OUTCOME_COLUMNS))
+    found = refusals.of_resuming_with_children(runs, times.now())
+    return {pk: refusal.told_of(pk) for pk, refusal in found.items()}
+
+
+def _foresee_resolving(action: Action, shown: list[Operation]) -> dict[UUID, str | None]:
+    calls = Operation.objects.unknown().filter(pk__in=[one.pk for one in shown])
+    runs = Prefetch("run", Run.objects.only("state", "erased_at"))
+    return {
+        one.pk: resolutions.why_not(one, action, one.run, list(one.attempts.all()), one.now)
+        for one in calls.annotate(now=db.Now()).prefetch_related(runs, "attempts")
+    }
+
+
 def _resolution(verb: str, past: str) -> Act:
     def resolve(operation: Operation, order: Order) -> None:
         way: dict[str, Any] = {verb: True}
@@ -151,7 +193,8 @@ def _resolution(verb: str, past: str) -> Act:
             operation, attempt=order.shown.attempt or 0, user=order.user, note=order.note, **way
         )
 
-    return Act(verb, past, Operation, permissions.RESOLVE, IS_UNKNOWN, "unknown", resolve)
+    foresee = partial(_foresee_resolving, Action(verb))
+    return Act(verb, past, Operation, permissions.RESOLVE, IS_UNKNOWN, "unknown", resolve, foresee)
 
 
 RESEND = _resolution("resend", "Ordered a resend of")
@@ -164,6 +207,7 @@ RESUME = Act(
     Q(state__in=[RunState.FAILED, RunState.BLOCKED], erased_at=None),
     "failed or blocked",
     lambda run, order: api.resume(run, user=order.user),
+    _foresee_resuming,
 )
 CANCEL = Act(
     "cancel",

@@ -1,5 +1,6 @@
 """A run and its parts for a person to read, drawn from their JSON so that the two agree."""
 
+import shlex
 from collections.abc import Iterator
 
 from rich.console import RenderableType
@@ -26,6 +27,7 @@ def summary(shown: Document) -> Iterator[RenderableType]:
             ("because", shown["detail"]),
             ("but", shown["halted"]),
             ("error", error_text(shown["error"])),
+            ("earlier error", error_text(shown["earlier_error"])),
             ("unreadable", shown["unreadable"]),
             ("key", shown["key"]),
             ("parent", shown["parent"]),
@@ -60,6 +62,7 @@ def operation(shown: Document, *, with_run: bool) -> Iterator[RenderableType]:
             ("business key", business_key and business_key["detail"]),
             ("shared with", "\n".join(shown["shared_with"])),
             ("attempts", "\n".join(map(_attempt, shown["attempts"])) or "none"),
+            ("look for", "\n".join(map(_clue, shown["look_for"].items()))),
             ("provider key", shown["key"]["detail"]),
             ("effects", "\n".join(map(_effect, shown["effects"])) or "none known"),
             *shown["who_may"].items(),
@@ -76,6 +79,10 @@ def _attempt(shown: Document) -> str:
     return "\n   ".join([f"{shown['number']}: {shown['result']}{error}, {when}", *shown["notes"]])
 
 
+def _clue(clue: tuple[str, str]) -> str:
+    return ": ".join(clue).replace("\n", "\\n")
+
+
 def _effect(shown: Document) -> str:
     lines = [shown["ref"].replace("\n", "\\n"), shown["detail"]]
     if undoing := shown["compensation"]:
@@ -86,10 +93,18 @@ def _effect(shown: Document) -> str:
 def _next_commands(shown: Document) -> Iterator[RenderableType]:
     signed = "--user USER --note TEXT"
     resolve = f"resolve {shown['id']} --attempt {shown['attempt']} {signed}"
-    if others := [f"--{way}" for way in shown["allowed"] if way != Action.HAPPENED]:
+    if shown["allowed"] and not shown["acceptable"]:
+        yield line("  Resolving needs the permission resolve_operation. Ask somebody who has it.")
+    elif others := [f"--{way}" for way in shown["acceptable"] if way != Action.HAPPENED]:
         ways = ", ".join(["--happened REF", *others[:-1]])
         yield line(f"  Check with the provider, then add {ways} or {others[-1]} to:")
         yield command(resolve)
+        if ref := shown["expected_ref"]:
+            yield line("  If you found it:")
+            yield command(f"{resolve} --happened {shlex.quote(ref)}")
+        elif (example := shown["result_example"]) not in (None, "null"):
+            yield line("  If a later step uses its result, add one such as:")
+            yield line(f"  --result {shlex.quote(example)}", "cyan")
     elif shown["dispute"] == Reason.DUPLICATE:
         yield line("  Undo each extra effect, then name the one that stays:")
         if shown["compensator"]:
@@ -98,6 +113,8 @@ def _next_commands(shown: Document) -> Iterator[RenderableType]:
     elif shown["allowed"]:
         yield line("  To accept the effect, with --result JSON if the run needs another result:")
         yield command(f"{resolve} --happened REF")
+    if shown["acceptable"] and shown["acceptable"] != shown["allowed"]:
+        yield line("  It is too early for --resend: the last attempt may still land.")
 
 
 def approval(shown: Document) -> Iterator[RenderableType]:

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from durable_agent.management import drawing, pages
 from durable_agent.management.drawing import command, facts, heading, line, moment, state
 from durable_agent.reports.documents import Document
-from durable_agent.rules.states import TASK_KINDS, Reason
+from durable_agent.rules.states import TASK_KINDS
 from durable_agent.runs.revising import ALL_PAID
 from durable_agent.text import short_name, storable
 
@@ -69,17 +69,22 @@ def _title(title: str, shown: Document, part: str, which: str = "the latest") ->
 
 
 def _next_commands(shown: Document) -> Iterator[RenderableType]:
-    if shown["reason"] == Reason.BUDGET:
-        yield command(f"budget {shown['id']} --usd DOLLARS --tokens N --calls N")
-    if event := shown["awaited_event"]:
-        yield command(f"notify {shown['id']} {shlex.quote(event)} --data JSON")
-    if step := shown["sent_with_other_input"]:
-        revise, name = f"revise {shown['id']}", shlex.quote(step)
-        yield command(f"{revise} --keep {name}")
-        yield command(f"{revise} --resend {name} --user USER --note TEXT")
-    elif shown["changed_step"]:
-        yield command(f"revise {shown['id']} --keep {ALL_PAID}")
-        yield command(f"resume {shown['id']}")
+    """Only those that would work, and that --user may run."""
+    run, remedies = shown["id"], shown["remedies"]
+    if shown["advice"]:
+        yield facts([("next", " ".join(shown["advice"]))])
+    if "budget" in remedies:
+        yield command(f"budget {run} --usd DOLLARS --tokens N --calls N")
+    if "notify" in remedies and (event := shown["awaited_event"]):
+        yield command(f"notify {run} {shlex.quote(event)} --data JSON")
+    if "revise" in remedies and (step := shown["sent_with_other_input"]):
+        yield command(f"revise {run} --keep {shlex.quote(step)}")
+        if "resolve" in remedies:
+            yield command(f"revise {run} --resend {shlex.quote(step)} --user USER --note TEXT")
+    elif "revise" in remedies and shown["changed_step"]:
+        yield command(f"revise {run} --keep {ALL_PAID}")
+    if "resume" in remedies:
+        yield command(f"resume {run}")
 
 
 def _input(given: Document | None) -> Iterator[RenderableType]:
@@ -119,8 +124,9 @@ def _errors(steps: list[Document], *, tracebacks: bool) -> Iterator[RenderableTy
         if step["unreadable"]:
             yield heading(f"Result of {short_name(step['name'])}")
             yield facts([("unreadable", step["unreadable"])])
-        if error := step["error"]:
-            yield heading(f"Error in {short_name(step['name'])}")
+        if error := step["error"] or step["earlier_error"]:
+            title = "Error in {}" if step["error"] else "Earlier error in {}, which then succeeded"
+            yield heading(title.format(short_name(step["name"])))
             trace = (error["traceback"] or "").rstrip()
             hint = "Add --verbosity 2 to see it." if trace else None
             raised = pages.error_text(error)

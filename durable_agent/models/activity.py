@@ -24,7 +24,9 @@ class Activity(Table):
         verbose_name_plural = "activity"
         indexes = [
             models.Index(fields=["run_id", "id"], name="durable_activity_run"),
-            ConsoleIndex(fields=["username", "id"], name="durable_activity_user"),
+            models.Index(fields=["created_at", "id"], name="durable_activity_time"),
+            ConsoleIndex(fields=["username", "created_at", "id"], name="durable_activity_by"),
+            ConsoleIndex(fields=["action", "created_at", "id"], name="durable_activity_action"),
         ]
 
     def __str__(self) -> str:

@@ -43,13 +43,21 @@ class HasError:
     error_json: Any
 
     @property
+    def has_error(self) -> bool:
+        return bool(self.error_json)
+
+    @property
     def error(self) -> Failure | None:
-        return Failure.loads(self.error_json) if self.error_json else None
+        return Failure.loads(self.error_json) if self.has_error else None
 
     @property
     def shown_error(self) -> Failure | None:
-        """For a page or a report: an error that cannot be read is shown as the reason for that."""
-        try:
-            return self.error
-        except Unreadable as error:
-            return Failure.of(Unreadable(str(error)))
+        return shown_failure(self.error_json) if self.has_error else None
+
+
+def shown_failure(error_json: str | None) -> Failure | None:
+    """For a page or a report: an error that cannot be read is shown as the reason for that."""
+    try:
+        return Failure.loads(error_json) if error_json else None
+    except Unreadable as error:
+        return Failure.of(Unreadable(str(error)))

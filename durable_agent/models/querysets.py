@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from durable_agent.models import Approval, Operation, Run, Step  # noqa: F401  Type arguments.
 
 # Written as a range, so that every database finds these rows by their index.
+#: A run's columns that may be large, and that no rule reads.
+OUTCOME_COLUMNS = ("result_json", "error_json", "earlier_error_json")
+
 IS_DISPUTED = Q(dispute__gt="")
 IS_UNKNOWN = Q(state=OperationState.UNKNOWN)
 NEEDS_RESOLVING = IS_UNKNOWN | IS_DISPUTED
@@ -78,7 +81,7 @@ class RunQuerySet(models.QuerySet["Run"]):
         """Lock the rows until the transaction ends. Each gets the database's time as `now`."""
         no_key = db.connection().features.has_select_for_no_key_update
         rows: Any = self.select_for_update(skip_locked=skip_locked, no_key=no_key)
-        locked: Self = rows.defer("plan_json", "result_json", "error_json").annotate(now=db.Now())
+        locked: Self = rows.defer("plan_json", *OUTCOME_COLUMNS).annotate(now=db.Now())
         return locked
 
     def family(self, run_ids: Iterable[UUID], *, with_started: bool = False) -> dict[UUID, UUID]:

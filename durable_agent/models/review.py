@@ -100,7 +100,9 @@ class Decision(Table):
         ordering = ["id"]
         indexes = [
             models.Index(fields=["run_id", "id"], name="durable_decision_run"),
-            ConsoleIndex(fields=["username", "id"], name="durable_decision_user"),
+            models.Index(fields=["decided_at", "id"], name="durable_decision_time"),
+            ConsoleIndex(fields=["username", "decided_at", "id"], name="durable_decision_by"),
+            ConsoleIndex(fields=["action", "decided_at", "id"], name="durable_decision_action"),
         ]
 
     def __str__(self) -> str:

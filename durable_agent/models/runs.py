@@ -16,10 +16,11 @@ from durable_agent.codec import columns
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import indexes
 from durable_agent.models.base import Manager, Table, choices, new_id, one_of
-from durable_agent.models.fields import HasError, PrivateJSON, PrivateText
+from durable_agent.models.fields import HasError, PrivateJSON, PrivateText, shown_failure
 from durable_agent.models.indexes import UniqueIfSet
 from durable_agent.models.querysets import RunQuerySet, StepQuerySet
 from durable_agent.rules import causes
+from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.states import (
     ENDED,
@@ -101,6 +102,7 @@ class Run(HasError, Table):
     detail = PrivateText(blank=True, help_text="The reason, or the ending, as a sentence.")
     result_json = PrivateJSON(null=True)
     error_json = PrivateJSON(null=True)
+    earlier_error_json = PrivateJSON(null=True, help_text="The last that it was resumed from.")
     failed_step = models.TextField(blank=True, help_text="The step whose error ended the run.")
 
     route_json = models.TextField()
@@ -205,6 +207,11 @@ class Run(HasError, Table):
         if self.result_json is None:
             return None
         return registry.typed_result(self.plan, codec.loads(self.result_json))
+
+    @property
+    def earlier_error(self) -> Failure | None:
+        """The error that had last ended it when a person resumed or revised it."""
+        return shown_failure(self.earlier_error_json)
 
     @property
     def stop(self) -> causes.Stop | None:
@@ -322,6 +329,19 @@ class Step(HasError, Table):
         """The same after a restore from backup, so that a lookup can find what the backup lacks."""
         unique = int(sha256(f"{self.run_id}:{self.position}:{self.name}"), 16) % 2**62
         return UUID(int=self.run_id.int >> 62 << 62 | unique)
+
+    @property
+    def has_error(self) -> bool:
+        """`error_json` stays when a later attempt succeeds, and is then the `earlier_error`."""
+        if not self.error_json:
+            return False
+        # A list of steps leaves their results unread, and says `has_result` instead.
+        return not (self.has_result if hasattr(self, "has_result") else self.result_json)
+
+    @property
+    def earlier_error(self) -> Failure | None:
+        """The last error of a step that succeeded afterwards."""
+        return None if self.has_error else shown_failure(self.error_json)
 
     @property
     def shown_state(self) -> str:

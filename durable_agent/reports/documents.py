@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from durable_agent import codec
 from durable_agent.errors import Unreadable
-from durable_agent.evidence.verdicts import SAFE_ACTION
 from durable_agent.models import (
     Activity,
     Approval,
@@ -27,6 +26,7 @@ from durable_agent.reports.spending import Bill, Spend
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.money import dollars
+from durable_agent.rules.permissions import RESOLVE
 from durable_agent.rules.states import Kind
 from durable_agent.runs.resolving import compensator
 from durable_agent.sends import resolutions
@@ -65,7 +65,7 @@ def about(whom: Whom) -> Document:
 
 def outcome(row: Run, viewer: Viewer = ANYONE) -> Document:
     result = _values(viewer.of(row), result=row.result_json)
-    return {**run(row, viewer), **result, "error": _error(row.shown_error, viewer)}
+    return {**run(row, viewer), **result, **_errors(row, viewer)}
 
 
 def step(row: Step, viewer: Viewer = ANYONE) -> Document:
@@ -79,7 +79,7 @@ def step(row: Step, viewer: Viewer = ANYONE) -> Document:
         "wake_at": _time(row.wake_at),
         "updated_at": _time(row.updated_at),
         **_values(viewer, result=row.result_json),
-        "error": _error(row.shown_error, viewer),
+        **_errors(row, viewer),
     }
 
 
@@ -186,7 +186,7 @@ def operation(row: Operation, viewer: Viewer = ANYONE) -> Document:
         "state": row.state,
         "attempt": row.attempt_count,
         "verdict": verdict,
-        "safe_action": SAFE_ACTION[verdict],
+        "safe_action": facts.safe_action,
         "dispute": row.dispute or None,
         "dispute_detail": facts.dispute,
         "payload_hash": row.payload_hash,
@@ -202,6 +202,10 @@ def operation(row: Operation, viewer: Viewer = ANYONE) -> Document:
         "effects": [_effect(one) for one in facts.effects],
         "who_may": asdict(facts.who_may),
         "allowed": resolutions.allowed(row),
+        "acceptable": facts.acceptable if viewer.may(RESOLVE) else [],
+        "look_for": {**facts.clues.ids, **facts.clues.details},
+        "expected_ref": facts.clues.ref,
+        "result_example": facts.result_example,
         "compensator": compensator(row),
         "resolutions": [_decision(one, viewer) for one in row.decisions.filter(approval=None)],
         "error": _error(row.payload.shown_error, viewer),
@@ -240,6 +244,13 @@ def _decision(row: Decision, viewer: Viewer) -> Document:
         "user": row.username,
         "note": row.note if viewer.sees_payloads else None,
         "at": _time(row.decided_at),
+    }
+
+
+def _errors(row: Run | Step, viewer: Viewer) -> Document:
+    return {
+        "error": _error(row.shown_error, viewer),
+        "earlier_error": _error(row.earlier_error, viewer),
     }
 
 

@@ -5,17 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from django.db.models import Count, Q, expressions
+from django.db.models import Count, Exists, OuterRef, Q, expressions
 from django.db.models.functions import RowNumber
 
 from durable_agent import db
-from durable_agent.models import Run
+from durable_agent.models import Operation, Run
+from durable_agent.models.querysets import OUTCOME_COLUMNS
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.reports.windows import Window, first, window
 from durable_agent.rules.states import Reason, RunState
 
-LARGE_COLUMNS = ("plan_json", "result_json", "error_json")
+LARGE_COLUMNS = ("plan_json", *OUTCOME_COLUMNS)
 
+_OF_A_GENERATION = 100
 _IN_TROUBLE = Q(state__in=[RunState.BLOCKED, RunState.FAILED])
 _URGENCY = first(_IN_TROUBLE, Q(reason=Reason.APPROVAL), Q(finished_at=None))
 _IN_BRIEF = (
@@ -64,6 +66,17 @@ def count_by_state(run_ids: Iterable[UUID], viewer: Viewer = ANYONE) -> dict[UUI
         groups = viewer.limit(Run.objects.filter(parent__in=batch)).values_list("parent", "state")
         for parent, state, number in groups.annotate(Count("pk")).order_by("state"):
             found[parent][state] = number
+    return found
+
+
+def most_troubled(run: Run) -> list[UUID]:
+    """The run, and of each generation below it those most likely to hold up an action on it."""
+    is_unsettled = Q(Exists(Operation.objects.unsettled().filter(run=OuterRef("pk"))))
+    urgency = first(is_unsettled, Q(finished_at=None), ~Q(state=RunState.COMPLETED))
+    found, generation = [run.pk], [run.pk]
+    while generation:
+        below = Run.objects.filter(parent__in=generation).order_by(urgency)
+        found += (generation := list(below.values_list("pk", flat=True)[:_OF_A_GENERATION]))
     return found
 
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from durable_agent.evidence.verdicts import SAFE_ACTION, Verdict
+from durable_agent.models import Operation
 from durable_agent.reports.operation_record import Effect, last_under_key, when
 from durable_agent.rules import recovery
 from durable_agent.rules.policies import ProviderKey
 from durable_agent.rules.recovery import Move
 from durable_agent.rules.states import OperationState, RunState
+from durable_agent.runs import refusals
 from durable_agent.runs.resolving import compensator
 from durable_agent.sends import resolutions
 from durable_agent.steps.spec import StepSpec
@@ -16,6 +19,8 @@ from durable_agent.store.loaded_operation import LoadedOperation
 from durable_agent.text import short_name
 
 _PERSON = "person with resolve_operation"
+_BY_RESUMING = "A person with resume_run, by resuming its run."
+_BY_A_WORKER = "A worker, once the gate lets it through."
 _NOBODY_REPEATS: dict[str, str] = {
     OperationState.DONE: "Nobody: it took effect.",
     OperationState.ABANDONED: "Nobody: it was given up.",
@@ -38,6 +43,16 @@ def of(seen: LoadedOperation, spec: StepSpec | None, effects: Sequence[Effect]) 
     )
 
 
+def safe_action(operation: Operation, verdict: Verdict, options: RecoveryOptions) -> str:
+    """The verdict's own advice, unless nobody could follow it for this operation."""
+    is_tried_again = options.repeat in (_BY_RESUMING, _BY_A_WORKER)
+    if verdict == Verdict.NO_EFFECT and not is_tried_again:
+        return "None: it had no effect, and will not be tried."
+    if verdict == Verdict.UNCERTAIN and operation.state == OperationState.ABANDONED:
+        return "Take it that it may have happened. It will not be tried again."
+    return SAFE_ACTION[verdict]
+
+
 def _repeat(seen: LoadedOperation, spec: StepSpec | None) -> str:
     operation, run = seen.row, seen.run.row
     is_unknown = operation.state == OperationState.UNKNOWN
@@ -47,18 +62,26 @@ def _repeat(seen: LoadedOperation, spec: StepSpec | None) -> str:
         return f"Another run with its business key, once a {_PERSON} frees that key."
     if run.erased_at:
         return "Nobody: its payload is erased."
-    if run.state == RunState.FAILED and not is_unknown:
-        return "A person with resume_run, by resuming its run."
-    if run.state == RunState.FAILED:
+    if run.state == RunState.FAILED and is_unknown:
         return f"Only a {_PERSON}, and its run must then be resumed."
+    if run.state == RunState.FAILED and _a_resume_reaches(seen):
+        if refusal := refusals.of_resuming_with_children([run], seen.run.now).get(run.pk):
+            return f"Nobody, as it stands. {refusal.told_of(run.pk)}"
+        return _BY_RESUMING
     if run.has_ended:
         return "Nobody: its run has ended."
+    if operation.state == OperationState.REFUSED:
+        return "Nobody: the provider turned it down."
     if not is_unknown:
-        return "A worker, once the gate lets it through."
+        return _BY_A_WORKER
     until = resolutions.resend_waits_until(operation, seen.open_attempts, seen.run.now)
     person = f"{_PERSON}, from {when(until)}." if until else f"{_PERSON}."
     unattended = list(_unattended(seen, spec)) if spec and not operation.dispute else []
     return "\n".join([*unattended, f"A {person}"]) if unattended else f"Only a {person}"
+
+
+def _a_resume_reaches(seen: LoadedOperation) -> bool:
+    return any(step.operation_id == seen.id for step in refusals.steps_to_reopen([seen.run.row]))
 
 
 def _unattended(seen: LoadedOperation, spec: StepSpec) -> Iterator[str]:
@@ -106,7 +129,7 @@ def _compensate(seen: LoadedOperation, spec: StepSpec | None, effects: Sequence[
     if spec is None:
         return f"Not known: this process has no task named {seen.row.task}."
     if (undo := compensator(seen.row)) is None:
-        return "None declared."
+        return "Nobody: its compensate= is no send." if spec.compensate else "None declared."
     way = f"A person with compensate_operation, by starting {short_name(undo)}"
     if any(effect.is_named for effect in effects):
         return f"{way}, which passes the gate."

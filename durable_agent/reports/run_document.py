@@ -8,10 +8,22 @@ from durable_agent.errors import Unreadable
 from durable_agent.models import Run, Step
 from durable_agent.reports import concerning, documents, family, run_rows, spending, stopped_at
 from durable_agent.reports.documents import Document
+from durable_agent.reports.next_steps import NextSteps
 from durable_agent.reports.viewers import ANYONE, Viewer
 from durable_agent.reports.windows import Window
+from durable_agent.rules import permissions
 
 _NOTHING: Window[Any] = Window([], total=0, page=1, pages=1)
+_VERBS = {
+    permissions.RESUME: "resume",
+    permissions.REVISE: "revise",
+    permissions.CANCEL: "cancel",
+    permissions.RESOLVE: "resolve",
+    permissions.ADOPT: "adopt",
+    permissions.BUDGET: "budget",
+    permissions.NOTIFY: "notify",
+    permissions.PAUSE: "unpause",
+}
 
 
 def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None = None) -> Document:
@@ -21,6 +33,7 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
     """
     viewer, sent = viewer.of(run), stopped_at.sent_with_other_input(run)
     changed, bill = stopped_at.changed(run), spending.bill(run)
+    next_steps = NextSteps(run, viewer)
 
     def step(row: Step, viewer: Viewer) -> Document:
         return {**documents.step(row, viewer), "spend": documents.step_spend(row, bill)}
@@ -31,6 +44,8 @@ def of(run: Run, limit: int, viewer: Viewer = ANYONE, *, operations: int | None 
         **_plan(run, limit, viewer),
         **money(run, bill, viewer),
         "withheld": viewer.withheld,
+        "remedies": [_VERBS[one] for one in next_steps.remedies if viewer.may(one)],
+        "advice": next_steps.advice,
         "awaited_event": stopped_at.awaited_event(run),
         "changed_step": changed and changed.name,
         "sent_with_other_input": sent and sent.name,

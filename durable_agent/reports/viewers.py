@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.utils.functional import cached_property
 
-from durable_agent import db
+from durable_agent import access, db
 from durable_agent.models import Operation, Run, visibility
 from durable_agent.reports.fleet import Fleet
 from durable_agent.rules.permissions import VIEW_PAYLOAD
@@ -31,6 +31,9 @@ class Viewer:
     @cached_property
     def sees_payloads(self) -> bool:
         return not self.is_run_erased and (self.user is None or self.user.has_perm(VIEW_PAYLOAD))
+
+    def may(self, permission: str) -> bool:
+        return access.why_not(self.user, permission) is None
 
     @cached_property
     def is_limited(self) -> bool:

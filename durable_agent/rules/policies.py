@@ -3,8 +3,8 @@
 import math
 import random
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -133,6 +133,19 @@ class ProviderKey:
                 f"ProviderKey's scope is {self.scope!r}. Name where the key holds, such as "
                 "'stripe:acct_1'."
             )
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What a person can look for at the provider, by label."""
+
+    #: Ids that we gave the call. Like an effect's id, they are no payload.
+    ids: Mapping[str, str] = field(default_factory=dict)
+    #: Taken from its arguments, so they are shown only to those who may see payloads.
+    details: Mapping[str, str] = field(default_factory=dict)
+    #: What the call returns if it takes effect, and the effect's id, where these are known ahead.
+    result: Any = None
+    ref: str | None = None
 
 
 @dataclass(frozen=True)

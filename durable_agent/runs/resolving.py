@@ -5,6 +5,7 @@ from typing import Any
 from durable_agent import access, codec, db, registry
 from durable_agent.access import person_of
 from durable_agent.celery import wakeups
+from durable_agent.codec import examples
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.evidence.hashes import sha256
 from durable_agent.models import Observation, Operation, Payload, Run
@@ -14,7 +15,7 @@ from durable_agent.rules.plan import Plan, PlanNode
 from durable_agent.rules.policies import Found
 from durable_agent.rules.states import FINAL, Kind
 from durable_agent.runs import starting, steering
-from durable_agent.sends import resolutions
+from durable_agent.sends import clues, resolutions
 from durable_agent.sends.ledger import Effect
 from durable_agent.sends.lookups import effect_of
 from durable_agent.steps.spec import find_spec
@@ -27,15 +28,40 @@ def happened(
     if not ref.strip():
         raise InvalidValue(f"The effect of {operation} has no id. Give the provider's id for it.")
     types, result_json = registry.types_of(operation.task), None
+    if result is None and not types.may_return_none():
+        result = known_result(operation)
     if result is not None:
-        result_json = codec.dumps(types.conform(result), "The result", run=operation.run_id)
-    elif _result_is_missed(operation) and not types.may_return_none():
+        try:
+            tree = types.conform(result)
+        except InvalidValue as error:
+            raise InvalidValue(f"{error}{example_for(operation)}") from None
+        result_json = codec.dumps(tree, "The result", run=operation.run_id)
+    elif needs_a_result(operation):
         raise InvalidValue(
             f"The step after {operation} takes its result, and none was given. "
-            "Give the result that the call would have returned."
+            f"Give the result that the call would have returned.{example_for(operation)}"
         )
     effect = Effect(effect_of(Found(ref)).ref, result_json)
     wakeups.announce(resolutions.happened(operation, attempt, person, note, effect))
+
+
+def known_result(operation: Operation) -> Any:
+    """What the call returns if it took effect, where that is known ahead and none is stored."""
+    return None if _has_result(operation) else clues.of(operation, operation.attempts.last()).result
+
+
+def needs_a_result(operation: Operation) -> bool:
+    """Whether a step waits for a result that is not stored, and cannot do with None."""
+    if registry.types_of(operation.task).may_return_none() or _has_result(operation):
+        return False
+    waiting = operation.steps.filter(result_json=None, run__finished_at=None)
+    return waiting.filter(needs_result=True).exists()
+
+
+def example_for(operation: Operation) -> str:
+    """A sentence to end an error with. It is empty if no example is sure to be accepted."""
+    example = examples.of_result(registry.types_of(operation.task))
+    return f" One that fits is {example}." if example else ""
 
 
 def resend(operation: Operation, attempt: int, user: Any, note: str) -> None:
@@ -53,15 +79,16 @@ def caught_up(run: Run, user: Any) -> bool:
 
 
 def compensator(operation: Operation) -> str | None:
-    """The name of the task that undoes the operation's effects."""
+    """The name of the send that undoes the operation's effects, if this process has one."""
     undo = getattr(find_spec(operation.task), "compensate", None)
-    return None if undo is None else str(getattr(undo, "name", undo))
+    name = None if undo is None else str(getattr(undo, "name", undo))
+    return name if name and getattr(find_spec(name), "kind", None) == Kind.SEND else None
 
 
 def compensate(operation: Operation, effect: str, user: Any, note: str) -> Run:
     """Asking again gives the same run, unless that one was turned down before it sent anything."""
     person, undo = resolver(operation, user, note), compensator(operation)
-    if undo is None or getattr(find_spec(undo), "kind", None) != Kind.SEND:
+    if undo is None:
         raise Conflict(
             f"Nothing undoes {operation}. Give {operation.task} compensate=, a SendTask."
         )
@@ -89,11 +116,8 @@ def _came_to_nothing(run: Run) -> bool:
     return run.state in FINAL and all(one.verdict == "no_effect" for one in run.operations.all())
 
 
-def _result_is_missed(operation: Operation) -> bool:
-    if Payload.objects.get(pk=operation.id).result_json not in (None, "null"):
-        return False
-    waiting = operation.steps.filter(result_json=None, run__finished_at=None)
-    return waiting.filter(needs_result=True).exists()
+def _has_result(operation: Operation) -> bool:
+    return Payload.objects.get(pk=operation.id).result_json not in (None, "null")
 
 
 def resolver(operation: Operation, user: Any, note: str) -> Person:

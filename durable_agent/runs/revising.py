@@ -28,7 +28,7 @@ from durable_agent.rules.states import (
     RunState,
     StepState,
 )
-from durable_agent.runs import endings, starting, steering
+from durable_agent.runs import endings, refusals, starting
 from durable_agent.sends import approvals, ledger
 from durable_agent.store import activity, ancestry, feed, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, load_for_ending, locked, locked_together
@@ -104,15 +104,15 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
     keep = _to_keep(row, live, revision.keep, but={*redo, *resend})
     _check_named(redo, keep)
     stopped = [step for step in live if _stopped_the_run(row, step)]
-    fields: dict[str, Any] = {"result_json": None, "error_json": None, "failed_step": ""}
+    fields: dict[str, Any] = {"result_json": None}
     if revision.plan or redo or resend:
         fields["plan_json"] = _with_new_data(revision.plan or row.plan, row).dumps(run.id)
         # What was kept may depend on that data. A send stays kept, unless the input is new.
         (row.steps if revision.plan else row.steps.filter(kind=Kind.PAID)).update(is_kept=False)
     if row.deadline_at and row.deadline_at <= run.now:
         fields["deadline_at"] = None
-    counts = {"revision": row.revision + 1, "restarts": row.restarts + 1, "crashes": 0}
-    transitions.queue(run, routed_step="", parked_at=None, woken_from="", **counts, **fields)
+    counts = {"revision": row.revision + 1, "restarts": row.restarts + 1}
+    transitions.reopen(run, routed_step="", parked_at=None, woken_from="", **counts, **fields)
     for step in resend:
         _record_order(run, step, revision)
     for step in set(stopped) - {*redo, *resend, *keep}:
@@ -179,19 +179,9 @@ def _to_keep(run: Run, steps: Sequence[Step], names: Sequence[str], but: set[Ste
 
 
 def _check_settled(run: LoadedRun) -> None:
-    if run.row.state == RunState.CANCELLED:
-        raise Conflict(f"The run {run.id} is cancelled. To do it again, start a new run.")
-    steering.check_can_go_on(run)
+    """The runs below it are locked first, so that none begins a call after it was looked at."""
     ancestry.stop_calls_of(list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True)))
-    for ids in db.chunks(ancestry.stop_calls_of([run.id])):
-        if operation := Operation.objects.unsettled().filter(run__in=ids).first():
-            raise Conflict(
-                f"{operation} is {operation.dispute or operation.state}, so the run cannot be "
-                "revised yet. Wait for its outcome, or resolve it."
-            )
-    is_running = run.row.state == RunState.RUNNING
-    if is_running and run.row.steps.filter(state=StepState.RUNNING).exists():
-        raise Conflict(f"The run {run.id} is inside a plain task. Revise it when that has ended.")
+    refusals.enforce(refusals.of_revising(run.row, ancestry.stop_calls_of([run.id])))
 
 
 def _check_named(redo: Sequence[Step], keep: Sequence[Step]) -> None:

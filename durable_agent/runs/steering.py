@@ -17,7 +17,6 @@ from durable_agent.rules.policies import DEFAULT_SETTLE
 from durable_agent.rules.states import (
     FINAL,
     IN_LEDGER,
-    PARKED,
     Kind,
     OperationState,
     Presumed,
@@ -25,7 +24,7 @@ from durable_agent.rules.states import (
     RunState,
     StepState,
 )
-from durable_agent.runs import endings
+from durable_agent.runs import endings, refusals
 from durable_agent.sends import ledger
 from durable_agent.steps.spec import find_spec
 from durable_agent.store import activity, transitions
@@ -39,9 +38,8 @@ MAY_GO_ON = ~Q(state__in=FINAL) | Q(due_at__isnull=False)
 def cancel(run_id: UUID, by: Person | None, stop: Stop | None = None) -> Run:
     stop = stop or (causes.CANCELLED_BY(name=by.name) if by else causes.CANCELLED())
     with locked(run_id) as run:
-        if (state := run.row.state) != RunState.CANCELLED:
-            if run.row.has_ended:
-                raise Conflict(f"The run {run.id} is already {state}: nothing is left to cancel.")
+        if run.row.state != RunState.CANCELLED:
+            refusals.enforce(refusals.of_cancelling(run.row))
             endings.cancel(run, stop)
             activity.record("cancel", by, run.id)
     wakeups.announce(run.row)
@@ -106,24 +104,9 @@ def mark_caught_up(run_id: UUID, by: Person | None) -> bool:
     return had_doubt
 
 
-def check_can_go_on(run: LoadedRun) -> None:
-    if run.row.plan.nodes[0].options.get("unrunnable"):
-        raise Conflict(f"The run {run.id} cannot go on: its message could not be run at all.")
-    transitions.check_not_erased(run.row)
-    if run.ancestry.is_disowned:
-        raise Conflict(
-            f"The run {run.id} stems from one that has cancelled or replaced it. "
-            "To do its work anyway, start a new run."
-        )
-
-
 def _resume(run: LoadedRun) -> None:
     row = run.row
-    if row.state not in (*PARKED, RunState.FAILED):
-        raise Conflict(f"The run {run.id} is {row.state}. To do it again, start a new run.")
-    check_can_go_on(run)
-    if row.deadline_at and row.deadline_at <= run.now:
-        raise Conflict(f"The run {run.id} is past its deadline. To go on anyway, revise it.")
+    refusals.enforce(refusals.of_resuming([row], run.now).get(run.id))
     pending = row.steps.filter(state=StepState.PENDING)
     pending.exclude(kind__in=[Kind.TIMER, Kind.EVENT]).update(wake_at=None)  # A retry is due now.
     if row.reason == Reason.TIMER:
@@ -131,35 +114,18 @@ def _resume(run: LoadedRun) -> None:
     elif row.state != RunState.WAITING:
         _reopen_steps(run)
     counts = {"change_count": row.change_count + 1, "restarts": row.restarts + row.has_ended}
-    transitions.queue(run, crashes=0, error_json=None, failed_step="", **counts)
+    transitions.reopen(run, **counts)
 
 
 def _reopen_steps(run: LoadedRun) -> None:
-    """An error that a workflow caught is part of its history, and stays."""
-    row = run.row
-    if disputed := row.operations.disputed().first():
-        raise Conflict(f"{disputed} is disputed ({disputed.dispute}). Resolve it instead.")
-    unfinished = row.steps.filter(state__in=[StepState.PENDING, StepState.RUNNING])
-    names = row.failed_steps
-    failed = [one.pk for one in row.steps.filter(state=StepState.FAILED) if one.name in names]
-    steps = [*unfinished.values_list("pk", flat=True), *failed]
-    row.steps.filter(pk__in=failed).update(wake_at=None)
+    row, reopened = run.row, refusals.steps_to_reopen([run.row])
+    steps = [step.pk for step in reopened]
+    row.steps.filter(pk__in=steps, state=StepState.FAILED).update(wake_at=None)
     afresh = {"failures": 0, "outages": 0, "failing_since": None}
     row.steps.filter(pk__in=steps).update(state=StepState.PENDING, **afresh)
-    for call in row.operations.filter(steps__in=steps):
-        if call.state == OperationState.ABANDONED:
-            raise Conflict(
-                f"{call} was abandoned, and it may have had an effect. "
-                "To try it again, start a new run."
-            )
-        if call.state == OperationState.UNKNOWN and row.reason == Reason.UNKNOWN_OUTCOME:
-            raise Conflict(
-                f"Nobody knows whether {call} took effect, so resuming could repeat it. "
-                "Resolve the operation instead."
-            )
-        if call.state in _UNSENT:
-            tried = call.attempt_count
-            ledger.settle(run, run.operation(call.id), cleared_count=tried, restarted_count=tried)
+    for call in row.operations.filter(steps__in=steps, state__in=_UNSENT):
+        tried = call.attempt_count
+        ledger.settle(run, run.operation(call.id), cleared_count=tried, restarted_count=tried)
 
 
 def _doubt_unsent_calls(run: LoadedRun) -> bool:

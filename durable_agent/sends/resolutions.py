@@ -1,11 +1,11 @@
 """A person settles an unknown outcome or a dispute."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from durable_agent.errors import Conflict, Refused
 from durable_agent.models import Attempt, Observation, Operation, Run, Step
@@ -19,10 +19,15 @@ from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
 
 
-def allowed(operation: Operation) -> list[Action]:
-    """The resolutions that fit the operation as it stands. A resend may still have to wait."""
+def allowed(operation: Operation, run: Run | None = None) -> list[Action]:
+    """The resolutions that fit the operation as it stands. A resend may still have to wait.
+
+    Giving its `run` spares an unknown operation the only query that it needs.
+    """
     if operation.state == OperationState.UNKNOWN:
-        resend = [] if _is_never_tried_again(operation) else [Action.RESEND]
+        run = run or Run.objects.only("state", "erased_at").get(pk=operation.run_id)
+        is_over = run.state in FINAL or run.erased_at
+        resend = [] if is_over and not operation.held_key else [Action.RESEND]
         return [Action.HAPPENED, *resend, Action.ABANDON]
     if holds_orphaned_key(operation):
         return [Action.HAPPENED, Action.RESEND]
@@ -31,6 +36,29 @@ def allowed(operation: Operation) -> list[Action]:
     if operation.state == OperationState.DONE and (operation.dispute or missed.exists()):
         return [Action.HAPPENED]
     return []
+
+
+def why_not(
+    operation: Operation, action: Action, run: Run, attempts: Sequence[Attempt], now: datetime
+) -> str | None:
+    """Why this resolution is refused now, if it is. Whoever offers one asks this first."""
+    if action not in (fitting := allowed(operation, run)):
+        if operation.state == OperationState.UNKNOWN:
+            return (
+                f"The run of {operation} is {run.state}, so nothing would send it again. "
+                "If it did not happen, abandon it."
+            )
+        ways = " or ".join(fitting)
+        advice = f"it can only be resolved as {ways}" if fitting else "nothing to resolve"
+        return f"{operation} is {operation.state}, not unknown: {advice}."
+    open_attempts = attempts[operation.cleared_count :]
+    if action == Action.RESEND and (until := resend_waits_until(operation, open_attempts, now)):
+        return (
+            f"Attempt {operation.attempt_count} of {operation} may still reach the provider. "
+            f"Wait {math.ceil((until - now).total_seconds())} s, check there again, and only then "
+            "resend."
+        )
+    return None
 
 
 def holds_orphaned_key(operation: Operation) -> bool:
@@ -74,12 +102,6 @@ def happened(row: Operation, attempt: int, person: Person, note: str, effect: Ef
 def resend(row: Operation, attempt: int, person: Person, note: str) -> Run:
     """It did not happen. If its run will not try it again, that frees its business key."""
     with _resolving(row, attempt, Action.RESEND) as (run, operation):
-        if until := resend_waits_until(row, operation.open_attempts, run.now):
-            wait = (until - run.now).total_seconds()
-            raise Conflict(
-                f"Attempt {attempt} of {row} may still reach the provider. "
-                f"Wait {math.ceil(wait)} s, check there again, and only then resend."
-            )
         held_key = None if holds_orphaned_key(operation.row) else operation.row.held_key
         fields = {"restarted_count": attempt, "held_key": held_key}
         ledger.add_absence(run, operation, Observation.PERSON, run.now, **fields)
@@ -108,27 +130,15 @@ def _resolving(
 ) -> Iterator[tuple[LoadedRun, LoadedOperation]]:
     with locked(row.run_id) as run:
         row = (operation := run.operation(row.id)).row
-        if action not in (fitting := allowed(row)):
-            if row.state == OperationState.UNKNOWN:
-                raise Conflict(
-                    f"The run of {row} is {run.row.state}, so nothing would send it again. "
-                    "If it did not happen, abandon it."
-                )
-            ways = " or ".join(fitting)
-            advice = f"it can only be resolved as {ways}" if fitting else "nothing to resolve"
-            raise Conflict(f"{row} is {row.state}, not unknown: {advice}.")
-        if attempt != row.attempt_count:
+        if attempt != row.attempt_count and action in allowed(row, run.row):
             raise Conflict(
                 f"You looked at attempt {attempt} of {row}, but the last one is "
                 f"{row.attempt_count}. Check that one with the provider, and quote it."
             )
+        if refusal := why_not(row, action, run.row, operation.attempts, run.now):
+            raise Conflict(refusal)
         yield run, operation
         transitions.wake(run)
-
-
-def _is_never_tried_again(operation: Operation) -> bool:
-    over = Run.objects.filter(Q(state__in=FINAL) | Q(erased_at__isnull=False), pk=operation.run_id)
-    return not operation.held_key and over.exists()
 
 
 def _given_none(operation: Operation) -> QuerySet[Step]:

@@ -174,7 +174,8 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
     """
     lease, step, cost = call.lease, call.step, execution.current.cost
     step.seconds = execution.seconds
-    step.error_json = report.failure.dumps() if report.failure else None
+    if report.failure:
+        step.error_json = report.failure.dumps()
     stored, end_text = step.snapshot(), streaming.after_attempt(call, execution.current)
 
     def decide(run: LoadedRun) -> str:

@@ -117,8 +117,8 @@ class Call:
         self.lease.commit_later(decide)
 
     def mark_completed(self, result_json: str) -> None:
-        step = self.step
-        step.state, step.result_json, step.error_json = StepState.COMPLETED, result_json, None
+        """The error of an earlier attempt stays in the row, as the step's `earlier_error`."""
+        self.step.state, self.step.result_json = StepState.COMPLETED, result_json
 
     def store_failure(
         self, failure: Failure, also: Callable[[LoadedRun], None] | None = None

@@ -41,6 +41,7 @@ class StepSpec:
     volatile: tuple[str, ...] = ()
     provider_key: ProviderKey | Option | None = None
     lookup: Option | None = None
+    look_for: Option | None = None
     outcome: Option | None = None
 
     review: Review | Option | None = None

@@ -1,11 +1,11 @@
 """What the runs above a run make of it: its parents, and the run whose step started it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import F
+from django.db.models import F, Q, QuerySet
 
 from durable_agent import db
 from durable_agent.models import Run, Step
@@ -23,26 +23,54 @@ class Ancestry(NamedTuple):
 
 NONE = Ancestry()
 
+# A step, by its run's id and its position.
+_Place = tuple[UUID | None, int | None]
+
 
 def of(run: Run) -> Ancestry:
+    return of_each([run])[run.pk]
+
+
+def of_each(runs: Sequence[Run]) -> dict[UUID, Ancestry]:
+    """One query for each generation, however many runs there are."""
+    steps: dict[_Place | None, Step] = {}
+    generation = list(runs)
+    while places := {_parent(run) or _origin(run) for run in generation} - {None}:
+        for batch in db.chunks(list(filter(None, places))):
+            steps |= {(step.run_id, step.position): step for step in _steps_at(batch)}
+        generation = [steps[one].run for one in set(map(_parent, generation)) if one in steps]
+    return {run.pk: _judge(run, steps) for run in runs}
+
+
+def _judge(run: Run, steps: Mapping[_Place | None, Step]) -> Ancestry:
     is_in_question, deadlines = False, []
-    while run.parent_id and run.parent_position is not None:
-        steps = Step.objects.select_related("run").only(*_OF_A_PARENT)
-        run = (step := steps.get(run_id=run.parent_id, position=run.parent_position)).run
+    while step := steps.get(_parent(run)):
+        run = step.run
         if run.state == RunState.CANCELLED or step.state == StepState.SUPERSEDED:
             return Ancestry(is_disowned=True)
         is_in_question |= step.revision < run.revision
         deadlines += [run.deadline_at] if run.deadline_at else []
     # By now `run` is the topmost parent, the only one of them that a step can have started.
-    if run.origin_id and run.origin_position is not None:
-        starting = Step.objects.filter(run_id=run.origin_id, position=run.origin_position)
-        for state, revision, latest in starting.values_list(
-            "state", "revision", F("run__revision")
-        ):
-            if state == StepState.SUPERSEDED:
-                return Ancestry(is_disowned=True)
-            is_in_question |= revision < latest
+    if starting := steps.get(_origin(run)):
+        if starting.state == StepState.SUPERSEDED:
+            return Ancestry(is_disowned=True)
+        is_in_question |= starting.revision < starting.run.revision
     return Ancestry(False, is_in_question, min(deadlines, default=None))
+
+
+def _origin(run: Run) -> _Place | None:
+    is_started = run.origin_id and run.origin_position is not None
+    return (run.origin_id, run.origin_position) if is_started else None
+
+
+def _parent(run: Run) -> _Place | None:
+    is_a_child = run.parent_id and run.parent_position is not None
+    return (run.parent_id, run.parent_position) if is_a_child else None
+
+
+def _steps_at(places: Sequence[_Place]) -> QuerySet[Step]:
+    at = Q(*(Q(run_id=run_id, position=position) for run_id, position in places), _connector=Q.OR)
+    return Step.objects.filter(at).select_related("run").only(*_OF_A_PARENT).order_by()
 
 
 def stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
@@ -60,7 +88,7 @@ def stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
 
 
 _OF_A_PARENT = (
-    *("state", "revision", "run__state", "run__revision"),
+    *("position", "state", "revision", "run__state", "run__revision"),
     *("run__deadline_at", "run__parent", "run__parent_position"),
     *("run__origin_id", "run__origin_position"),
 )

@@ -12,6 +12,7 @@ from django.db.models.lookups import IsNull
 
 from durable_agent import conf, db
 from durable_agent.models import BudgetUsage, Channel, Receipt, Run, Step
+from durable_agent.models.querysets import OUTCOME_COLUMNS
 from durable_agent.rules.states import RunState
 from durable_agent.store import batches, clock, connections, holders, pauses, postgres
 from durable_agent.store.clock import Clock
@@ -72,7 +73,7 @@ def _with_what_rules_need(runs: QuerySet[Run]) -> QuerySet[Run]:
     run = OuterRef("pk")
     chain = Receipt.objects.filter(run=run).order_by("-sequence")
     budget_id = Coalesce(OuterRef("shared_budget_id"), run)
-    return runs.defer("result_json", "error_json").annotate(
+    return runs.defer(*OUTCOME_COLUMNS).annotate(
         has_steps=_exists(Step.objects.filter(run=run)),
         has_unfinished_children=_exists(Run.objects.unfinished().filter(parent=run)),
         has_budget=_exists(BudgetUsage.objects.filter(pk=budget_id)),

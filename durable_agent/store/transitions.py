@@ -41,6 +41,13 @@ def queue(run: LoadedRun, **fields: Any) -> None:
     move(run, RunState.QUEUED, due_at=due_at, queued_at=run.now, reminders=0, **fields)
 
 
+def reopen(run: LoadedRun, **fields: Any) -> None:
+    """Queue a run that a person has resumed or revised. What ended it becomes its earlier error."""
+    if run.row.has_ended and run.row.error_json:
+        fields["earlier_error_json"] = run.row.error_json
+    queue(run, crashes=0, error_json=None, failed_step="", **fields)
+
+
 def park(run: LoadedRun, stop: Stop, **fields: Any) -> None:
     """Let the run wait, or block it until a person comes. It then holds no worker."""
     if stop.reason == Reason.RETRY and not stop.seconds:

@@ -99,7 +99,7 @@ def test_abandoning_fails_the_run(database, operator, in_doubt):
         ("resend", {"note": ""}, "needs a note"),
         ("abandon", {"note": ""}, "needs a note"),
         ("happened", {"ref": "", "note": "Seen."}, "has no id"),
-        ("happened", {"ref": "m", "result": "m-7", "note": "Seen."}, "is not JSON"),
+        ("happened", {"ref": "m", "result": '"m-7', "note": "Seen."}, "is not JSON"),
         ("happened", {"ref": "m", "result": "[" * 100_000, "note": "Seen."}, "is not JSON"),
         ("happened", {"ref": "m", "result": "[1]", "note": "Seen."}, "does not fit its annotation"),
     ],

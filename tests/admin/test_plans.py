@@ -12,7 +12,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 import durable_agent
-from durable_agent.models import Approval, Operation, Run
+from durable_agent.models import Activity, Approval, Decision, Operation, Run
 from durable_agent.reports import needs, review_queue
 from durable_agent.reports.viewers import ANYONE
 from durable_agent.store import claims, postgres, transitions
@@ -152,6 +152,23 @@ def test_the_tiles_read_neither_old_failures_nor_runs_in_review(root):
         "durable_run_finished",
     }
     assert "Seq Scan" not in scans(lambda: list(needs.STUCK_SENDS.rows(ANYONE)), "run")
+
+
+def test_the_log_is_read_down_an_index_whatever_its_filters(database, root, reviewer):
+    durable_agent.pause("other")
+    approved(started(main_job()), reviewer)
+    for model, time in [(Activity, "created_at"), (Decision, "decided_at")]:
+        multiply(model.objects.get(), **{time: f"{time} - n * interval '1 hour'"})
+
+    for table in ("activity", "decision"):
+        for query, index in [
+            ({}, "time"),
+            ({"since": "60d", "until": "50d"}, "time"),
+            ({"action": "erase", "until": "50d"}, "action"),
+            ({"q": "nobody", "since": "100d"}, "by"),
+        ]:
+            found = scans(partial(root.open, list_url(Activity), **query), table)
+            assert f"durable_{table}_{index}" in found, (query, found)
 
 
 def test_a_plain_run_enters_few_indexes(database):

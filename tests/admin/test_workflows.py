@@ -125,7 +125,7 @@ def test_an_unreadable_value_is_a_message_and_cannot_be_approved(
     flows.keep_values_in(tmp_path, settings)
     run = started(main_job(flows.LARGE))
     approval = pending(run)
-    opened = root.open(url(approval))
+    opened, run_page = root.open(url(approval)), root.open(url(run))
     flows.lose_values_in(tmp_path)
 
     for row in (run, approval, run.steps.first(), approval.operation):
@@ -133,7 +133,8 @@ def test_an_unreadable_value_is_a_message_and_cannot_be_approved(
         assert (page.status, "cannot be read" in page.text) == (200, True)
     assert url(approval, "approve") not in root.open(url(approval)).forms
     assert root.press(opened, approval, "approve").status == 409
-    assert root.do(run, "revise").status == 409
+    assert url(run, "revise") not in root.open(url(run)).forms
+    assert root.press(run_page, run, "revise").status == 409
     assert (fresh(approval).state, Run.objects.get().revision) == ("pending", 0)
     root.do(approval, "reject", note="Lost.")
     assert fresh(approval).state == "rejected"

@@ -3,6 +3,7 @@
 import base64
 import json
 import socket
+from io import StringIO
 
 import django
 import pytest
@@ -10,6 +11,7 @@ from anymail import signals
 from anymail.backends import postmark
 from anymail.exceptions import AnymailCancelSend
 from anymail.webhooks.postmark import PostmarkTrackingWebhookView
+from django.core.management import call_command
 from django.urls import path
 from requests.adapters import HTTPAdapter, Retry
 
@@ -182,6 +184,15 @@ def test_an_event_counts_after_the_secret_key_was_rotated(lost, report, settings
     report()
 
     assert after_a_drain(lost) == ("completed", "healthy")
+
+
+def test_an_unknown_send_is_shown_with_the_metadata_that_the_provider_got(esp, lost):
+    call_command("durable", "show", str(lost.pk), "--json", stdout=(out := StringIO()))
+
+    [shown] = json.loads(out.getvalue())["operations"]
+    name, _, value = shown["look_for"]["Metadata"].partition("=")
+    assert json.loads(esp.seen[0].body)["Metadata"][name] == value
+    assert shown["look_for"]["Message-ID"] in esp.seen[0].body.decode()
 
 
 def test_a_redirect_is_not_followed(esp, send):

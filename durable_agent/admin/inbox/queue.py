@@ -8,10 +8,10 @@ from django.contrib.admin.views.main import SEARCH_VAR
 from django.http import HttpRequest
 
 from durable_agent.admin.base import Rows
-from durable_agent.models import Approval
+from durable_agent.models import Approval, visibility
 from durable_agent.reports import approval_outcomes, review_queue
 from durable_agent.reports.joins import by_run
-from durable_agent.rules.permissions import VIEW_PAYLOAD
+from durable_agent.rules.permissions import DECIDE, VIEW_PAYLOAD
 from durable_agent.rules.policies import STARTER
 from durable_agent.rules.states import ApprovalState
 from durable_agent.runs import deciding
@@ -74,17 +74,29 @@ def holder_of(approval: Any) -> str | None:
 def hand_out(user: Any, skipped: Sequence[int]) -> Approval | None:
     """Claim the first in the queue that this user may decide, in place of any that they had."""
     review_queue.release(user)
-    rows = review_queue.free_for(user).exclude(pk__in=skipped)
+    free = review_queue.free_for(user).exclude(pk__in=skipped)
+    return next((one for one in _theirs(free, user) if review_queue.take(one, user)), None)
+
+
+def may_review(request: HttpRequest) -> bool:
+    """Whether to offer this user the queue: a review may name them without any permission."""
+    user = request.user
+    if "durable_may_review" not in vars(request):
+        rows = visibility.limit(review_queue.waiting(), user).defer("content_json", "preview_json")
+        vars(request)["durable_may_review"] = user.has_perm(DECIDE) or any(_theirs(rows, user))
+    return bool(vars(request)["durable_may_review"])
+
+
+def _theirs(rows: Rows, user: Any) -> Iterator[Approval]:
+    """Those near the head of `rows` that this user may decide."""
     for _ in range(_BATCHES):
         batch = list(rows[:_BATCH])
         needed = {one.permission for one in batch if one.permission not in ("", STARTER)}
         lacking = {permission for permission in needed if not user.has_perm(permission)}
         for one in batch:
-            may_decide = one.permission not in lacking and not deciding.why_not_decider(one, user)
-            if may_decide and review_queue.take(one, user):
-                return one
+            if one.permission not in lacking and not deciding.why_not_decider(one, user):
+                yield one
         if len(batch) < _BATCH:
             break
         tried = [one.pk for one in batch if one.permission not in lacking]
         rows = rows.exclude(permission__in=lacking).exclude(pk__in=tried)
-    return None

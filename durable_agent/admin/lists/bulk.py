@@ -42,11 +42,12 @@ class BulkAdmin(ReadOnlyAdmin):
         return ours + super().get_urls()
 
     def ask(self, request: HttpRequest, act: Act, warning: str, rows: Rows) -> HttpResponse:
-        batch = act.batch(rows, conf.BULK_LIMIT())
+        batch, refused = act.sorted_out(act.batch(rows, conf.BULK_LIMIT()))
         context = {
             "title": f"{act.verb.capitalize()} {self.counted(len(batch.rows))}",
             "act": act,
             "batch": batch,
+            "left_out": [(self.model(pk=one.id), one.because) for one in refused],
             "warning": warning,
             "has_unfit": rows.exclude(act.fits).exists(),
             "action_url": with_query(self.url(f"{act.verb}_many"), detours.asked(request)),

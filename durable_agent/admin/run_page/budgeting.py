@@ -16,7 +16,8 @@ from durable_agent.rules.states import FINAL
 
 def context(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
     usage = spending.usage_of(run, viewer)
-    is_open = run.state not in FINAL and (not run.shared_budget_id or viewer.sees(run.budget_id))
+    may_spend = run.state not in FINAL and not run.erased_at
+    is_open = may_spend and (not run.shared_budget_id or viewer.sees(run.budget_id))
     meters = spending.meters(usage) if usage else []
     holder = (
         usage and run.shared_budget_id and Run.objects.only("chain").filter(pk=usage.pk).first()

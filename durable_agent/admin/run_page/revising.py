@@ -13,7 +13,7 @@ from durable_agent.errors import InvalidValue
 from durable_agent.evidence.verdicts import Verdict
 from durable_agent.models import Activity, Run, Step
 from durable_agent.reports.timeline import Entry
-from durable_agent.rules.states import Kind, RunState, StepState
+from durable_agent.rules.states import Kind, StepState
 from durable_agent.runs import revising
 from durable_agent.store.activity import MAX_SUBJECT
 from durable_agent.text import storable
@@ -32,10 +32,6 @@ class Choice:
     @property
     def field(self) -> str:
         return _field(self.step.position)
-
-
-def is_possible(run: Run) -> bool:
-    return run.state != RunState.CANCELLED and not run.erased_at
 
 
 def form(request: HttpRequest, entries: Sequence[Entry], culprit: Step | None) -> PageContext:

@@ -1,11 +1,14 @@
 """The top of a run's page: why the run stands where it does, and what would move it."""
 
 from durable_agent.admin.base import PageContext
-from durable_agent.models import Operation, Run
+from durable_agent.models import Approval, Operation, Run
 from durable_agent.reports import family, run_rows, stopped_at
+from durable_agent.reports.next_steps import NextSteps
 from durable_agent.reports.sentences import other_branches, sentence, unless_halted
 from durable_agent.reports.viewers import Viewer
+from durable_agent.rules.permissions import ADOPT, RESOLVE, RESUME, REVISE
 from durable_agent.rules.states import Reason, RunState
+from durable_agent.runs import deciding
 from durable_agent.sends import resolutions
 
 MAX_TO_RESOLVE = 3
@@ -25,22 +28,28 @@ RESUMING: dict[str, str] = {
     Reason.UNTRUSTED_KEY: "Check again now",
     Reason.BUDGET: "Check again now",
 }
-_CHANGES = (Reason.INPUT_CHANGED, Reason.OPERATION_SKIPPED)
 
 
-def of(run: Run, viewer: Viewer) -> PageContext:
+def of(run: Run, viewer: Viewer, steps: NextSteps) -> PageContext:
     key_holder, sent = _key_holder(run, viewer), stopped_at.sent_with_other_input(run)
     event = stopped_at.awaited_event(run)
     below = family.needing_a_person([run.pk] if run.waits_for(Reason.CHILDREN) else [], viewer)
-    in_review = run.approvals.pending().only("run")
-    is_stuck = sent or run.erased_at
+    in_review = run.approvals.decidable().defer("content_json", "preview_json")
+    to_review = in_review.order_by("id").first()
+    resuming = None if sent else RESUMING.get(run.reason or run.state)
     return {
         "sentence": _sentence(run, viewer),
         "is_halted": viewer.fleet.obstacle(run) is not None,
-        "resuming": None if is_stuck else RESUMING.get(run.reason or run.state),
-        "revising_helps": run.state == RunState.REJECTED or run.reason in _CHANGES,
+        "resuming": resuming if resuming and steps.can(RESUME) else None,
+        "revising_helps": REVISE in steps.remedies,
+        "advice": steps.advice,
+        "child_in_the_way": steps.child_in_the_way,
+        "may_resolve": viewer.may(RESOLVE),
+        "may_adopt": viewer.may(ADOPT),
+        "looks_again": resuming and run.state == RunState.WAITING and run.due_at,
         "key_holder": key_holder,
-        "to_review": in_review.order_by("id").first(),
+        "to_review": to_review,
+        **(_review(to_review, viewer) if to_review else {}),
         "has_more_to_review": bool(run.other_reasons) and in_review[1:].exists(),
         "to_resolve": _to_resolve(run, viewer, key_holder),
         "sent_step": sent,
@@ -50,6 +59,12 @@ def of(run: Run, viewer: Viewer) -> PageContext:
         "needy_count": len(below),
         "needy_child": Run(pk=next(iter(below))) if below else None,
     }
+
+
+def _review(approval: Approval, viewer: Viewer) -> PageContext:
+    is_reviewer = deciding.may_decide(approval, viewer.user)
+    has_voted = is_reviewer and approval.decisions_by(viewer.user).exists()
+    return {"is_reviewer": is_reviewer, "may_review": is_reviewer and not has_voted}
 
 
 def _sentence(run: Run, viewer: Viewer) -> str:

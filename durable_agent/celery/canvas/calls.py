@@ -36,7 +36,7 @@ _REFUSED = {
 # Celery passes over a calling option that it does not know. These would be missed.
 _NOT_OF_A_CALL = {
     *("review", "score", "preview", "precondition", "verify", "key", "provider_key", "lookup"),
-    *("outcome", "limit", "atomic", "budget", "deadline", "labels", "title", "about"),
+    *("outcome", "limit", "atomic", "budget", "deadline", "labels", "title", "about", "look_for"),
 }
 
 

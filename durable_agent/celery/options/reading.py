@@ -77,6 +77,7 @@ _OPTIONS: dict[str, tuple[tuple[Kind, ...], Callable[[Any, str], Any]]] = {
         _must_be(ProviderKey, Callable, _NONE, expected="a ProviderKey, or a function giving one"),
     ),
     "lookup": (IN_LEDGER, _function),
+    "look_for": (IN_LEDGER, _function),
     "outcome": (IN_LEDGER, _function),
     "compensate": ((Kind.SEND,), _send_task),
     "repeat_unknown": ((Kind.PAID,), lambda value, what: count(value, what, least=0)),

@@ -12,7 +12,7 @@ from django.db.models import Q
 from rich.console import RenderableType
 
 from durable_agent import api, conf
-from durable_agent.bulk.acts import Act
+from durable_agent.bulk.acts import Act, one_by_one
 from durable_agent.management import filters, lookup
 from durable_agent.management.drawing import command, heading, line
 from durable_agent.management.output import Output, Report
@@ -41,7 +41,7 @@ class Erase(OnRuns):
         Q(parent=None, erased_at=None),
         "unerased and without a parent",
         lambda run, order: api.erase(run, user=order.user),
-        erasure.check,
+        one_by_one(erasure.check),
     )
 
     def run(self, options: Namespace, output: Output) -> Report:

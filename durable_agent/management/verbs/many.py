@@ -52,7 +52,8 @@ def run(
     if options.yes:
         output.warn(f"About to {what}.")
     else:
-        output.confirm(what, map(_described, batch.rows))
+        fitting, refusals = act.sorted_out(batch)
+        output.confirm(what, [*map(_foreseen, refusals), *map(_described, fitting.rows)])
     outcomes = []
     with output.progress(act.verb.capitalize(), len(batch.rows)) as advance:
         for outcome in act.carry_out(batch.shown, user, getattr(options, "note", "")):
@@ -101,11 +102,10 @@ def _check_digest(batch: Batch, digest: str | None) -> None:
 
 
 def _preview(act: Act, batch: Batch, options: Namespace, *, quoted: bool) -> Report:
-    refusals = list(act.refusals(batch))
-    refused = {one.id for one in refusals}
-    fit = [row for row in batch.rows if str(row.pk) not in refused]
+    fitting, refusals = act.sorted_out(batch)
+    fit = fitting.rows
     view: list[RenderableType] = [line(_described(row)) for row in fit]
-    view += [line(f"{one.id}  would be refused: {one.because}", "yellow") for one in refusals]
+    view += [line(_foreseen(one), "yellow") for one in refusals]
     if batch.rows:
         go = f"--yes --digest {batch.digest}" if quoted else "--yes"
         would = f"Would {act.verb} {count(len(fit), act.noun)}."
@@ -143,6 +143,10 @@ def _beyond(batch: Batch) -> Iterator[RenderableType]:
     if batch.beyond:
         advice = "Run it again for those, or raise --limit."
         yield line(f"The limit left out {batch.beyond:,} more. {advice}", "bold yellow")
+
+
+def _foreseen(refusal: Outcome) -> str:
+    return f"{refusal.id}  would be refused: {refusal.because}"
 
 
 def _described(row: Any) -> str:

@@ -23,6 +23,11 @@ class Origin:
     def as_sent(self) -> Sent:
         return Sent(message_id=f"<{self.operation_id}@{self.domain}>", repeat=self.repeat)
 
+    @property
+    def label(self) -> str:
+        """The part of its metadata that a person can search a provider's log for."""
+        return f"{_FIELDS[0]}={self.operation_id}"
+
     def as_metadata(self) -> dict[str, str]:
         """The proof is stored nowhere, so whoever can show it has seen this very copy."""
         proof = Signer(salt=_SALT).signature(self.as_sent().ref)

@@ -1,8 +1,8 @@
 """`send_email`, and the base class that gives another task the same options."""
 
-from durable_agent.rules.policies import UNSCORED, Review
+from durable_agent.rules.policies import UNSCORED, Clues, Review
 from durable_agent.senders.email.checks import verify_email
-from durable_agent.senders.email.delivery import deliver_email
+from durable_agent.senders.email.delivery import clues_to, deliver_email
 from durable_agent.senders.email.headers import mailbox
 from durable_agent.senders.email.message import Email, Sent
 from durable_agent.tasks import SendTask
@@ -17,9 +17,18 @@ def _score(email: Email) -> object:
     return UNSCORED if email.confidence is None else email.confidence
 
 
-def _recipients(*args: object, **kwargs: object) -> list[str]:
+def _emails(*args: object, **kwargs: object) -> list[Email]:
     """It takes any arguments, since a subclass's task may have others in place of an `Email`."""
-    emails = [one for one in (*args, *kwargs.values()) if isinstance(one, Email)]
+    return [one for one in (*args, *kwargs.values()) if isinstance(one, Email)]
+
+
+def _look_for(*args: object, **kwargs: object) -> Clues:
+    emails = _emails(*args, **kwargs)
+    return clues_to(emails[0]) if len(emails) == 1 else Clues()
+
+
+def _recipients(*args: object, **kwargs: object) -> list[str]:
+    emails = _emails(*args, **kwargs)
     addresses = [one for email in emails for one in (*email.to, *email.cc, *email.bcc)]
     return [mailbox(one).addr_spec for one in addresses]
 
@@ -37,6 +46,7 @@ class EmailTask(SendTask):
     score = staticmethod(_score)
     verify = staticmethod(verify_email)
     ref = staticmethod(_ref)
+    look_for = staticmethod(_look_for)
 
 
 @EmailTask.task(name="durable_agent.send_email")

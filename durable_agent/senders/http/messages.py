@@ -83,7 +83,7 @@ class Webhook(Message):
 class HttpReply(BaseModel):
     """A 2xx answer. The request's secrets are taken out of it, should the server echo them."""
 
-    status: int
+    status: int = Field(examples=[200])
     headers: dict[str, str] = Field(default={}, description="By lower-case name. No cookies.")
     text: str = ""
     is_complete: bool = Field(default=True, description="False if `text` is only the beginning.")

@@ -1,6 +1,7 @@
 """`send_http`, `send_webhook`, and the base classes that give other tasks the same options."""
 
-from durable_agent.rules.policies import UNSCORED, Review
+from durable_agent.api import current
+from durable_agent.rules.policies import UNSCORED, Clues, Review
 from durable_agent.senders.http import checks, urls
 from durable_agent.senders.http.delivery import deliver_http, deliver_webhook
 from durable_agent.senders.http.messages import HttpReply, HttpRequest, Message, Webhook
@@ -23,6 +24,14 @@ def _ref(reply: HttpReply) -> str | None:
     return reply.ref
 
 
+def _look_for_request(request: HttpRequest) -> Clues:
+    return Clues(details={"Request": f"{request.method} {request.url}"})
+
+
+def _look_for_webhook(webhook: Webhook) -> Clues:
+    return Clues({"webhook-id": current().idempotency_key}, {"URL": webhook.url})
+
+
 class _MessageTask(SendTask):
     channel = staticmethod(_channel)
     review = staticmethod(_review)
@@ -35,12 +44,14 @@ class HttpTask(_MessageTask):
     """For a task that takes an `HttpRequest` and returns `deliver_http(request)`."""
 
     verify = staticmethod(checks.verify_http)
+    look_for = staticmethod(_look_for_request)
 
 
 class WebhookTask(_MessageTask):
     """For a task that takes a `Webhook` and returns `deliver_webhook(webhook)`."""
 
     verify = staticmethod(checks.verify_webhook)
+    look_for = staticmethod(_look_for_webhook)
 
 
 @HttpTask.task(name="durable_agent.send_http")

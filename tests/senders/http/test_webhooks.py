@@ -2,11 +2,13 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from io import StringIO
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import standardwebhooks
+from django.core.management import call_command
 
 from durable_agent import current
 from durable_agent.senders import HttpReply, Webhook, WebhookTask, deliver_webhook
@@ -105,4 +107,17 @@ def test_the_standards_own_vector():
         "webhook-id": vector["id"],
         "webhook-timestamp": str(vector["timestamp"]),
         "webhook-signature": vector["signature"],
+    }
+
+
+def test_an_unknown_webhook_is_shown_with_the_id_that_its_receiver_got(web, post):
+    web.will(DROP)
+    run = post()
+
+    call_command("durable", "show", str(run.pk), "--json", stdout=(out := StringIO()))
+
+    [seen], [shown] = web.seen, json.loads(out.getvalue())["operations"]
+    assert shown["look_for"] == {
+        "webhook-id": seen.headers["webhook-id"],
+        "URL": f"{web.url}/events",
     }
