@@ -88,7 +88,7 @@ class ApprovalAdmin(ActionAdmin):
         title = approval.title if approval.may_skim else short_name(approval.step)
         quoted = excerpts.lines(approval) if approval.may_skim else ""
         whom = str(concerning.attached(approval))
-        about = whom and format_html('<span class="da-excerpt">{}</span>', visible(whom))
+        about = whom and format_html("<small>{}</small>", visible(whom))
         return format_html("{} ({}){}{}", visible(title), approval, about, quoted)
 
     @admin.display(description="state")
