@@ -22,7 +22,7 @@ _BEYOND_ASCII = re.compile(r"[^\n\t -~\u200c\u200d]")  # Emoji and Persian need 
 _UNSEEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 _COLORS = {
     **dict.fromkeys(["completed", "done", "sent", "healthy"], "green"),
-    **dict.fromkeys(["waiting", "pending", "in_flight", "uncertain"], "yellow"),
+    **dict.fromkeys(["waiting", "pending", "held", "in_flight", "uncertain"], "yellow"),
     **dict.fromkeys(["not_sent_yet", "partly_sent"], "yellow"),
     **dict.fromkeys(["not_sent", "given_up", "disputed"], "bold red"),
     **dict.fromkeys(["blocked", "failed", "unknown", "duplicate", "key_conflict"], "bold red"),

@@ -30,8 +30,9 @@ from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
 from durable_agent.models.querysets import made_by
-from durable_agent.reports import review_queue
+from durable_agent.reports import redos, review_queue
 from durable_agent.reports.approval_outcomes import outcome_of
+from durable_agent.rules import withdrawals
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.runs import deciding
@@ -230,6 +231,9 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
         "sent_at": send and send.at,
         "votes": approval.decisions.filter(action=Action.APPROVE).count(),
         "own_decisions": own,
+        "held_because": withdrawals.HELD,
+        "withdrawn_because": review_queue.reason_of_precondition(approval),
+        "outlasted_revision": redos.outlasted_revision(approval),
         "is_own_edit": own_edits.filter(pk=last_word).exists(),
         "may_decide": may_decide,
         "may_approve": may_approve,

@@ -14,7 +14,7 @@ from durable_agent.content import layout
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Approval
 from durable_agent.reports import review_queue
-from durable_agent.rules import mail
+from durable_agent.rules import mail, withdrawals
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.runs import deciding
@@ -94,6 +94,8 @@ def reject(request: HttpRequest, approval: Approval) -> Done:
 def check(approval: Approval, user: Any) -> None:
     """That it is closed comes first: by then, its review may no longer say who may decide."""
     state = review_queue.state_of(approval)
+    if state == ApprovalState.HELD:
+        raise Conflict(f"{approval} is held. {withdrawals.HELD} Nothing changed.")
     if state != ApprovalState.PENDING and not approval.decisions_by(user).exists():
         raise too_late(approval, state, user)
     if why_not := deciding.why_not_decider(approval, user):

@@ -11,9 +11,10 @@ from durable_agent.admin.inbox import queue, versions
 from durable_agent.codec import storage
 from durable_agent.content import layout
 from durable_agent.models import Approval
-from durable_agent.reports import review_queue, run_rows
+from durable_agent.reports import redos, review_queue, run_rows
 from durable_agent.reports.approval_outcomes import outcome_of
 from durable_agent.reports.viewers import Viewer
+from durable_agent.rules import withdrawals
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.runs import deciding
 from durable_agent.text import short_name
@@ -54,6 +55,8 @@ def context(request: HttpRequest, approval: Approval, site: str) -> PageContext:
         "holder": _holder(approval, user),
         "outcome": outcome_of(approval, Viewer(user)),
         "successor": successor,
+        "held_because": withdrawals.HELD,
+        "outlasted_revision": redos.outlasted_revision(approval),
         "changes_since": versions.changes(approval, successor, user),
         "changes": versions.changes(versions.earlier(approval), approval, user),
         "shown": shown,
