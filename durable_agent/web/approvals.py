@@ -218,8 +218,8 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
     own = list(approval.decisions_by(user))
     may_decide = is_open and deciding.may_decide(approval, user)
     may_approve = may_decide and is_readable and not own
-    last_word = operation.decisions.values_list("pk", flat=True).last()
-    own_edits = operation.decisions.filter(made_by(user), action=Action.EDIT)
+    last_word = operation.decisions.only("pk").last()
+    own_edit = operation.decisions.filter(made_by(user), action=Action.EDIT).only("pk").last()
     return {
         "approval": approval,
         "title": _title(approval) if is_readable else "Approval",
@@ -234,7 +234,7 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
         "held_because": withdrawals.HELD,
         "withdrawn_because": review_queue.reason_of_precondition(approval),
         "outlasted_revision": redos.outlasted_revision(approval),
-        "is_own_edit": own_edits.filter(pk=last_word).exists(),
+        "is_own_edit": own_edit is not None and own_edit == last_word,
         "may_decide": may_decide,
         "may_approve": may_approve,
         **({} if is_open else _onward(request, approval)),

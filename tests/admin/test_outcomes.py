@@ -109,7 +109,12 @@ def test_a_reviewer_learns_what_became_of_each_reply(browse, staff, serve, task)
     page.get_by_role("link", name="Open the next draft").click()
     expect(page.locator(".da-content")).to_contain_text("Second try.")
     second = page.url
-    page.get_by_role("button", name="Approve", exact=True).click()
+    page.get_by_text("Edit before approving").click()
+    page.get_by_label("subject").fill(" ")
+    page.get_by_role("button", name="Approve with changes").click()
+    expect(page.locator(".da-field .errorlist")).to_contain_text("The edit leaves subject empty")
+    page.get_by_label("subject").fill(EMAIL["subject"])
+    page.get_by_role("button", name="Approve").click()
     page.wait_for_url(f"**{list_url(Approval)}")
     work()
 
@@ -166,6 +171,15 @@ class TestWords:
         durable_agent.cancel(last.run, user=reviewer)
         assert said(reader, last)[1] == "Not sent: The run was cancelled. Cancelled by reviewer."
         assert (unsent(reader), provider.count("send")) == (set(waiting.values()), 0)
+
+    def test_an_outage_and_a_duplicate(self, reader, approve):
+        twice = approve(ref=str)
+        durable_agent.observe(twice.operation_id, durable_agent.Found("another"))
+        provider.before("send", *[NotSent("No route.")] * 5)
+        *_, held = [approve() for _ in range(6)]
+
+        assert said(reader, twice)[1].startswith("Sent more than once.")
+        assert "holds its calls until its provider answers again" in said(reader, held)[1]
 
     def test_a_caught_error_is_not_sent_while_the_run_goes_on(self, reader, reviewer, task):
         def support() -> dict:
