@@ -28,7 +28,7 @@ from durable_agent.errors import InvalidValue, Unreadable
 from durable_agent.models import Run
 from durable_agent.reports import erasures
 from durable_agent.reports.erasures import Siblings
-from durable_agent.retention import customers
+from durable_agent.retention import customers, site_data
 from durable_agent.retention.customers import Request
 from durable_agent.templatetags.durable_values import visible
 
@@ -45,7 +45,8 @@ class CustomerEraser(ReadOnlyAdmin):
 
     def permissions_context(self, request: HttpRequest) -> PageContext:
         may = not customers.why_not(request.user)
-        return {**super().permissions_context(request), "may_erase_customers": may}
+        ours = {"may_erase_customers": may, "site_clears": site_data.is_heard()}
+        return {**super().permissions_context(request), **ours}
 
     @sensitive_variables()
     def erasing_view(self, request: HttpRequest) -> HttpResponse:
@@ -88,7 +89,7 @@ def say_what_is_left(request: HttpRequest, siblings: Siblings) -> None:
     if reason := customers.why_not(request.user):
         messages.warning(request, f"{siblings.sentence} You cannot erase the customer: {reason}")
         return
-    site = request.resolver_match and request.resolver_match.namespace
+    site = request.resolver_match.namespace if request.resolver_match else None
     page = reverse("admin:durable_agent_run_erase_customer", current_app=site)
     link = format_html('<a href="{}?run={}">Erase the customer…</a>', page, siblings.run_ids[0])
     messages.warning(request, format_html("{} {}", siblings.sentence, link))

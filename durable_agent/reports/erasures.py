@@ -24,10 +24,10 @@ ALWAYS_STAYS = (
     "Labels, the names of tasks and steps, states, times, and who decided what.",
 )
 OUT_OF_REACH = (
-    "Runs that were never said to be about this customer, such as the body of a Celery chord.",
+    "Runs that do not name this customer, such as the body of a Celery chord, or an old run.",
     "What has left: sent mail, providers' records, and Slack's own copies of a message. The "
     "message itself loses its content as soon as a worker gets to it.",
-    "Backups and logs.",
+    "Backups, logs, and the results of pruned runs until Celery's backend expires them.",
 )
 RELATED = (
     "are not about this customer, and are left as they are. Each started one of the customer's "

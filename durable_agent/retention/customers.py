@@ -194,12 +194,13 @@ def related(request: Request, members: Sequence[UUID]) -> list[UUID]:
     others = others.exclude(pk__in=request.in_reach().about(request.about).values("pk"))
     for ids in db.chunks(members):
         keyed = Operation.objects.filter(run__in=ids, key_hash__gt="")
-        for tied in (
+        ties: tuple[Any, ...] = (
             Run.objects.filter(origin_id__in=ids).values("pk"),
             Run.objects.filter(pk__in=ids).values("origin_id"),
             Step.objects.filter(operation__in=keyed).order_by().values("run"),
             Step.objects.filter(run__in=ids).order_by().values("operation__run"),
-        ):
+        )
+        for tied in ties:
             some = others.filter(pk__in=tied).exclude(pk__in=ids).values_list("pk", flat=True)
             found.update(set(some[:PAGE]) - own)
     return sorted(found)[:MAX_RELATED]

@@ -159,3 +159,16 @@ def test_the_list_makes_no_query_for_each_run(officer, echo):
         return len(made)
 
     assert queries(1) == queries(4)
+
+
+def test_a_failed_receiver_keeps_one_run_whole_and_says_so(officer, echo, receive):
+    run = started(echo.s(1))
+    receive(lambda **_: 1 / 0)
+    assert "The site deletes its own rows of this run" in officer.open(url(run)).text
+    page = officer.do(run, "erase")
+    assert (page.status, "was not erased" in page.text, unerased()) == (503, True, {run})
+
+
+def test_with_no_receiver_and_no_run_it_offers_nothing(officer):
+    page = listed(officer, ADA)
+    assert ("no receiver is connected" in page.text, "da-danger" in page.html) == (True, False)

@@ -74,6 +74,7 @@ def notes(database_url, slack, tmp_path_factory):
             "look_across_tenants",
             "approve_across_tenants",
             "tell_each_tenants_manager",
+            "erase_across_tenants",
         )
     finally:
         worker.kill()
@@ -100,6 +101,15 @@ def test_async_code_starts_runs_in_its_tenants_schema(notes):
 
 def test_a_receiver_hears_of_an_end_in_the_runs_schema(notes):
     assert sorted(notes["ended in"]) == ["north", "south"]
+
+
+def test_each_tenant_erases_its_own_customer_in_its_own_schema(notes):
+    assert notes["erased in"] == [
+        ["north", 1, 0],
+        ["north", 0, 1],
+        ["south", 1, 0],
+        ["south", 0, 1],
+    ]
 
 
 def test_a_steps_error_reaches_sentry_in_the_requests_trace(notes):

@@ -26,7 +26,7 @@ from django_tenants.utils import schema_context  # noqa: E402
 from opentelemetry import trace  # noqa: E402
 from tenant_schemas_celery.scheduler import TenantAwareScheduler  # noqa: E402
 
-from durable_agent import Conflict, astart, cancel, follow, notify, start  # noqa: E402
+from durable_agent import Conflict, astart, cancel, erase, erase_about, follow, notify, start  # noqa: E402
 from durable_agent.models import Approval, Notice, Run, SlackMessage  # noqa: E402
 from durable_agent.slack import clicks  # noqa: E402
 from tests.context.site import tasks  # noqa: E402
@@ -216,6 +216,19 @@ def tell_each_tenants_manager():
             )
             clicks.accept(click)
         until_told()
+
+
+def erase_across_tenants():
+    """Both tenants have the same customer."""
+    count = Run.objects.count()
+    for schema in TENANTS:
+        with schema_context(schema):
+            start(tasks.step.s("to be erased"), about="ada@example.org")
+    settle(count + 2)
+    with schema_context("north"):
+        erase_about("ada@example.org")
+    erase_about("ada@example.org", labels={"schema_name": "south"})
+    erase(Run.objects.filter(labels__schema_name="gone").earliest("pk"))
 
 
 if __name__ == "__main__":

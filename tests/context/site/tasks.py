@@ -11,7 +11,7 @@ from django_tenants.utils import schema_context
 from opentelemetry import trace
 
 from durable_agent import Backoff, Review, SendTask, StepTask, WorkflowTask, parallel, sleep, start
-from durable_agent.signals import run_ended
+from durable_agent.signals import erasing, run_ended
 from tests.context.site.celery import note
 from tests.context.site.shop.models import Shop
 from tests.support.slack import CHANNEL
@@ -90,6 +90,11 @@ def on_error(request, error, traceback):
 def on_end(run, **_):
     if run.task == broken.name:
         note("ended in", Shop.objects.get().name)
+
+
+@receiver(erasing)
+def on_erasing(runs, about, **_):
+    note("erased in", [Shop.objects.get().name, len(runs), len(about)])
 
 
 def _review(invoice, who):
