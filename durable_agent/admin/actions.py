@@ -17,7 +17,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpR
 from django.urls import URLPattern
 
 from durable_agent.admin.base import ReadOnlyAdmin, Rows
-from durable_agent.errors import Conflict, InvalidValue, Unreadable
+from durable_agent.errors import Conflict, DurableError, InvalidValue, Unreadable
 from durable_agent.reports import quotes
 from durable_agent.templatetags.durable_quotes import FIELD
 from durable_agent.templatetags.durable_values import visible
@@ -25,7 +25,13 @@ from durable_agent.web.editing import note_of
 
 DONE_ALREADY = "You have done that already, and it was not done a second time."
 
-_REFUSALS = {InvalidValue: 400, PermissionDenied: 403, Conflict: 409, Unreadable: 409}
+_REFUSALS = {
+    InvalidValue: 400,
+    PermissionDenied: 403,
+    Conflict: 409,
+    Unreadable: 409,
+    DurableError: 503,
+}
 _QUOTE_TEXT = " Put text in double quotes."
 
 

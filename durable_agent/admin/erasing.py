@@ -6,7 +6,9 @@ session in turn holds only that key, and so nothing of the customer.
 """
 
 import json
+import time
 import zlib
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -29,13 +31,14 @@ from durable_agent.models import Run
 from durable_agent.reports import erasures
 from durable_agent.reports.erasures import Siblings
 from durable_agent.retention import customers, site_data
-from durable_agent.retention.customers import Request
+from durable_agent.retention.customers import Family, Request
 from durable_agent.templatetags.durable_values import visible
 
 SESSION_KEY = "durable_agent.erasing"
 MAX_CHARACTERS = 1_000  # Of all the identifiers together, so that a web server takes the address.
 MAX_LEADS = 10
 MAX_STAYING = 100
+MAX_SECONDS = 15  # Web servers give up on a request after 30, and the report would then be lost.
 
 
 class CustomerEraser(ReadOnlyAdmin):
@@ -153,7 +156,7 @@ def _erase(request: HttpRequest) -> dict[str, Any]:
     state = _unseal(request, request.POST["shown"])
     asked, shown = Request.of(state["about"], request.user), {*map(UUID, state.pop("runs", ()))}
     going = customers.survey(asked, conf.BULK_LIMIT()).going
-    outcome = customers.carry_out(asked, [family for family in going if family.top in shown])
+    outcome = customers.carry_out(asked, _for_a_while(one for one in going if one.top in shown))
     erased = asked.in_reach().exclude(erased_at=None)
     members = db.chunks(list(Run.objects.family(shown)))
     done = {
@@ -163,6 +166,15 @@ def _erase(request: HttpRequest) -> dict[str, Any]:
         "failure": outcome.failure and str(outcome.failure),
     }
     return {**state, "done": done}
+
+
+def _for_a_while(families: Iterable[Family]) -> Iterator[Family]:
+    """The report lists those that it does not get to."""
+    give_up_at = time.monotonic() + MAX_SECONDS
+    for family in families:
+        yield family
+        if time.monotonic() >= give_up_at:
+            return
 
 
 def _cipher(request: HttpRequest) -> Fernet:

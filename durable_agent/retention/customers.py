@@ -189,21 +189,26 @@ def related(request: Request, members: Sequence[UUID]) -> list[UUID]:
     They are named and left alone. A nightly run may have started one for each customer, and a
     result may be shared by everybody's runs, so to follow these ties could erase the whole site.
     """
-    own, found = set(members), set[UUID]()
-    others = request.in_reach().filter(erased_at=None)
-    others = others.exclude(pk__in=request.in_reach().about(request.about).values("pk"))
+    tied: set[UUID | None] = set()
     for ids in db.chunks(members):
-        keyed = Operation.objects.filter(run__in=ids, key_hash__gt="")
-        ties: tuple[Any, ...] = (
-            Run.objects.filter(origin_id__in=ids).values("pk"),
-            Run.objects.filter(pk__in=ids).values("origin_id"),
-            Step.objects.filter(operation__in=keyed).order_by().values("run"),
-            Step.objects.filter(run__in=ids).order_by().values("operation__run"),
+        own = Operation.objects.filter(run__in=ids, key_hash__gt="")
+        sharing = Step.objects.filter(operation__in=own).exclude(run__in=ids).order_by()
+        holding = Operation.objects.filter(steps__run__in=ids).exclude(run__in=ids).order_by()
+        tied.update(
+            Run.objects.filter(pk__in=ids).values_list("origin_id", flat=True),
+            Run.objects.filter(origin_id__in=ids).values_list("pk", flat=True),
+            sharing.values_list("run", flat=True)[:PAGE],
+            holding.values_list("run", flat=True),
         )
-        for tied in ties:
-            some = others.filter(pk__in=tied).exclude(pk__in=ids).values_list("pk", flat=True)
-            found.update(set(some[:PAGE]) - own)
-    return sorted(found)[:MAX_RELATED]
+    found: list[UUID] = []
+    for ids in db.chunks(sorted(filter(None, tied - set(members)))):
+        others = request.in_reach().filter(pk__in=ids, erased_at=None).order_by("pk")
+        # A survey with a limit leaves out some of the customer's own runs.
+        theirs = set(others.about(request.about).values_list("pk", flat=True))
+        found += [pk for pk in others.values_list("pk", flat=True) if pk not in theirs]
+        if len(found) >= MAX_RELATED:
+            break
+    return found[:MAX_RELATED]
 
 
 # Erasing

@@ -172,3 +172,10 @@ def test_a_failed_receiver_keeps_one_run_whole_and_says_so(officer, echo, receiv
 def test_with_no_receiver_and_no_run_it_offers_nothing(officer):
     page = listed(officer, ADA)
     assert ("no receiver is connected" in page.text, "da-danger" in page.html) == (True, False)
+
+
+def test_a_slow_erasure_stops_in_time_to_report(officer, echo, monkeypatch):
+    monkeypatch.setattr("durable_agent.admin.erasing.MAX_SECONDS", 0)
+    started(echo.s(1), about=ADA), started(echo.s(2), about=ADA)
+    page = send(officer, listed(officer, ADA))
+    assert ("Erased 1 run, but" in page.text, "1 run will be erased" in page.text) == (True, True)
