@@ -66,7 +66,7 @@ def test_a_duplicate_is_compensated_and_the_other_effect_stays(root, twice, revi
     assert MARKUP not in page.html
 
     after = root.press(page, twice, "compensate", note="Twice.")
-    assert root.press(page, twice, "compensate", note="Twice.").status == 409
+    assert "done that already" in root.press(page, twice, "compensate", note="Twice.").text
     undoing = Run.objects.exclude(pk=twice.run_id).get()
     assert (url(undoing) in after.links, twice.decisions.count()) == (True, 1)
     assert after.forms[url(twice, "compensate")]["effect"] == "charge-1"

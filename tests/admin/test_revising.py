@@ -36,7 +36,7 @@ def test_a_step_is_redone_once_and_the_old_one_is_set_apart(visitor, root, provi
     drain()
     again = user.press(page, run, "revise", **redo)
 
-    assert (again.status, provider.count("gather"), provider.count("draft")) == (409, 1, 2)
+    assert (again.status, provider.count("gather"), provider.count("draft")) == (200, 1, 2)
     story = ["draft superseded", "user1 revised the run redo draft", "draft completed", "deliver p"]
     assert sorted(story, key=again.text.index) == story
     led_to_it = root.open(url(pending(run))).text.partition("Steps that led to it")[2]

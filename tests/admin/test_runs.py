@@ -50,7 +50,7 @@ def test_a_failed_run_shows_its_traceback_and_is_resumed(visitor, provider):
     assert "draft nothing stored" in page.text
 
     assert "It waits for a worker." in user.press(page, run, "resume").text
-    assert "user1 resumed the run after" in user.press(page, run, "resume").text
+    assert "You have done that already" in user.press(page, run, "resume").text
     drain()
     assert fresh(run).reason == "approval"
     assert logged() == [("user1", "resume")]

@@ -1,7 +1,7 @@
 """What the buttons Approve and Reject do."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -36,14 +36,14 @@ def _repeatable(*actions: Action) -> Callable[[Button], Button]:
     def decorate(perform: Button) -> Button:
         @wraps(perform)
         def button(request: HttpRequest, approval: Approval) -> Done:
-            decision = (approval, request.user, note_of(request), *actions)
+            is_made = partial(is_on_record, approval, request.user, note_of(request), *actions)
             try:
                 done = perform(request, approval)
             except PermissionDenied:
-                if is_on_record(*decision):
+                if is_made():
                     return Done(DONE_ALREADY, changed=False)
                 raise
-            if not done.changed and not is_on_record(*decision):
+            if not done.changed and not is_made():
                 drafts.keep(request)  # The decision was made earlier, with another note.
             return done
 

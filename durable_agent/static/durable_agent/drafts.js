@@ -7,7 +7,7 @@
 
 {
   const script = document.currentScript;
-  const { user, page, isAnswer } = script.dataset;
+  const { user, page = location.pathname, isAnswer } = script.dataset;
   const STORE = "durable_agent_drafts";
   const TAKEN = /(?:^|; )durable_agent_taken=([\w.]*)/; // Set by web/drafts.py.
   const LIFETIME_MS = 12 * 3600 * 1000;
