@@ -140,7 +140,7 @@ class NextSteps:
             return refusals.of_cancelling(run)
         if action == ERASE:
             try:
-                erasure.check(run)
+                erasure.check(run, self._family)
             except Conflict as error:
                 return Refusal(self.viewer.without_hidden_ids(str(error)), run.pk)
         return None

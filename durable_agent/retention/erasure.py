@@ -62,18 +62,18 @@ def lock(run_id: UUID) -> list[UUID]:
     return _erasable(Run.objects.locked().get(pk=run_id), Run.objects.locked())
 
 
-def check(run: Run) -> None:
-    """Raise what `lock` would raise now."""
-    _erasable(run, Run.objects.all())
+def check(run: Run, members: Sequence[UUID] = ()) -> None:
+    """Raise what `lock` would raise now, for the whole family or only for these of it."""
+    _erasable(run, Run.objects.all(), members)
 
 
-def _erasable(run: Run, rows: RunQuerySet) -> list[UUID]:
+def _erasable(run: Run, rows: RunQuerySet, members: Sequence[UUID] = ()) -> list[UUID]:
     if run.parent_id:
         raise Conflict(
             f"The run {run.id} is a child, whose input and result its parent holds too. "
             f"Erase the run {run.parent_id}, which erases its children."
         )
-    members = list(rows.family([run.id]))
+    members = list(members or rows.family([run.id]))
     if obstacle := next(obstacles(members), None):
         advice = _ADVICE[obstacle.need].format(obstacle.cause)
         raise Conflict(f"The run {run.id} cannot be erased yet: {advice}.")
@@ -118,7 +118,8 @@ def erase_steps(ids: Sequence[UUID]) -> None:
 
 def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     own = Run.objects.filter(pk__in=ids)
-    own.update(plan_json=ERASED, input_hash="", salt="", key="", error_json=None)
+    errors = {"error_json": None, "earlier_error_json": None}
+    own.update(plan_json=ERASED, input_hash="", salt="", key="", **errors)
     own.update(detail="", cause_params="", given_title="", has_about=False)
     own.exclude(result_json=None).update(result_json=ERASED)
     own.filter(erased_at=None).update(erased_at=db.Now())
