@@ -60,7 +60,13 @@ OWN = {
         "kind__exact=send",
         "kind__exact=timer",
     ],
-    "operation": ["state__exact=unknown", "state__exact=done", "dispute=any", "kind__exact=send"],
+    "operation": [
+        "state__exact=unknown",
+        "state__exact=done",
+        "dispute=any",
+        "kind__exact=send",
+        "needs=stuck",
+    ],
     "approval": ["state=all", "state=approved", "state=void", "careful__exact=1"],
     "receipt": ["kind__exact=intent", "kind__exact=decision", "kind__exact=resolution"],
 }

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.apps import apps
 from django.apps.registry import Apps
+from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
@@ -30,6 +31,8 @@ class OverviewAdmin(ModelAdmin):
         return [path("", view, name="durable_agent_overview_changelist")]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.get_model_perms(request)["view"]:
+            raise PermissionDenied
         return self.admin_site.app_index(request, self.opts.app_label)
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:

@@ -6,7 +6,7 @@ that it says about them comes from what they have reported.
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from celery import current_app
 from django.utils.functional import cached_property
@@ -52,7 +52,8 @@ class Fleet:
     @cached_property
     def _reported(self) -> list[Worker]:
         """The dead too, whose rows stay until a live worker reports."""
-        return list(Worker.objects.annotate(now=db.Now()).order_by("hostname"))
+        rows: Any = Worker.objects.order_by("hostname")
+        return list(rows.annotate(now=db.Now()))
 
     @cached_property
     def _now(self) -> datetime:

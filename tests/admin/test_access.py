@@ -40,6 +40,7 @@ NEEDS = {view: codename for codename, views in ACTS.items() for view in views.sp
 READS = {
     *(f"{name}_{view}" for name in walking.MODELS for view in ("changelist", "change")),
     *("run_export", "run_conversation", "activity_changelist", "channel_changelist"),
+    "overview_changelist",
 }
 # These approvals have no file. tests/web/test_files.py has one, and says who gets it.
 FILES = {"approval_file"}

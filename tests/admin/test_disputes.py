@@ -6,6 +6,7 @@ import durable_agent
 from durable_agent import Found, KeyConflict, ProviderKey, Review, SendTask
 from durable_agent.models import Operation, Receipt, Run
 from tests.admin.pages import app_index, everything_stored, list_url, url
+from tests.admin.test_needs import a_worker
 from tests.conftest import on_sqlite
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, fresh, started
@@ -202,6 +203,8 @@ def test_the_banner_explains_an_outage_but_not_a_persons_pause(root, send):
     for _ in range(6):
         started(send(channel="cards").s())
 
+    assert "Nobody needs to act" not in root.open(app_index()).text  # Nothing is alive to probe.
+    a_worker()
     text = root.open(app_index()).text
     assert "cards holds its calls until its provider answers again" in text
     assert "Nobody needs to act" in text

@@ -209,7 +209,7 @@ def test_the_home_page_lists_the_overview_for_those_who_may_open_a_page(database
     address = reverse("admin:durable_agent_overview_changelist")
     nobody, operator = visitor(), visitor("view_run")
     assert address not in nobody.open(reverse("admin:index")).links
-    assert nobody.open(address).status == 404
+    assert nobody.open(address).status == 403
     assert address in operator.open(reverse("admin:index")).links
 
     assert "No runs yet" in operator.open(address).text

@@ -17,6 +17,7 @@ from durable_agent.reports import needs, review_queue
 from durable_agent.reports.viewers import ANYONE
 from durable_agent.store import claims, postgres, transitions
 from durable_agent.sweeper import reminders, sweeps
+from durable_agent.testing import clock
 from tests.admin.pages import app_index, list_url
 from tests.conftest import only_on_postgresql
 from tests.site.tasks import gather, main_job
@@ -143,6 +144,7 @@ def test_the_operations_that_need_a_person_are_found_by_their_indexes(root):
 @pytest.mark.usefixtures("history")
 def test_the_tiles_read_neither_old_failures_nor_runs_in_review(root):
     failed = started(gather.s("a"))
+    clock.age(Run.objects.filter(state="completed"), 3 * 86_400)
     multiply(
         failed, state="'failed'", finished_at="now() - interval '2 days'", result_id="'f' || n"
     )

@@ -12,6 +12,7 @@ from durable_agent.codec import storage
 from durable_agent.models import Operation, Run
 from durable_agent.reports import timeline
 from tests.admin.pages import MODELS, list_url, url
+from tests.admin.test_needs import a_worker
 from tests.commands import flows
 from tests.conftest import on_sqlite
 from tests.site.tasks import gather, main_job
@@ -23,6 +24,7 @@ def test_a_parent_leads_to_the_run_below_it_that_needs_a_person(root, monkeypatc
     monkeypatch.setattr(runs, "ROWS_PER_PAGE", 2)
     monkeypatch.setattr(timeline, "RUNS_UNDER_A_STEP", 1)
     run = started(flows.spread.s(3))
+    a_worker()
     child = run.children.get(state="waiting")
 
     page = root.open(url(run))

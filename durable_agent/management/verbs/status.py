@@ -128,8 +128,8 @@ def _view(status: Document, viewer: Viewer) -> Iterator[RenderableType]:
     for one in (workers or [])[:MAX_LISTED]:
         queues = ", ".join(one["queues"]) or "not connected to the broker"
         flag = one["send_enabled"]
-        closed = flag not in (OPEN, None) and f"SEND_ENABLED is {flag}"
-        notes = filter(None, [queues, not one["sweeping"] and "not sweeping", closed])
+        closed = "" if flag in (OPEN, None) else f"SEND_ENABLED is {flag}"
+        notes = filter(None, [queues, "" if one["sweeping"] else "not sweeping", closed])
         yield line(f"  {one['hostname']}  {'  '.join(notes)}")
     for problem in status["problems"]:
         yield line(f"  {problem}", "bold red")
