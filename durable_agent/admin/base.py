@@ -251,7 +251,8 @@ class ReadOnlyAdmin(ModelAdmin):
             "has_view_permission": self.has_view_permission(request),
             "subtitle": None,
             "page_address": detours.page_address(request),
-            "original": context["title"],  # The last breadcrumb.
+            # The last breadcrumb. A theme may take anything but a str for a row.
+            "original": str(context["title"]),
             **context,
         }
         request.current_app = self.admin_site.name

@@ -34,6 +34,7 @@ def test_the_console_under_the_theme(rows, browse, admin_user, admin_client, pro
             answer = request.by(admin_client)
             if answer.status_code == 200 and answer["Content-Type"].startswith("text/html"):
                 assert BANNER in answer.text, request.view
+    assert admin_client.get(list_url(Run), {"since": "never"}).status_code == 400
     first, *others = [asked("Hello. " * 20, labels={"team": "cards"}) for _ in range(4)]
 
     page = browse(admin_user, url(first), dark=True)
@@ -61,6 +62,9 @@ def test_the_console_under_the_theme(rows, browse, admin_user, admin_client, pro
     assert fits(page)
     page.get_by_role("link", name="Next", exact=True).click()
     expect(page.locator("input.action-select")).to_have_count(1)
+
+    page.set_viewport_size({"width": 1280, "height": 800})
+    expect(page.get_by_text("Label: team=cards")).to_be_visible()
 
     page.goto(list_url(Run))
     page.locator("#searchbar").fill("team=cards")
