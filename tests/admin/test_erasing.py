@@ -6,7 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 import durable_agent
-from durable_agent.models import Run
+from durable_agent.models import Activity, Run
 from tests.admin.pages import Page, everything_stored, list_url, url
 from tests.conftest import on_sqlite
 from tests.retention import conftest as retention
@@ -179,3 +179,9 @@ def test_a_slow_erasure_stops_in_time_to_report(officer, echo, monkeypatch):
     started(echo.s(1), about=ADA), started(echo.s(2), about=ADA)
     page = send(officer, listed(officer, ADA))
     assert ("Erased 1 run, but" in page.text, "1 run will be erased" in page.text) == (True, True)
+
+
+def test_activity_says_that_a_customer_was_erased_but_not_which(root):
+    durable_agent.erase_about(ADA, user=root.user)
+    page = root.open(list_url(Activity))
+    assert ("a customer" in page.text, SECRET in page.html) == (True, False)

@@ -81,7 +81,6 @@ def test_the_site_is_told_though_no_run_matches_and_pruning_tells_nothing(echo, 
     assert heard == [([], (ADA,))]
 
 
-@on_postgresql
 def test_a_child_leads_to_its_top_run(fan_out, task, manage):
     def top():
         return durable_agent.parallel([fan_out.s()])
