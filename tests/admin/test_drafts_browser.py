@@ -77,8 +77,9 @@ def test_a_rewritten_reply_outlasts_every_mishap_and_is_approved_only_by_a_new_c
     assert fits(page)
 
     page.context.clear_cookies(name="csrftoken")  # Signing in from another tab changes it.
-    press(page, "Approve with changes")
-    page.wait_for_load_state()
+    with page.expect_event("load"):
+        press(page, "Approve with changes")
+    says(page, "or signed in again")
     is_all_back()
 
     page.route("**/approve/", lambda route: route.abort(), times=1)
