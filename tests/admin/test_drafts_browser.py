@@ -128,7 +128,8 @@ def test_a_draft_is_for_one_user_one_state_of_the_page_and_half_a_day(run, brows
     assert (data.input_value(), Event.objects.count()) == ('"Yes"', 0)
 
     data.fill("Yes")
-    press(page, "Send it")
+    with page.expect_event("load"):
+        press(page, "Send it")
     says(page, "not JSON")
     assert answer(page, agree=True, to=page.reload) == ""  # The browser has words of its own.
     says(page, "Nothing was done")

@@ -154,10 +154,10 @@
     form.append(field);
   }
 
-  document.addEventListener("DOMContentLoaded", () => {
-    // A reload, or Back, then asks for this address afresh instead of posting the form again.
-    if (isAnswer) history.replaceState(null, "", location.href);
+  // A reload, or Back, then asks for this address afresh instead of posting the form again.
+  if (isAnswer) history.replaceState(null, "", location.href);
 
+  document.addEventListener("DOMContentLoaded", () => {
     const drafts = new Map(load().map((draft) => [draft.key, draft]));
     store([...drafts.values()]);
     for (const form of document.querySelectorAll(FORMS)) {
