@@ -40,7 +40,9 @@ class Approve(Verb):
             votes = approval.decisions.filter(action=Action.APPROVE).count()
             view = [line(f"{approval} has {votes} of the {approval.quorum} approvals it needs.")]
         viewer, is_send = Viewer(user), approval.operation.kind == Kind.SEND
-        warnings = [is_send and viewer.fleet.flag.warning, viewer.fleet.worker_problem]
+        warnings = [is_send and viewer.fleet.flag.warning]
+        if approval.state == ApprovalState.APPROVED:
+            warnings.append(viewer.fleet.worker_problem)
         view += [line(warning, "yellow") for warning in warnings if warning]
         return Report(documents.approval(approval, viewer), view)
 
