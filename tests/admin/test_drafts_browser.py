@@ -83,8 +83,9 @@ def test_a_rewritten_reply_outlasts_every_mishap_and_is_approved_only_by_a_new_c
     is_all_back()
 
     page.route("**/approve/", lambda route: route.abort(), times=1)
-    with page.expect_event("framenavigated"):
+    with page.expect_event("load"):
         press(page, "Approve with changes")
+    assert page.url.startswith("chrome-error:")
     page.goto(url(approval, "approve"))
     says(page, "Nothing was done by opening that address")
     is_all_back()
