@@ -1,4 +1,4 @@
-"""The example site: a small support desk. docs/example.md is its tour."""
+"""The example site: a small support desk. docs/explanation/example.md is its tour."""
 
 from project.celery import app as celery_app
 

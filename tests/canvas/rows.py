@@ -1,4 +1,4 @@
-"""Marks that tie a test to rows of the tables in docs/celery.md."""
+"""Marks that tie a test to rows of the tables in docs/reference/celery.md."""
 
 CANVAS, CALLING, TASK, RUNNING = "Canvas", "Calling options", "Task options", "Running tasks"
 

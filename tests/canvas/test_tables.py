@@ -1,4 +1,4 @@
-"""The tables of docs/celery.md have a test behind each row, and lack nothing that Celery has."""
+"""Each row of docs/reference/celery.md has a test, and its tables lack nothing of Celery."""
 
 import inspect
 import re
@@ -34,7 +34,7 @@ PLUMBING = {
 def documented():
     """Each name in the first column, with its table and its status."""
     found, table = set(), None
-    for line in (ROOT / "docs/celery.md").read_text().splitlines():
+    for line in (ROOT / "docs/reference/celery.md").read_text().splitlines():
         if line.startswith("## "):
             table = line.removeprefix("## ")
         elif line.startswith("| ") and not line.startswith("| Name |"):

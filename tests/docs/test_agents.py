@@ -50,7 +50,7 @@ def answers_live(page, drained, server):
     server.script = script
 
 
-@follows("models.md")
+@follows("model-calls.md")
 def test_models(page, drained, server, task, request, monkeypatch):
     server.script = finds_and_refunds
     tools = [{"type": "function", "function": {"name": name}} for name in ("find_order", "refund")]

@@ -39,7 +39,7 @@ def test_tenants(page, drained, staff, monkeypatch):
         cancel(run, user=theirs)
 
 
-@follows("access.md")
+@follows("permissions.md")
 def test_access(page, durable, drained, staff):
     durable.stub(page.gather, [KeyError, KeyError, Context(text="At last")])
     start(page.gather.s(42))

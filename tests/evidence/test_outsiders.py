@@ -22,7 +22,7 @@ from tests.support.world import approved, started
 pytestmark = on_sqlite
 
 SCRIPT = Path(sys.executable).with_name("durable-agent")
-DOCS = Path(__file__).parents[2] / "docs/receipts.md"
+DOCS = Path(__file__).parents[2] / "docs/how-to/receipts.md"
 
 
 @pytest.fixture

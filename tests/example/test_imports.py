@@ -30,7 +30,7 @@ def is_public(dotted, docs):
 
 
 def test_the_example_imports_only_public_names():
-    docs = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    docs = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
     used = {
         name
         for path in ROOT.glob("project/**/*.py")

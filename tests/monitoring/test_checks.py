@@ -63,7 +63,8 @@ def test_deploy_warnings_follow_the_settings(configure, settings, monkeypatch):
 def test_the_docs_cover_every_reason_and_every_setting():
     docs = Path(__file__).parents[2] / "docs"
     troubles, settings = (
-        (docs / f"{page}.md").read_text() for page in ("troubleshooting", "settings")
+        (docs / f"{page}.md").read_text()
+        for page in ("how-to/troubleshooting", "reference/settings")
     )
     assert [one for one in Reason if f"| `{one}` |" not in troubles] == []
     assert [one.name for one in conf.ALL if f"| `{one.name}` |" not in settings] == []

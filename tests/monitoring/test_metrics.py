@@ -83,7 +83,7 @@ def test_an_empty_site_has_zeros_and_every_metric_that_the_docs_name(database, c
     found = scrape(client)
     assert found["runs", "crash_loop", "blocked"] == found["disputed_operations", "duplicate"] == 0
     assert found["sending_enabled",] == 1
-    page = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/monitoring.md").read_text()
     named = set(re.findall(r"\bdurable_(?!agent)(\w+)", page))
     assert named == {gauge.name for gauge in figures.gauges()}
 
