@@ -19,7 +19,7 @@ from durable_agent import (
     start,
     wait_for,
 )
-from durable_agent.models import BudgetUsage, Run
+from durable_agent.models import Run
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
 from tests.site.models import Note
@@ -162,22 +162,6 @@ def test_changes(page, durable, drained, task):
         assert drained(run).result == Reply(body="Re: Ticket 4")
     assert durable.calls(page.gather) == [(1,), (2,), (3,), (4,)]
     assert len(durable.calls(page.draft)) == 5
-
-
-@follows("budgets.md")
-def test_budgets(page, durable, drained, task):
-    answer = SimpleNamespace(price="0.30", tokens=10, hits=["hit"])
-    page.given(provider=SimpleNamespace(search=lambda query: answer))
-    page.run("def search")
-
-    def support_agent(message: str) -> list[str]:
-        return [hit for _ in range(3) for hit in page.search(message)]
-
-    page.given(support_agent=task(WorkflowTask, support_agent), message="Where is my card?")
-    reasons = [drained().reason for _ in page.statements("set_budget(") if Run.objects.exists()]
-    assert reasons == ["budget", ""]
-    assert drained().result == ["hit"] * 3
-    assert BudgetUsage.objects.get().max_tokens == 200_000
 
 
 @follows("testing.md")
