@@ -7,7 +7,7 @@ CELERY_TYPES := $(VENV)/celery-types/celery-stubs
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
 
-.PHONY: demo soak chaos outage real-model bench test test-providers lint
+.PHONY: demo soak chaos outage real-model bench test test-providers lint docs
 .DEFAULT_GOAL := test
 
 demo: $(VENV)/.demo
@@ -44,6 +44,10 @@ lint: $(VENV)/.dev $(CELERY_TYPES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python .ci/check_types.py $(dir $(CELERY_TYPES))
+
+# To read and search the site as you edit it: .venv/bin/mkdocs serve
+docs: $(VENV)/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -33,6 +33,11 @@ def target_of(document, link):
     return (document.path.parent / path).resolve() if path else document.path, anchor
 
 
+def is_filled_in(path):
+    """Such a page gets headings when the site is built, so `make docs` checks the links to them."""
+    return path.name == "changelog.md" or "\n::: " in path.read_text()
+
+
 def options_of(verb):
     (verbs,) = PARSERS["durable"]._subparsers._group_actions
     return set(verbs.choices[verb]._option_string_actions)
@@ -59,15 +64,14 @@ def test_links_lead_somewhere(document):
     for link in document.links:
         path, anchor = target_of(document, link)
         assert path.exists(), link
-        assert not anchor or anchor in DOCUMENTS[path].anchors, link
+        if anchor and not is_filled_in(path):
+            assert anchor in DOCUMENTS[path].anchors, link
 
 
-def test_the_readme_leads_to_each_page():
-    reached = [ROOT / "README.md"]
-    for path in reached:
-        targets = {target_of(DOCUMENTS[path], link)[0] for link in DOCUMENTS[path].links}
-        reached += targets & set(DOCUMENTS) - set(reached)
-    assert set(reached) == set(DOCUMENTS)
+def test_the_sites_menu_lists_each_page_once():
+    menu = (ROOT / "mkdocs.yml").read_text().partition("\nnav:")[2]
+    listed = [ROOT / "docs" / name for name in re.findall(r"\S+\.md", menu)]
+    assert sorted(listed) == sorted(set(DOCUMENTS) - {ROOT / "README.md"})
 
 
 @each_document
