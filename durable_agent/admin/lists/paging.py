@@ -70,7 +70,8 @@ class KeysetList(ChangeList):
 
     def filters_in_force(self) -> list[tuple[str, str]]:
         """The title and the value of each filter that narrows the list, a default included."""
-        return [(spec.title, value) for spec in self.filter_specs for value in self._chosen(spec)]
+        specs = self.filter_specs
+        return [(str(spec.title), value) for spec in specs for value in self._chosen(spec)]
 
     def _chosen(self, spec: Any) -> list[str]:
         if isinstance(spec, TypedFilter):
