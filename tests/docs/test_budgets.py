@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from durable_agent import WorkflowTask
-from durable_agent.models import BudgetUsage, Run
+from durable_agent.models import BudgetUsage
 from tests.docs.pages import follows
 
 
@@ -14,8 +14,9 @@ def test_budgets(page, durable, drained, task):
     def support_agent(message: str) -> list[str]:
         return [hit for _ in range(3) for hit in page.search(message)]
 
-    page.given(support_agent=task(WorkflowTask, support_agent), message="Where is my card?")
-    reasons = [drained().reason for _ in page.statements("set_budget(") if Run.objects.exists()]
-    assert reasons == ["budget", ""]
+    page.given(support_agent=task(WorkflowTask, support_agent))
+    page.run("run = start(")
+    assert drained().reason == "budget"
+    page.run("set_budget(")
     assert drained().result == ["hit"] * 3
     assert BudgetUsage.objects.get().max_tokens == 200_000

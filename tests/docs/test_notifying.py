@@ -3,29 +3,25 @@
 from unittest.mock import Mock
 
 from django.contrib.auth.models import Group, User
-from django.urls import include, path
 
 from durable_agent import start
 from durable_agent.signals import person_decided, run_ended
 from tests.docs.pages import follows
-from tests.docs.test_operating import module
 from tests.support import slack as stand_in
 
 
 @follows("notifying.md")
-def test_notifying(page, durable, settings, mailoutbox, request):
-    page.given(path=path, include=include, urlpatterns=[], User=User, helpdesk=Mock())
-    page.run("urlpatterns")
-    settings.ROOT_URLCONF = module("urls", urlpatterns=page.urlpatterns)
+def test_notifying(page, durable, mailoutbox, request):
+    page.given(helpdesk=Mock())
     page.run("DURABLE_AGENT")
-    page.run("def refund")
+    page.run("def publish")
     page.run("def close_ticket")
     request.addfinalizer(lambda: run_ended.disconnect(page.close_ticket))
     request.addfinalizer(lambda: person_decided.disconnect(page.log_decision))
 
     ada = User.objects.create_user("ada", "ada@example.com")
     ada.groups.add(Group.objects.create(name="press"))
-    start(page.refund.s("A-17", 1250))
+    start(page.deliver.s(page.Reply(body="Hello")))
     run = start(page.publish.s("News"), labels={"team": "press", "ticket": 42})
     durable.drain()
     assert sorted(one.to for one in mailoutbox) == [[ada.email], [page.user.email]]
@@ -36,23 +32,19 @@ def test_notifying(page, durable, settings, mailoutbox, request):
 
 
 @follows("slack.md")
-def test_slack(page, drained, settings, configure, monkeypatch, client, request):
+def test_slack(page, drained, configure, monkeypatch, client, request):
     request.addfinalizer((slack := stand_in.Slack()).close)
     for name in ("SLACK_BOT_TOKEN", "SLACK_SIGNING_SECRET"):
         monkeypatch.setenv(name, slack.settings[name])
     ada = slack.member(None)
-    page.given(path=path, include=include, urlpatterns=[], User=User)
     page.given(SLACK_IDS={ada: page.user.username})
-    page.run("urlpatterns")
-    settings.ROOT_URLCONF = module("urls", urlpatterns=page.urlpatterns)
-    for text in ("SLACK_WORKSPACE", "def user_of", "def refund", "def reply"):
+    for text in ("SLACK_WORKSPACE", "def user_of", "def refund"):
         page.run(text)
-    configure(SLACK_API_URL=slack.settings["SLACK_API_URL"])
+    configure(SLACK_API_URL=slack.settings["SLACK_API_URL"], SLACK_USER=page.user_of)
 
-    drained(start(page.reply.s("Hello"), labels={"tenant": "acme"}))
     run = drained(start(page.refund.s("A-17", 1250)))
-    assert [one["channel"] for one in slack.messages] == ["C0ACME", "C0123ABCD"]
-    body = slack.click(slack.messages[1], "approve", ada)
+    assert [one["channel"] for one in slack.messages] == ["C0123ABCD"]
+    body = slack.click(slack.messages[0], "approve", ada)
     form = "application/x-www-form-urlencoded"
     client.post("/durable/slack/", body, form, headers=stand_in.signed(body))
     assert drained(run).state == "completed"

@@ -1,28 +1,22 @@
-"""The page on watching a run."""
+"""The page on showing a run's progress. tests/web drives its template in a browser."""
 
-from asgiref.sync import async_to_sync
-
-from durable_agent import WorkflowTask, approval, emit, live
-from durable_agent.integrations.openai import chat
+from durable_agent import StepTask
 from tests.docs.pages import follows
+from tests.support.feeds import stored
 
 
 @follows("watching.md")
-def test_watching(page, durable, server, task, capsys):
-    def answer(question: str) -> None:
-        emit("searching")
-        with live():
-            chat([{"role": "user", "content": question}], model="gpt-4o")
-        approval(40, title="Refund")
-        emit("refunded")
+def test_watching(page, drained, server, task, capsys):
+    def search(question: str) -> list[str]:
+        return ["Cards take a week."]
 
-    page.given(answer=task(WorkflowTask, answer))
+    page.given(search=task(StepTask, search))
+    page.run("def answer")
     page.run("urlpatterns")
-    run = page.names["run"]
-    durable.drain()
-    page.run("in follow(")
-    assert capsys.readouterr().out == "Hello there.\nPlease decide: Refund\n"
+    run = drained(page.names["run"])
+    events = [("searching", None), ("found", {"articles": 1}), ("answer", "Hello there.")]
+    assert stored(run) == events
 
-    durable.approve(run, page.user)
-    page.run("def progress_since")
-    assert async_to_sync(page.progress_since)(run, page.cursor) == ["refunded"]
+    page.run("in follow(")
+    assert capsys.readouterr().out == "Hello there.\n"
+    assert not [one for one in page.follow(run, page.cursor) if isinstance(one, page.feed.Answer)]
