@@ -221,7 +221,7 @@ class _Teller:
             if operation.state == OperationState.DONE:
                 return self.done()
             if operation.state == OperationState.IN_FLIGHT:
-                return Send(SendState.SENDING, "Being sent:", "The provider has not answered yet.")
+                return self.in_flight()
             if operation.is_in_doubt:
                 return self.in_doubt()
         if approval.state != ApprovalState.APPROVED and approval.votes < approval.quorum:
@@ -230,6 +230,12 @@ class _Teller:
             return Send(SendState.NOT_SENT, "Not sent:", why)
         return Send(SendState.NOT_SENT_YET, "Not sent yet:", self.with_error(self.sentence()))
 
+    def in_flight(self) -> Send:
+        """The ledger learns that a call's worker died only when a sweeper takes its run back."""
+        if self.run.state == RunState.RUNNING and (halted := self.viewer.fleet.obstacle(self.run)):
+            return Send(SendState.UNKNOWN, _NOBODY_KNOWS, halted)
+        return Send(SendState.SENDING, "Being sent:", "The provider has not answered yet.")
+
     def done(self) -> Send:
         operation = self.operation
         seen = (one for one in operation.observations.all() if one.kind == Observation.EFFECT)
@@ -237,7 +243,9 @@ class _Teller:
         at = first.observed_at if first and first.source == Observation.WORKER else None
         sent, details = f"Sent at {when(at)}" if at else "Sent", []
         if word := _last_word(operation, Action.HAPPENED):
-            details.append(f"{word.username} confirmed that at {when(word.decided_at)}.")
+            said = f"{word.username} confirmed that at {when(word.decided_at)}."
+            # If its worker had an answer, the person has overruled what was wrong with that.
+            details.append(_joined(said, "The provider's answer was", self.answer() if at else ""))
         elif first and not at:
             witness = WITNESSES[first.source].capitalize()
             details.append(f"{witness} reported that at {when(first.observed_at)}.")
@@ -251,8 +259,7 @@ class _Teller:
                 details.append(f"{word.username} asked to undo it, which is not known to be done.")
         if operation.dispute == Reason.WRONG_OUTCOME:
             why = "The provider answered, but the task's outcome check does not accept the answer."
-            answer = self.quote(_decoded(operation.own_result))
-            return Send(SendState.DISPUTED, "Not confirmed:", _joined(why, "It was", answer))
+            return Send(SendState.DISPUTED, "Not confirmed:", _joined(why, "It was", self.answer()))
         if operation.dispute:
             return Send(SendState.DISPUTED, "Sent more than once.", _NEEDS_RESOLVING)
         if refused := mail.refused_recipients(_decoded(operation.own_result)):
@@ -267,7 +274,7 @@ class _Teller:
             return Send(SendState.GIVEN_UP, f"Given up{by}.", "It may have been sent all the same.")
         goes_on = self.run.state != RunState.BLOCKED and not self.run.has_ended
         detail = self.with_error(self.sentence() if goes_on else _NEEDS_RESOLVING)
-        return Send(SendState.UNKNOWN, "Nobody knows whether it was sent.", detail)
+        return Send(SendState.UNKNOWN, _NOBODY_KNOWS, detail)
 
     def why_not_sent(self) -> str | None:
         """None if it may still leave under this approval, with no person stepping in."""
@@ -308,6 +315,9 @@ class _Teller:
         value = _decoded(self.operation.run_result)
         return "" if value == _decoded(self.operation.own_result) else self.quote(value)
 
+    def answer(self) -> str:
+        return self.quote(_decoded(self.operation.own_result))
+
     def sentence(self) -> str:
         return sentences.sentence(self.run, self.viewer)
 
@@ -338,6 +348,7 @@ class _Teller:
         return storable(ID.sub("(an id)", text) if self.viewer.is_limited else text, MAX_QUOTE)
 
 
+_NOBODY_KNOWS = "Nobody knows whether it was sent."
 _NEEDS_RESOLVING = "Somebody must check with the provider, and resolve the operation."
 _HOLDS_UP_ITS_RUN = (
     SendState.SENDING,

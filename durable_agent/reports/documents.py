@@ -189,6 +189,7 @@ def operation(row: Operation, viewer: Viewer = ANYONE) -> Document:
         "safe_action": facts.safe_action,
         "dispute": row.dispute or None,
         "dispute_detail": facts.dispute,
+        "halted": facts.halted,
         "payload_hash": row.payload_hash,
         "business_key": facts.business_key
         and {"hash": row.key_hash, "held": bool(row.held_key), "detail": facts.business_key},

@@ -8,12 +8,11 @@ from typing import Any
 from django.db.models import Exists, Model, OuterRef, Q, Subquery
 from django.db.models.functions import Coalesce
 
-from durable_agent import db
-from durable_agent.models import Approval, Operation, Run
+from durable_agent import conf, db
+from durable_agent.models import Approval, Operation, Run, Step
 from durable_agent.models.indexes import MOVING
 from durable_agent.reports import counting, review_queue
 from durable_agent.reports.joins import Rows, by_run
-from durable_agent.reports.liveness import STALL_SECONDS
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules.states import (
     ENDED,
@@ -22,11 +21,14 @@ from durable_agent.rules.states import (
     Kind,
     OperationState,
     RunState,
+    StepState,
 )
 from durable_agent.rules.waiting import STUCK
 
 #: The parameter of a list's address that names a kind.
 PARAMETER = "needs"
+#: A retry, a short outage or a deploy keeps a send back for a while on a healthy site too.
+_ROUTINE_DELAY = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,21 @@ def _stuck_sends(calls: Rows) -> Rows:
     """Sends that need no further approval, and are kept back all the same.
 
     They stay so while their run is woken to check again. One whose outcome has blocked its run
-    counts as unknown instead, and one in line for a limit waits on purpose.
+    counts as unknown instead, one in line for a limit waits on purpose, and one whose error its
+    workflow has caught is not tried again.
     """
     in_a_branch = ~Q(other_reasons="") & Q(other_reasons__regex="|".join(STUCK))
     is_checking = Q(state__in=MOVING, parked_at__isnull=False, woken_from__in=STUCK)
-    is_not_taken = Q(state=RunState.QUEUED, queued_at__lt=db.after(-STALL_SECONDS))
+    is_not_taken = Q(state=RunState.QUEUED, queued_at__lt=db.after(-conf.BACKLOG_SECONDS()))
     is_kept_back = (~Q(reason="") & Q(reason__in=STUCK)) | in_a_branch | is_checking | is_not_taken
     in_review = Exists(Approval.objects.undecided().filter(operation=OuterRef("pk")))
     left = Run.objects.filter(pk=OuterRef("run_id"), state__in=[RunState.BLOCKED, *ENDED])
+    failed = Step.objects.filter(
+        operation=OuterRef("pk"), run=OuterRef("run_id"), state=StepState.FAILED
+    )
     sends = calls.filter(~in_review, kind=Kind.SEND, state__in=OPEN_OPERATIONS)
-    sends = sends.alias(left=Subquery(left.values("pk")))
+    sends = sends.alias(left=Subquery(left.values("pk")), failed=Subquery(failed.values("pk")[:1]))
+    sends = sends.filter(failed=None)
     return by_run(sends.filter(~Q(state=OperationState.UNKNOWN) | Q(left=None)), is_kept_back)
 
 
@@ -78,6 +85,11 @@ def ready_since(sends: Rows) -> datetime | None:
     since = Coalesce(Subquery(approved.values("closed_at")[:1]), "created_at")
     oldest = sends.order_by("run_id").values_list(since, flat=True)[: counting.CAP]
     return min(oldest, default=None)
+
+
+def is_overdue(since: datetime | None, now: datetime) -> bool:
+    """Whether a send that has been ready since then is stuck for longer than is routine."""
+    return since is not None and now - since > _ROUTINE_DELAY
 
 
 def _failed_of_late(runs: Rows) -> Rows:

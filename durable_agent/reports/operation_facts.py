@@ -31,6 +31,8 @@ class Facts:
     """Its identity and payload hash are on the operation itself."""
 
     dispute: str | None
+    #: Why no worker goes on with it, though `who_may` names one.
+    halted: str | None
     business_key: str | None
     sharers: list[Run]  # The first other runs that reached its business key.
     attempts: list[Tried]
@@ -62,6 +64,7 @@ def facts_of(operation: Operation, viewer: Viewer = ANYONE) -> Facts:
     found = clues.of(operation, attempts[-1]) if allowed and attempts else Clues()
     return Facts(
         dispute=_dispute(operation, run),
+        halted=viewer.fleet.obstacle(run) if seen.is_open else None,
         business_key=operation_record.business_key(operation),
         sharers=list(viewer.limit(runs).filter(pk__in=sharing).order_by("pk")[:MAX_SHARERS]),
         attempts=operation_record.attempts(seen),

@@ -39,11 +39,13 @@ def tiles(viewer: Viewer, lists: Mapping[str, str], now: datetime) -> list[Tile]
     found, cap = [], counting.cap_for(viewer.is_limited)
     for need in needs.NEEDS:
         if need.list in lists and (count := counting.at_most(rows := need.rows(viewer), cap)):
-            words, advice = f"{need.noun}s" if count > 1 else need.noun, need.advice
+            words, advice, tone = need.noun + "s" * (count > 1), need.advice, need.tone
             if need is needs.STUCK_SENDS:
-                advice += f" for {_age(needs.ready_since(rows), now)}"
+                since = needs.ready_since(rows)
+                advice += f" for {_age(since, now)}"
+                tone = tone if needs.is_overdue(since, now) else "wait"
             address = f"{lists[need.list]}?{needs.PARAMETER}={need.name}"
-            found.append(Tile(address, count, words, advice, need.tone))
+            found.append(Tile(address, count, words, advice, tone))
     return found
 
 
@@ -59,9 +61,11 @@ def doubt(viewer: Viewer, lists: Collection[str], problems: Collection[str]) -> 
     """Why a page without tiles is still no all-clear."""
     if problems:
         return "The workers need a person: see the warning above."
-    # Retries and an outage's pause, which awaits its channel, end with nobody's help.
-    held = Run.objects.filter(state__in=PARKED, reason__in=set(STUCK) - {Reason.RETRY})
-    held = held.exclude(reason=Reason.PAUSED, awaited_id__isnull=False)
+    held = Run.objects.filter(state__in=PARKED, reason__in=STUCK)
+    # Retries and an outage's pause, which awaits its channel, need only a sweeper to end.
+    if not viewer.fleet.why_no_wait_ends:
+        held = held.filter(reason__in=set(STUCK) - {Reason.RETRY})
+        held = held.exclude(reason=Reason.PAUSED, awaited_id__isnull=False)
     if "run" in lists and viewer.limit(held).exists():
         return "Some runs are held, and may go on only once somebody acts: see Oldest waits."
     return None

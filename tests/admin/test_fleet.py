@@ -19,7 +19,7 @@ from durable_agent.sweeper import workers
 from durable_agent.testing import clock
 from tests.admin.browser import PHONE, fits
 from tests.admin.pages import app_index, list_url, url
-from tests.admin.test_needs import a_worker, gauge
+from tests.admin.test_needs import ALL_CLEAR, a_worker, gauge
 from tests.conftest import on_sqlite
 from tests.site import app
 from tests.site.tasks import gather, main_job
@@ -90,6 +90,10 @@ def test_in_eager_mode_the_flag_is_local_and_no_timer_fires(database, root, conf
     assert "But eager mode has no sweeper" in text
     assert NONE_ALIVE not in text
 
+    assert ALL_CLEAR in root.open(app_index()).text
+    Run.objects.update(reason="retry")
+    assert ALL_CLEAR not in root.open(app_index()).text
+
 
 @on_sqlite
 def test_no_run_is_said_to_go_on_while_nothing_is_alive_to_move_it(database, root, task):
@@ -118,6 +122,8 @@ def test_no_run_is_said_to_go_on_while_nothing_is_alive_to_move_it(database, roo
         assert said("list").count(NONE_ALIVE) == len(halted)
     # The list, the banner and the command each ask once.
     assert sum("durable_agent_worker" in one["sql"] for one in queries) == 3
+
+    assert NONE_ALIVE in root.open(url(held.operations.get())).text
 
     workers.report(uuid4(), "w@host", ["other"], is_sweeping=False)
     assert "But no live worker consumes its queue 'celery'" in root.open(url(queued)).text

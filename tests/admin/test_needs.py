@@ -1,7 +1,9 @@
 """The overview's tiles, the age of a wait, and when it gives the all-clear."""
 
 import asyncio
+import json
 import re
+from contextlib import suppress
 from uuid import uuid4
 
 import pytest
@@ -9,7 +11,16 @@ from django.db.models import Q
 from django.urls import reverse
 
 import durable_agent
-from durable_agent import NotSent, PaidTask, Refused, Review, SendTask, StepTask, WorkflowTask
+from durable_agent import (
+    Backoff,
+    NotSent,
+    PaidTask,
+    Refused,
+    Review,
+    SendTask,
+    StepTask,
+    WorkflowTask,
+)
 from durable_agent.models import Operation
 from durable_agent.monitoring.figures import gauges
 from durable_agent.reports import needs
@@ -18,6 +29,7 @@ from durable_agent.sweeper import sweeps, workers
 from durable_agent.testing import clock
 from tests.admin.pages import app_index
 from tests.admin.test_overview import tiles
+from tests.commands.conftest import manage  # noqa: F401
 from tests.conftest import on_postgresql, on_sqlite
 from tests.site.tasks import gather, main_job
 from tests.support.world import advance, approved, drain, fresh, started
@@ -110,6 +122,8 @@ def test_a_send_stays_stuck_while_it_checks_again_and_when_no_worker_takes_it(
     durable_agent.approve(approval, user=reviewer, digest=approval.digest)
     assert gauge("stuck_sends") == {(): 1}
 
+    clock.shift(120)  # Busy workers may be this far behind.
+    assert gauge("stuck_sends") == {(): 1}
     clock.shift(HOUR)
     sweeps.sweep()
     claims.claim(run_id=held.pk)
@@ -117,6 +131,38 @@ def test_a_send_stays_stuck_while_it_checks_again_and_when_no_worker_takes_it(
     assert [fresh(held).state, fresh(ready).state] == ["running", "queued"]
     text = root.open(app_index()).text
     assert re.search("2 stuck sends Not going out for 1 hour.* running 1 hour", text)
+
+
+@on_sqlite
+def test_a_stuck_send_raises_the_alarm_only_after_half_an_hour(root, send, manage):  # noqa: F811
+    def alarms():
+        status = manage("status", "--json")
+        is_red = "da-tile da-bad" in root.open(app_index()).html
+        return status.code, json.loads(status.out)["ok"], is_red
+
+    send(NotSent("Busy."), review=None)
+    assert alarms() == (0, True, False)
+    clock.shift(HOUR)
+    assert alarms() == (1, False, True)
+
+
+@on_sqlite
+def test_a_send_that_its_workflow_has_given_up_is_not_stuck(database, task):
+    def mail() -> None:
+        raise NotSent("Down.")
+
+    def text() -> None: ...
+
+    def tell():
+        with suppress(NotSent):
+            mailing()
+        texting()
+
+    mailing = task(SendTask, mail, review=None, retries=Backoff(attempts=1))
+    texting = task(SendTask, text, review=None, verify=lambda: False)
+
+    assert started(task(WorkflowTask, tell).s()).reason == "held"
+    assert gauge("stuck_sends") == {(): 1}
 
 
 @on_postgresql

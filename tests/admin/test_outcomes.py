@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import durable_agent
 from durable_agent import Backoff, NotSent, Refused, Rejected, Review, SendTask, WorkflowTask
-from durable_agent.models import Approval
+from durable_agent.models import Approval, Run
 from durable_agent.reports.operation_record import when
 from durable_agent.senders import send_email
 from tests.admin.browser import PHONE
@@ -25,7 +25,7 @@ from tests.commands.conftest import manage  # noqa: F401
 from tests.conftest import on_sqlite, only_on_postgresql
 from tests.senders.conftest import EMAIL, mail_settings, serve  # noqa: F401
 from tests.site.tasks import deliver
-from tests.support.provider import provider
+from tests.support.provider import Crash, provider
 from tests.support.world import advance, approved, drain, fresh, pending, started
 
 SECRET = "Card 4242 is frozen."
@@ -228,6 +228,18 @@ class TestWords:
         state, words = said(reader, approval)
         assert (during, state, unsent(reader)) == (["sending"], "disputed", {approval})
         assert (words[:14], words[-14:]) == ("Not confirmed:", "status: failed")
+
+        resolve(approval, reviewer, happened=fresh(approval.operation).effects[0])
+        assert said(reader, approval)[1].endswith("The provider's answer was: status: failed")
+
+    def test_a_call_whose_worker_died_is_not_being_sent(self, reader, root, approve):
+        provider.after("send", Crash())
+        approval = approve()
+        Run.objects.update(holder="on another host")
+
+        state, words = said(reader, approval)
+        assert (state, "No worker is alive" in words) == ("unknown", True)
+        assert "No worker is alive" in root.open(url(approval.operation)).text
 
     def test_it_is_undone_only_once_its_compensation_has_left(
         self, reader, approve, reviewer, task

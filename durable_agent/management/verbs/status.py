@@ -12,7 +12,7 @@ from durable_agent.management.drawing import facts, heading, line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
 from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import channels, documents, family, needs
+from durable_agent.reports import channels, documents, family, needs, times
 from durable_agent.reports.documents import Document
 from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
@@ -56,6 +56,8 @@ class Status(Verb):
         }
         nouns = {"blocked": "blocked run", "unknown": "unknown outcome", "disputed": "dispute"}
         found = [count(status[k]["count"], noun) for k, noun in nouns.items() if status[k]["count"]]
+        if status["stuck"]["overdue"]:
+            found.append(count(status["stuck"]["count"], "stuck send"))
         alarm = f"A person is needed for {' and '.join(found)}." if found else None
         return Report({"ok": not found, **status}, _view(status, viewer), alarm)
 
@@ -99,7 +101,12 @@ def _stuck(viewer: Viewer) -> Document:
     runs = Run.objects.filter(pk__in=ids).defer(*family.LARGE_COLUMNS).order_by("pk")
     first = [documents.run(run, viewer) for run in runs]
     since = needs.ready_since(sends)
-    return {"count": sends.count(), "since": since and timestamp(since), "first": first}
+    return {
+        "count": sends.count(),
+        "since": since and timestamp(since),
+        "overdue": needs.is_overdue(since, times.now()),
+        "first": first,
+    }
 
 
 def _paused(viewer: Viewer) -> dict[str, bool]:
