@@ -156,7 +156,7 @@ def _own_errors(run: Run, steps: list[Step]) -> PageContext:
 
 
 def _family(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
-    others = viewer.limit(Run.objects.only("chain", "state"))
+    others = viewer.limit(Run.objects.only("chain", "given_title", "state"))
     return {
         "parent": run.parent_id and others.filter(pk=run.parent_id).first(),
         "origin": run.origin_id and others.filter(pk=run.origin_id).first(),

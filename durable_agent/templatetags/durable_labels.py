@@ -10,9 +10,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from durable_agent import db
+from durable_agent.models import Run
 from durable_agent.rules.states import DISPUTES
 from durable_agent.templatetags.durable_values import visible
-from durable_agent.text import short_name
+from durable_agent.text import short_name, storable
 
 register = Library()
 
@@ -89,3 +90,10 @@ def link(context: Context, row: Model, text: object, style: str = "") -> SafeStr
     site = context["request"].current_app
     url = reverse(f"admin:durable_agent_{name}_change", args=[row.pk], current_app=site)
     return format_html('<a href="{}" class="{}">{}</a>', url, style, label)
+
+
+@register.simple_tag(takes_context=True)
+def run_link(context: Context, run: Run) -> SafeString:
+    """By its title, which is a payload, or else by its tasks."""
+    name = run.title if context.get("may_see_payloads") else run.chain
+    return link(context, run, storable(name, 200))

@@ -241,3 +241,15 @@ def test_an_operator_finds_a_customer_and_settles_their_sends(browse, admin_user
     phone = browse(admin_user, list_url(Run) + "?q=SMS_1", width=PHONE)
     expect(phone.locator("#result_list tbody tr")).to_contain_text(["Reminder; <1>"])
     assert fits(phone)
+
+
+@on_sqlite
+def test_links_between_runs_have_titles_only_with_view_payload(database, root, visitor, task, echo):
+    def top():
+        durable_agent.start(echo.s(1), title="For Bob")
+
+    origin = started(task(WorkflowTask, top).s(), title="For Ada")
+    other, viewer = Run.objects.get(origin_id=origin.pk), visitor(*VIEWS)
+    for row, title in [(origin, "For Bob"), (origin.steps.get(), "For Bob"), (other, "For Ada")]:
+        assert title in root.open(url(row)).text
+        assert title not in viewer.open(url(row)).html
