@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from collections import Counter
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -61,7 +62,8 @@ def column(cells, separator):
 
 def test_refunds_from_a_european_spreadsheet_are_those_of_the_clean_file(start):
     clean = REFUNDS.read_text()
-    saved = clean.replace(",", ";").replace(".", ",").replace("usd", "USD").replace("eur", "Eur")
+    saved = re.sub(r"\.(?=\d)", ",", clean.replace(",", ";"))
+    saved = saved.replace("usd", "USD").replace("eur", "Eur")
 
     _, claims = start(Claim, saved, "--key", "{id}")
     again, _ = start(Claim, clean, "--key", "{id}")
