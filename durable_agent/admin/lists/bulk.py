@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+from django.conf import settings
 from django.contrib import messages
 from django.core import signing
 from django.core.exceptions import PermissionDenied
@@ -91,8 +92,13 @@ class BulkAdmin(ReadOnlyAdmin):
 
 
 def row_by_row(view: Callable[..., HttpResponse], *args: Any) -> Callable[..., HttpResponse]:
-    """Under ATOMIC_REQUESTS, the view would keep every run locked until it had done the last."""
-    exempt: Callable[..., HttpResponse] = non_atomic_requests(conf.DATABASE())(partial(view, *args))
+    """Under ATOMIC_REQUESTS, the view would keep every run locked until it had done the last.
+
+    In another database, a late error would undo what receivers did for rows that have committed.
+    """
+    exempt: Callable[..., HttpResponse] = partial(view, *args)
+    for alias in settings.DATABASES:
+        exempt = non_atomic_requests(alias)(exempt)
     return exempt
 
 
