@@ -20,5 +20,6 @@ run_ended = Signal()
 #: Runs or a customer are being erased, so the site should delete its own rows of them. It is sent
 #: inside the erasing transaction, and what a receiver raises stops the erasure. The arguments are
 #: `runs`, which are still whole; `about`, the customer's identifiers, which is empty until no run
-#: about them is left; and the `user` and the `labels` that limit the erasure. Pruning sends none.
+#: about them is left; the `user`; and the `labels`, such as a tenant's, to which the rows of
+#: `about` must be limited. Pruning sends none.
 erasing = Signal()

@@ -26,7 +26,7 @@ from django.views.decorators.debug import sensitive_variables
 from durable_agent import conf, db
 from durable_agent.admin.base import PageContext, ReadOnlyAdmin
 from durable_agent.admin.lists.bulk import row_by_row
-from durable_agent.errors import InvalidValue, Unreadable
+from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Run
 from durable_agent.reports import erasures
 from durable_agent.reports.erasures import Siblings
@@ -65,7 +65,7 @@ class CustomerEraser(ReadOnlyAdmin):
             if "of" in request.GET:
                 context = _listing(request, _unseal(request, request.GET["of"]))
                 return self.render(request, "run/erase_customer.html", context)
-        except (InvalidValue, Unreadable) as error:
+        except (Conflict, InvalidValue, Unreadable) as error:
             self.message_user(request, visible(error), messages.ERROR)
             return self._ask(request, 400 if request.method == "POST" else 200)
         return self._ask(request, 200)
@@ -144,7 +144,8 @@ def _listing(request: HttpRequest, state: dict[str, Any]) -> PageContext:
         "more_leads": max(len(leads) - MAX_LEADS, 0),
         "related": unerased.filter(pk__in=carried["related"]).order_by("pk"),
         "why_related": erasures.RELATED,
-        "site": erasures.about_the_site(is_complete=done and done["is_complete"]),
+        "site": erasures.about_the_site(asked, is_complete=done and done["is_complete"]),
+        "site_clears": site_data.is_heard() and asked.limits() is not None,
         "always_stays": erasures.ALWAYS_STAYS,
         "out_of_reach": erasures.OUT_OF_REACH,
         "shown": _seal(request, shown),

@@ -7,11 +7,13 @@ from django.dispatch import receiver
 
 from durable_agent import registry
 from durable_agent.api import observe
-from durable_agent.models import Observation, Operation
+from durable_agent.models import Identifier, Observation, Operation
 from durable_agent.rules.policies import Found
 from durable_agent.senders import EmailTask
 from durable_agent.senders.email import repeats
 from durable_agent.senders.email.origin import Origin
+from durable_agent.store import identifiers
+from durable_agent.store.loaded import locked
 
 # What can happen only to a message that the provider took on. A rejection or a failure says
 # nothing of the message's other recipients, so it does not prove an absence either.
@@ -40,6 +42,16 @@ def observe_event(event: Any, **_: Any) -> None:
     if operation is None or not _is_named_by_its_message(operation):
         return
     observe(operation.id, Found(_name_of(origin, operation), origin.as_sent()))
+    if event.message_id:
+        _make_findable(operation, str(event.message_id))
+
+
+def _make_findable(operation: Operation, message_id: str) -> None:
+    """The worker has stored this id already, unless it lost the provider's answer."""
+    known = Identifier.objects.filter(run=operation.run_id, operation_id=operation.id)
+    if not known.filter(**Identifier.hashed(message_id)).exists():
+        with locked(operation.run_id) as run:
+            identifiers.add_provider_ids(run, operation.id, [message_id])
 
 
 def _name_of(origin: Origin, operation: Operation) -> str:

@@ -11,7 +11,7 @@ from durable_agent.codec import cipher, columns
 from durable_agent.errors import Unreadable
 from durable_agent.models.base import Manager, Table, choices
 from durable_agent.models.fields import PrivateText
-from durable_agent.rules.identifiers import About, IdentifierKind, normalized, texts_of
+from durable_agent.rules.identifiers import NAMING, About, IdentifierKind, normalized, texts_of
 
 
 class IdentifierQuerySet(models.QuerySet["Identifier"]):
@@ -30,15 +30,15 @@ class IdentifierQuerySet(models.QuerySet["Identifier"]):
         return self.filter(Q(*under_each, _connector=Q.OR))
 
     def naming(self, about: About) -> Self:
-        """Those that say that a run concerns one of these. A title says no such thing."""
-        return self.matching(texts_of(about)).exclude(kind=IdentifierKind.TITLE)
+        """Those that say that a run concerns one of these."""
+        return self.matching(texts_of(about)).filter(kind__in=NAMING)
 
 
 IdentifierManager = Manager.from_queryset(IdentifierQuerySet)
 
 
 class Identifier(Table):
-    """A run's title, or somebody or something that it concerns. The text is a payload.
+    """A run's title, whom or what it concerns, or a provider's id. The text is a payload.
 
     With `ENCRYPTION_KEYS` the digest is keyed, so a copy of the database cannot confirm a guess.
     """

@@ -18,6 +18,7 @@ CHANNEL_PREFIX = REF_PREFIX = 200
 
 MOVING = (RunState.QUEUED, RunState.RUNNING)
 HAS_LABELS = ~Q(labels={})
+UNINDEXED = Q(is_indexed=False, erased_at=None)
 
 _NOTHING = "SELECT 1"  # A schema editor runs whatever an index gives it.
 
@@ -137,6 +138,7 @@ RUN: list[models.Index] = [
     ),
     Index(fields=["result_id"], name="durable_run_result_id"),
     Index(fields=["finished_at"], name="durable_run_finished", where=_is_set("finished_at")),
+    Index(fields=["is_indexed", "erased_at", "id"], name="durable_run_unindexed", where=UNINDEXED),
     ConsoleIndex(
         fields=["state", "id"],
         name="durable_run_state",

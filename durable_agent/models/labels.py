@@ -43,6 +43,26 @@ def implies(condition: Any, name: str, text: str) -> bool:
     return False
 
 
+def required_by(condition: Q) -> dict[str, Any] | None:
+    """The labels that a condition asks for, such as `Q(labels__tenant=7)`, if it asks no more."""
+    if condition.negated or (condition.connector != Q.AND and len(condition) > 1):
+        return None
+    found: dict[str, Any] = {}
+    for part in condition.children:
+        own = required_by(part) if isinstance(part, Q) else _required_by_lookup(part)
+        if own is None or any(found.setdefault(name, own[name]) != own[name] for name in own):
+            return None
+    return found
+
+
+def _required_by_lookup(part: Any) -> dict[str, Any] | None:
+    if not isinstance(part, tuple) or not (match := _LOOKUP.fullmatch(part[0])):
+        return None
+    (name, lookup), value = match.groups(), part[1]
+    is_label = not Run._meta.get_field("labels").get_lookup(name)
+    return {name: value} if is_label and lookup != "in" and type(value) in (str, int) else None
+
+
 def few(runs: QuerySet[Run]) -> list[UUID] | None:
     """Their ids, if they are few and those are the faster way to them.
 

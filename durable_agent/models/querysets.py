@@ -9,6 +9,7 @@ from django.db.models import Exists, F, OuterRef, Q
 
 from durable_agent import db, tenants
 from durable_agent.models.identifiers import Identifier
+from durable_agent.models.indexes import UNINDEXED
 from durable_agent.rules.identifiers import About
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import (
@@ -55,6 +56,10 @@ class RunQuerySet(models.QuerySet["Run"]):
         """
         found = Identifier.objects.using(self.db).naming(identifiers)
         return self.filter(pk__in=found.values("run"))
+
+    def unindexed(self) -> Self:
+        """Those that `about` would miss, since they were stored before runs had identifiers."""
+        return self.filter(UNINDEXED)
 
     def unfinished(self) -> Self:
         return self.filter(finished_at=None)

@@ -47,6 +47,9 @@ class Run(HasError, Table):
     has_about = models.BooleanField(
         default=False, db_default=False, help_text="It has identifiers to pass on to other runs."
     )
+    is_indexed = models.BooleanField(
+        default=True, db_default=False, help_text="False if 0.1.0 stored it, until `reindex`."
+    )
     task = models.TextField(help_text="The first task of the chain.")
     plan_json = PrivateJSON()
     input_hash = PrivateText(blank=True)

@@ -26,19 +26,28 @@ def is_configured() -> bool:
 
 def condition(user: Any) -> Q:
     """An empty Q if nothing limits this user."""
+    return labels.indexed(_as_written(user))
+
+
+def as_labels(user: Any) -> dict[str, Any] | None:
+    """The labels that make a run visible to this user. None if the rule is not as simple."""
+    return labels.required_by(_as_written(user))
+
+
+def _as_written(user: Any) -> Q:
     rule = conf.VISIBLE()
     if user is None:
         return Q()
     if rule is None:  # The runs' tables are shared, so a tenant's own admin would show them all.
         here = tenants.labels_here().items()
-        return labels.indexed(Q(*((f"labels__{name}", value) for name, value in here)))
+        return Q(*((f"labels__{name}", value) for name, value in here))
     found = (import_string(rule) if isinstance(rule, str) else rule)(user)
     if not isinstance(found, Q):
         raise ImproperlyConfigured(
             f"DURABLE_AGENT['VISIBLE'] gave a {type(found).__name__}. Return a Q over runs: "
             "Q() for all of them, and Q(pk=None) for none."
         )
-    return labels.indexed(found)
+    return found
 
 
 def is_limited(user: Any) -> bool:

@@ -16,6 +16,7 @@ from durable_agent.rules.identifiers import MAX_FOR_A_RUN, IdentifierKind
 from durable_agent.text import storable
 
 _IN_A_LINE, _LENGTH_IN_A_LINE = 3, 100
+_SHOWN = (IdentifierKind.TITLE, IdentifierKind.ABOUT, IdentifierKind.RECIPIENT)
 
 
 class Whom(NamedTuple):
@@ -74,7 +75,7 @@ def _load(places: Sequence[tuple[UUID, UUID | None]], most: int) -> dict[Any, li
     if calls := {operation_id for _, operation_id in places if operation_id}:
         rows = rows.filter(Q(operation_id=None) | Q(operation_id__in=calls))
         within.append("operation_id")
-    distinct = rows.exclude(kind=IdentifierKind.FORMER).values(*within, "digest")
+    distinct = rows.filter(kind__in=_SHOWN).values(*within, "digest")
     firsts = distinct.annotate(first=Min("pk")).values("first")
     rows = Identifier.objects.filter(pk__in=firsts).order_by("pk")
     rows = rows.alias(number=Window(RowNumber(), partition_by=within, order_by="pk"))

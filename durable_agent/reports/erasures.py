@@ -14,7 +14,7 @@ from durable_agent.models import Identifier, Operation, Run, visibility
 from durable_agent.retention import site_data
 from durable_agent.retention.customers import Family, Request
 from durable_agent.retention.erasure import Need
-from durable_agent.rules.identifiers import IdentifierKind, normalized
+from durable_agent.rules.identifiers import NAMING, normalized
 from durable_agent.text import count
 
 MAX_COUNTED = 1_000
@@ -24,7 +24,8 @@ ALWAYS_STAYS = (
     "Labels, the names of tasks and steps, states, times, and who decided what.",
 )
 OUT_OF_REACH = (
-    "Runs that do not name this customer, such as the body of a Celery chord, or an old run.",
+    "Runs that do not name this customer, such as the body of a Celery chord, or a run from "
+    "version 0.1.0 that sent them nothing.",
     "What has left: sent mail, providers' records, and Slack's own copies of a message. The "
     "message itself loses its content as soon as a worker gets to it.",
     "Backups, logs, and the results of pruned runs until Celery's backend expires them.",
@@ -92,7 +93,7 @@ def _others_by_family(request: Request, families: Sequence[Family]) -> dict[UUID
 def _identifiers(run_ids: Sequence[UUID]) -> Iterator[tuple[UUID, str]]:
     """Those that this process can read."""
     for ids in db.chunks(run_ids):
-        found = Identifier.objects.filter(run__in=ids).exclude(kind=IdentifierKind.TITLE)
+        found = Identifier.objects.filter(run__in=ids, kind__in=NAMING)
         for run_id, text in found.order_by("pk").values_list("run", "text"):
             if not isinstance(text, columns.Locked):
                 yield run_id, text
@@ -123,12 +124,17 @@ def leads(request: Request, members: Sequence[UUID]) -> dict[str, int]:
     return {texts[key]: runs for key, runs in sorted((+further).items())}
 
 
-def about_the_site(*, is_complete: bool | None) -> str:
+def about_the_site(request: Request, *, is_complete: bool | None) -> str:
     """What becomes of the site's own tables. `is_complete` is None before the erasure."""
     if not site_data.is_heard():
         return (
             "The site's own tables are not cleared: no receiver is connected to the signal "
             "`erasing`."
+        )
+    if request.limits() is None:
+        return (
+            "The site clears only its own rows of each run that goes. No labels say which of its "
+            "other rows are yours to erase, so somebody who sees every run must erase those."
         )
     if is_complete is None:
         return (

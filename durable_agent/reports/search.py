@@ -21,6 +21,8 @@ from durable_agent.models.indexes import ref_as_indexed
 from durable_agent.reports import joins
 from durable_agent.reports.filters import Filters, parse_label
 from durable_agent.reports.joins import Rows
+from durable_agent.retention import reindexing
+from durable_agent.rules.identifiers import IdentifierKind
 from durable_agent.rules.permissions import VIEW_PAYLOAD
 from durable_agent.rules.policies import STARTER
 from durable_agent.runs import deciding
@@ -34,6 +36,10 @@ Warn = Callable[[str], object]
 _APPROVAL = re.compile(r"(?:approval\s*)?#?\s*([0-9]{1,18})", re.IGNORECASE)
 # A mail's is made of its operation's id, so it is found before anything is known to have left.
 _MESSAGE_ID = re.compile(r"(?:message-id:\s*)?<?([0-9a-f-]{36})@[^\s<>]+>?(?:#\d+)?", re.IGNORECASE)
+# Some providers, such as Amazon SES, make a mail's Message-ID of their own id and a domain.
+_ANY_MESSAGE_ID = re.compile(
+    r"(?:message-id:\s*)?<?(?P<whole>(?P<local>[^\s<>@]+)@[^\s<>]+)>?", re.IGNORECASE
+)
 
 
 def search(rows: Rows, term: str, user: Any, warn: Warn) -> Rows:
@@ -94,7 +100,12 @@ def _by_identifiers(rows: Rows, term: str, user: Any, warn: Warn) -> list[Q]:
     sees_payloads = user is None or user.has_perm(VIEW_PAYLOAD)
     if not (sees_payloads or rows.model is Approval):
         return []
+    if reason := reindexing.why_incomplete(user):
+        warn(reason)
     matches = Identifier.objects.matching({term, term.removeprefix("#")})
+    if quoted := _ANY_MESSAGE_ID.fullmatch(term):
+        by_id = Identifier.objects.matching({quoted["whole"], quoted["local"]})
+        matches |= by_id.filter(kind=IdentifierKind.PROVIDER_ID)
     found = joins.of_identifiers(rows.model, matches)
     return found if sees_payloads else _for_reviewer(joins.any_of(rows, found), user, warn)
 

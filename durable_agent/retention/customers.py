@@ -17,7 +17,7 @@ from durable_agent.errors import Conflict, DurableError, InvalidValue
 from durable_agent.models import Operation, Run, Step, visibility
 from durable_agent.models import labels as run_labels
 from durable_agent.models.querysets import RunQuerySet
-from durable_agent.retention import erasure, removal, site_data
+from durable_agent.retention import erasure, reindexing, removal, site_data
 from durable_agent.retention.erasure import Need, Obstacle
 from durable_agent.rules import permissions
 from durable_agent.rules.identifiers import About, normalized, texts_of
@@ -50,11 +50,24 @@ class Request:
             raise PermissionDenied(f"{user} may not erase a customer: {reason}")
         if not (texts := texts_of(about)):
             raise InvalidValue("No customer is named. Give an address or a ticket number.")
+        if reason := reindexing.why_incomplete(user):
+            raise Conflict(f"No customer can be erased yet. {reason}")
         return cls(texts, user, {**(_tenant_here() if user is None else {}), **(labels or {})})
 
     @property
     def person(self) -> Person | None:
         return None if self.user is None else Person.of(self.user)
+
+    def limits(self) -> dict[str, Any] | None:
+        """The labels to which the site's receivers must keep: those asked for, and the user's.
+
+        None if labels cannot say which rows this user may delete. The receivers are then not told
+        whom to forget, since anybody can type an address, and two tenants may share a customer.
+        """
+        own = visibility.as_labels(self.user)
+        if own is None or any(str(self.labels.get(k, v)) != str(v) for k, v in own.items()):
+            return None
+        return {**self.labels, **own}
 
     def in_reach(self) -> RunQuerySet:
         """No other run is changed, listed or counted."""
@@ -243,7 +256,10 @@ def _clear_the_site(request: Request, erased: Collection[UUID]) -> bool:
     try:
         with db.transaction():
             require_none_left()
-            site_data.clear_customer(_as_sites_store(request.about), request.user, request.labels)
+            if (limits := request.limits()) is not None:
+                site_data.clear_customer(_as_sites_store(request.about), request.user, limits)
+            elif site_data.is_heard():
+                return False
             require_none_left()
             activity.record("erase_about", request.person, None)
     except _RunsAreLeft:

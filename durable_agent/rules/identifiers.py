@@ -26,6 +26,11 @@ class IdentifierKind(StrEnum):
     ABOUT = "about"  # Of the whole run, and passed on to the runs that stem from it.
     RECIPIENT = "recipient"  # From the `about=` option of a paid call or a send.
     FORMER = "former"  # A recipient whom a reviewer edited out. The first approval still has them.
+    PROVIDER_ID = "provider_id"  # A provider's own id for an effect that has another in the ledger.
+
+
+#: The kinds that say whom a run concerns. The others are only for the search box.
+NAMING = (IdentifierKind.ABOUT, IdentifierKind.RECIPIENT, IdentifierKind.FORMER)
 
 
 class Description(NamedTuple):

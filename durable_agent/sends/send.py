@@ -47,7 +47,7 @@ from durable_agent.sends.ledger import Report, Terms
 from durable_agent.sends.persisting import persist
 from durable_agent.steps import streaming
 from durable_agent.steps.call import Call, Suspend
-from durable_agent.store import transitions
+from durable_agent.store import identifiers, transitions
 from durable_agent.store.loaded import LoadedRun
 
 _CALLS = (Move.CALL, Move.CALL_UNDER_KEY)
@@ -187,6 +187,7 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
             spending.charge(run, step.position, attempt.number, cost)
             if report.effect and run.row.restored_at and lookups.has_caught_up(call, operation):
                 run.change(run.row, restored_at=None)
+        identifiers.add_provider_ids(run, operation.id, execution.current.provider_ids)
         if lease.holds(run):
             run.save_step(stored)
             if end_text:

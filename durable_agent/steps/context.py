@@ -40,6 +40,7 @@ class Current:
     deadline: float = math.inf  # On the monotonic clock.
     is_body: bool = False  # As opposed to an option's callable.
     cost: Cost | None = None
+    provider_ids: list[str] = field(default_factory=list)  # For the search. Stored as `cost` is.
     key_number: int = 0  # Which of its operation's idempotency keys a body or a lookup is given.
     past_attempts: tuple[PastAttempt, ...] = ()  # In a lookup, oldest first.
     started: dict[str, int] = field(default_factory=dict)

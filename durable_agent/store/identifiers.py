@@ -1,13 +1,14 @@
 """Writing a run's title and whom it concerns, together with the run or under its lock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from uuid import UUID
 
 from durable_agent.models import Identifier, Run
 from durable_agent.models.identifiers import IdentifierQuerySet
-from durable_agent.rules.identifiers import Description, IdentifierKind, normalized
+from durable_agent.rules.identifiers import MAX_LENGTH, Description, IdentifierKind, normalized
 from durable_agent.store import commit
-from durable_agent.store.loaded import locked
+from durable_agent.store.loaded import LoadedRun, locked
+from durable_agent.text import storable
 
 
 def passed_on_by(origin: Run | None) -> list[Identifier]:
@@ -47,6 +48,13 @@ def amend(run_id: UUID, given: Description) -> None:
         if IdentifierKind.ABOUT in kinds:
             run.change(run.row, has_about=True)
         insert(rows)
+
+
+def add_provider_ids(run: LoadedRun, operation_id: UUID, ids: Iterable[str]) -> None:
+    """Make an effect findable by these. They are no evidence, so no receipt has them."""
+    for text in () if run.row.erased_at else ids:
+        fitted = storable(text, MAX_LENGTH)
+        run.add(Identifier.of(run.id, IdentifierKind.PROVIDER_ID, fitted, operation_id))
 
 
 def _missing(run: Run, given: Description) -> list[Identifier]:

@@ -8,6 +8,7 @@ from django.core.management import call_command
 from django.db import connection
 
 from durable_agent import cancel, erase, erase_about, start
+from durable_agent.errors import DurableError
 from durable_agent.integrations.openai import Answer, chat
 from durable_agent.models import Run
 from durable_agent.testing.kit import Durable
@@ -79,6 +80,8 @@ def test_one_run_or_one_number_takes_only_its_own_ticket(durable: Durable, revie
     messages = [Message(text="Hello.", id=number, email="kim@example.org") for number in "123"]
     first, *_ = [durable.approve(start(answer(message)), reviewer) for message in messages]
 
+    with pytest.raises(DurableError, match="PermissionDenied"):
+        erase_about("kim@example.org", labels={"tenant": "another"})
     erase(first)
     erase_about(2)
 

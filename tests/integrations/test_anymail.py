@@ -16,7 +16,9 @@ from django.urls import path
 from requests.adapters import HTTPAdapter, Retry
 
 import durable_agent
+from durable_agent.models import Operation, Run
 from durable_agent.reports import verification
+from durable_agent.reports.search import search
 from durable_agent.senders import Email, EmailTask, Sent, deliver_email, send_email
 from tests.conftest import on_postgresql
 from tests.senders.web import DROP, Web, answer
@@ -84,6 +86,23 @@ def lost(esp, send):
     run = send()
     assert run.reason == "unknown_outcome"
     return run
+
+
+def test_a_mail_is_found_by_the_providers_id_from_its_answer_or_an_event(send, lost, report):
+    def found(term):
+        return [one.run for one in search(Operation.objects.all(), term, None, pytest.fail)]
+
+    for _ in range(2):
+        report(MessageID="pm-lost")
+    sent = send()
+    assert (found("PM-1"), found("pm-lost")) == ([sent], [lost])
+    assert found("Message-ID: <pm-1@mail.provider.example>") == [sent]
+    assert (found("ada@example.com@x"), list(Run.objects.about("pm-1"))) == ([], [])
+    assert lost.identifiers.filter(kind="provider_id").count() == 1
+
+    durable_agent.erase(sent)
+    report(MessageID="pm-1")
+    assert found("pm-1") == []
 
 
 def after_a_drain(run):

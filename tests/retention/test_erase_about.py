@@ -9,8 +9,10 @@ import pytest
 from django.contrib.auth.models import Group
 from django.core.exceptions import PermissionDenied
 from django.core.files.storage import FileSystemStorage
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
+from django.urls import reverse
 
 import durable_agent
 from durable_agent import StepTask, WorkflowTask, db, erase_about
@@ -18,6 +20,7 @@ from durable_agent.errors import DurableError, InvalidValue
 from durable_agent.models import Activity, Channel, Identifier, Run
 from durable_agent.models.identifiers import IdentifierKind
 from durable_agent.retention import customers, pruning
+from tests.admin.pages import Page
 from tests.conftest import on_postgresql, on_sqlite
 from tests.retention.conftest import ADA, BOB, LARGE, NEW_KEY, SECRET, traces, unerased
 from tests.support import tenants
@@ -130,6 +133,26 @@ def test_a_failed_receiver_loses_nothing(echo, receive, caplog, error, at):
 
 
 @on_postgresql
+def test_a_failed_receiver_undoes_nothing_of_an_earlier_run_in_another_database(
+    echo, receive, admin_client, monkeypatch
+):
+    first, second = (started(echo.s(n), about=ADA) for n in (1, 2))
+    Group.objects.bulk_create([Group(name=str(run.pk)) for run in (first, second)])
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+
+    @receive
+    def forget(runs, **_):
+        if runs == [second]:
+            Group.objects.create(name=str(second.pk))  # The site's database refuses it.
+        Group.objects.filter(name=str(first.pk)).delete()
+
+    address = reverse("admin:durable_agent_run_erase_customer")
+    *_, form = Page(admin_client.post(address, {"about": ADA}, follow=True)).forms.values()
+    assert "raised IntegrityError" in Page(admin_client.post(address, form, follow=True)).text
+    assert (unerased(), Group.objects.get().name) == ({second}, str(second.pk))
+
+
+@on_postgresql
 def test_a_receiver_gets_whole_runs_also_when_one_is_erased(echo, receive, admin_user):
     seen = []
     receive(lambda runs, about, user, **_: seen.append((runs[0].result, about, user)))
@@ -211,7 +234,26 @@ def test_no_other_tenants_run_is_touched_or_named(echo, fan_out, settings, staff
     child.identifiers.all().delete()
     assert erase_about(ADA, user=user).is_complete
     assert erase_about(ADA, labels={"tenant": "none"}).erased == []
-    assert limits == [(user, {}), (None, {"tenant": "none"})]
+    assert limits == [(user, {"tenant": "acme"}), (None, {"tenant": "none"})]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    "visible",
+    [
+        Q(labels__tenant="zeta"),
+        Q(labels__tenant__in=["acme"]),
+        Q(labels__tenant="acme") | Q(labels__team="a"),
+        Q(labels__tenant="acme") & Q(labels__tenant="zeta"),
+        Q(labels__tenant="acme", chain="echo"),
+        ~Q(labels__tenant="acme"),
+    ],
+)
+def test_the_site_is_not_told_if_no_labels_limit_the_user(visible, configure, staff, heard, manage):
+    configure(VISIBLE=lambda user: visible)
+    staff("dpo", "erase_run", "view_payload")
+    ran = manage("erase", "--about", ADA, "--label", "tenant=acme", "--user", "dpo", "--yes")
+    assert (ran.code, heard, "somebody who sees every run" in ran.words) == (1, [], True)
 
 
 @on_postgresql

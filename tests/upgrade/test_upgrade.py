@@ -16,6 +16,7 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
+from durable_agent import Conflict, erase_about
 from durable_agent.models import Approval, Notice, Operation, Run
 from tests.conftest import on_sqlite
 from tests.site import app
@@ -95,6 +96,17 @@ def test_an_upgraded_site_shows_the_old_rows(migrated, client):
         assert client.get(url).status_code == 200, row
     for run in runs:
         assert report("show", run.pk)["state"] == run.state
+
+
+@on_sqlite
+def test_old_mails_are_found_once_they_are_indexed(migrated):
+    with pytest.raises(Conflict, match="durable reindex"):
+        erase_about("ada@example.com")
+    indexed = report("reindex")
+    assert (indexed["problems"], indexed["left"]) == ([], 0)
+    mails = Operation.objects.filter(channel="email")
+    assert set(Run.objects.about("ADA@example.com")) >= {one.run for one in mails} > set()
+    assert erase_about("ada@example.com").erased
 
 
 @on_sqlite

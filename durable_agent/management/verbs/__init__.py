@@ -13,7 +13,7 @@ from durable_agent.management.verbs.logs import Log
 from durable_agent.management.verbs.notifying import Notify
 from durable_agent.management.verbs.pausing import Pause, Unpause
 from durable_agent.management.verbs.resolving import Compensate, Resolve
-from durable_agent.management.verbs.retention import Prune, Reencrypt
+from durable_agent.management.verbs.retention import Prune, Reencrypt, Reindex
 from durable_agent.management.verbs.revising import Revise
 from durable_agent.management.verbs.showing import Show
 from durable_agent.management.verbs.starting import Start
@@ -47,5 +47,6 @@ VERBS: dict[str, type[Verb]] = {
     "prune": Prune,
     "erase": Erase,
     "reencrypt": Reencrypt,
+    "reindex": Reindex,
     "adopt": Adopt,
 }

@@ -104,7 +104,8 @@ def _erase_customer(options: Namespace, output: Output) -> Report:
         "other_identifiers": leads,
         "error": failure and str(failure),
     }
-    view = _view(document, going, staying, erasures.about_the_site(is_complete=is_complete))
+    site = erasures.about_the_site(request, is_complete=is_complete)
+    view = _view(document, going, staying, site)
     return Report(document, view, _alarm(document, len(customers.members_of(kept))))
 
 
@@ -140,6 +141,8 @@ def _alarm(document: dict[str, Any], kept: int) -> str | None:
         return f"{count(kept, 'run')} would stay." if kept else None
     if document["complete"] and not kept:
         return None
+    if not kept:
+        return "The customer's runs are erased, but not all of the site's own rows."
     return f"The customer is not erased yet, with {count(kept, 'run')} left. Run this again."
 
 

@@ -1,10 +1,12 @@
-"""`prune` and `reencrypt`."""
+"""`prune`, `reencrypt` and `reindex`."""
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from django.core.management.base import CommandError
+from django.utils.module_loading import import_string
 from rich.console import RenderableType
 
 from durable_agent.codec import cipher
@@ -12,7 +14,8 @@ from durable_agent.management import filters
 from durable_agent.management.drawing import line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import DRY_RUN_HELP, Verb
-from durable_agent.retention import rekeying, removal
+from durable_agent.models import Run
+from durable_agent.retention import reindexing, rekeying, removal
 from durable_agent.retention.erasure import Need
 from durable_agent.retention.pruning import Terms
 from durable_agent.text import count
@@ -80,6 +83,57 @@ class Reencrypt(Verb):
         document = {"dry_run": options.dry_run, "keys": keys, "left": dict(left), "unused": unused}
         alarm = f"Not under the first key yet: {count(left.total(), 'value')}." if left else None
         return Report(document, _keys(keys, left), alarm)
+
+
+class Reindex(Verb):
+    """Make the runs from version 0.1.0 findable by their customers, for search and erasure."""
+
+    takes_user = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add = parser.add_argument
+        add("--using", metavar="FUNCTION", help="The dotted path of one from a run to its about.")
+        add("--all", action="store_true", help="Every run, as after giving a task an about=.")
+        add("--force", action="store_true", help="Count a run as done even if it has a problem.")
+
+    def run(self, options: Namespace, output: Output) -> Report:
+        try:
+            about_run = import_string(options.using) if options.using else None
+        except ImportError as error:
+            raise CommandError(f"--using names no function: {error}.") from None
+        runs = Run.objects.all() if options.all else Run.objects.unindexed()
+        read = nameless = 0
+        problems: dict[str, dict[str, Any]] = {}
+        with output.progress("Reindexing", None) as advance:
+            for one in reindexing.reindex(runs, about_run, force=options.force):
+                read, nameless = read + 1, nameless + (not one.names_somebody)
+                for said in one.problems:
+                    first = {"problem": said, "runs": 0, "example": str(one.run_id)}
+                    problems.setdefault(said, first)["runs"] += 1
+                advance(1)
+        left = Run.objects.unindexed().count()
+        found = list(problems.values())
+        document = {"read": read, "naming_nobody": nameless, "problems": found, "left": left}
+        alarm = None
+        if left or (problems and not options.force):
+            alarm = (
+                "Some runs are not indexed. Mend their problems and run this again, or erase "
+                "them. --force accepts that they may not be found by their customers."
+            )
+        return Report(document, _reindexed(document), alarm)
+
+
+def _reindexed(document: dict[str, Any]) -> Iterator[RenderableType]:
+    yield line(f"Read {count(document['read'], 'run')}.")
+    if nameless := document["naming_nobody"]:
+        yield line(
+            f"No customer is known for {count(nameless, 'run')}, which no erasure by customer will "
+            "reach. To name theirs, run this with --all --using FUNCTION.",
+            "yellow",
+        )
+    for one in document["problems"]:
+        runs = f"{count(one['runs'], 'run')}, such as {one['example']}"
+        yield line(f"{one['problem']} ({runs})", "bold red")
 
 
 def _keys(keys: list[str], left: Counter[str]) -> Iterator[RenderableType]:

@@ -64,9 +64,17 @@ def send(backend: Any, message: Any, origin: Origin) -> tuple[int, dict[str, str
     return count, _refused_recipients(backend, message) if was_asked else {}
 
 
+def message_ids(message: Any) -> list[str]:
+    """The provider's ids for a message that was sent. Some give each recipient another."""
+    return sorted({str(one.message_id) for one in _answers(message).values() if one.message_id})
+
+
+def _answers(message: Any) -> dict[str, Any]:
+    return message.anymail_status.recipients if hasattr(message, "anymail_status") else {}
+
+
 def _statuses(message: Any) -> dict[str, str]:
-    recipients = message.anymail_status.recipients if hasattr(message, "anymail_status") else {}
-    return {address: one.status for address, one in recipients.items()}
+    return {address: one.status for address, one in _answers(message).items()}
 
 
 def _refused_recipients(backend: Any, message: Any) -> dict[str, str]:

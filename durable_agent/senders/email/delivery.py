@@ -33,6 +33,7 @@ def deliver_email(email: Email) -> Sent:
         count, sent.refused, sent.tls = smtp.send(backend, message)
     elif anymail.owns(backend):
         count, sent.refused = anymail.send(backend, message, origin)
+        step.provider_ids += anymail.message_ids(message)
     else:
         count = backend.send_messages([message])
     if not count:
