@@ -11,7 +11,7 @@ TOOLS = [{"type": "function", "function": tool} for tool in briefing.declaration
 
 @WorkflowTask.task(name="assistants.ask_openai")
 def ask_openai(question: str) -> str:
-    model = settings.OPENAI_MODEL or "gpt-5-mini"
+    model = settings.OPENAI_MODEL or "gpt-5.4-mini"
     history = [
         {"role": "system", "content": briefing.INSTRUCTIONS},
         {"role": "user", "content": question},

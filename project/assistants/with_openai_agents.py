@@ -34,7 +34,7 @@ team = durable(analyst, tools={"email_team": SendTask})
 @WorkflowTask.task(name="assistants.ask_openai_agents")
 async def ask_openai_agents(question: str) -> str:
     config = RunConfig(
-        model=settings.OPENAI_MODEL or "gpt-5-mini",
+        model=settings.OPENAI_MODEL or "gpt-5.4-mini",
         model_provider=OpenAIProvider(use_responses=False),  # Compatible servers have Chat.
         tracing_disabled=True,  # The SDK would upload each replay's trace to OpenAI.
     )

@@ -10,7 +10,7 @@ from project.assistants.briefing import INSTRUCTIONS
 from project.desk.models import Ticket
 
 agent = Agent(
-    f"openai-chat:{settings.OPENAI_MODEL or 'gpt-5-mini'}",
+    f"openai-chat:{settings.OPENAI_MODEL or 'gpt-5.4-mini'}",
     name="briefer",
     instructions=INSTRUCTIONS,
     defer_model_check=True,  # So that the site starts with no key.

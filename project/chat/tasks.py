@@ -52,7 +52,7 @@ def conversation(customer: str) -> None:
 
 def ask(history: list[dict[str, Any]]) -> Answer:
     with live():
-        model = settings.OPENAI_MODEL or "gpt-5-mini"
+        model = settings.OPENAI_MODEL or "gpt-5.4-mini"
         return chat(history, model=model, tools=tools.declarations(TOOLS))
 
 
