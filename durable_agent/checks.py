@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.validators import validate_email
 from django.db import connections, router
 
-from durable_agent import conf, registry
+from durable_agent import conf, extras, registry
 from durable_agent.evidence import keys
 from durable_agent.models import Run
 from durable_agent.rules.policies import Review
@@ -113,7 +113,7 @@ def _risks() -> Iterator[tuple[str, object, str, str]]:
         "W008",
         conf.METRICS_SECRET() and not find_spec("prometheus_client"),
         "METRICS_SECRET is set, and the metrics need prometheus-client, which is missing.",
-        "Install django-durable-agent[prometheus].",
+        extras.how_to_install("prometheus"),
     )
     yield (
         "W010",

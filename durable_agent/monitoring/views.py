@@ -10,7 +10,7 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from durable_agent import conf
+from durable_agent import conf, extras
 from durable_agent.reports import health as checkup
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -44,7 +44,8 @@ def metrics(request: HttpRequest) -> HttpResponse:
         from prometheus_client import CollectorRegistry
         from prometheus_client.exposition import choose_encoder
     except ImportError:
-        return JsonResponse({"error": "Install django-durable-agent[prometheus]."}, status=501)
+        error = f"The metrics need prometheus-client. {extras.how_to_install('prometheus')}"
+        return JsonResponse({"error": error}, status=501)
     from durable_agent.monitoring.prometheus import Collector
 
     registry = CollectorRegistry()

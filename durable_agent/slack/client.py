@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from durable_agent import conf, hooks
+from durable_agent import conf, extras, hooks
 from durable_agent.errors import DurableError, NotSent
 
 SETTINGS = (conf.SLACK_BOT_TOKEN, conf.SLACK_SIGNING_SECRET, conf.SLACK_WORKSPACE)
@@ -56,7 +56,7 @@ def check() -> None:
         )
     if not find_spec("slack_sdk"):
         raise ImproperlyConfigured(
-            "Slack cannot be used, since slack_sdk is missing. Install django-durable-agent[slack]."
+            f"Slack cannot be used, since slack_sdk is missing. {extras.how_to_install('slack')}"
         )
 
 

@@ -12,15 +12,20 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
+from durable_agent import extras
 from durable_agent.integrations.agents.steps import in_workflow
 from durable_agent.runs.imports import when_imported
 
 log = logging.getLogger(__name__)
 
-# For each framework, a name that it exports, and the module of ours whose import patches it.
+# For each framework, a name that it exports, our module whose import patches it, and its extra.
 _FRAMEWORKS = {
-    "agents": ("set_default_openai_client", "durable_agent.integrations.openai_agents"),
-    "pydantic_ai": ("Agent", "durable_agent.integrations.pydantic_ai.delegates"),
+    "agents": (
+        "set_default_openai_client",
+        "durable_agent.integrations.openai_agents",
+        "openai-agents",
+    ),
+    "pydantic_ai": ("Agent", "durable_agent.integrations.pydantic_ai.delegates", "pydantic-ai"),
 }
 
 _is_calling: ContextVar[bool] = ContextVar("durable_agent.agents.is_calling", default=False)
@@ -46,7 +51,7 @@ def install() -> None:
 
 
 def _patch(framework: ModuleType) -> None:
-    export, ours = _FRAMEWORKS[framework.__name__]
+    export, ours, extra = _FRAMEWORKS[framework.__name__]
     if not hasattr(framework, export):  # A project may have an app of its own named `agents`.
         return
     try:
@@ -54,7 +59,8 @@ def _patch(framework: ModuleType) -> None:
     except (AttributeError, ImportError) as error:
         log.warning(
             "This version of %s is not supported (%s), so its agents in a tool keep their retries "
-            "and are not charged. Install django-durable-agent with that framework's extra.",
+            "and are not charged. %s",
             framework.__name__,
             error,
+            extras.how_to_install(extra),
         )

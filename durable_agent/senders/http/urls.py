@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from django.core.exceptions import ImproperlyConfigured
 
+from durable_agent import extras
 from durable_agent.senders.loopback import is_loopback
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def require_extra() -> None:
         if not find_spec(package):
             raise ImproperlyConfigured(
                 f"The HTTP senders need {package}, which is not installed. "
-                "Run: pip install 'django-durable-agent[http]'"
+                + extras.how_to_install("http")
             )
 
 

@@ -254,4 +254,4 @@ def test_without_the_extras_a_site_starts_and_a_sender_names_the_fix(tmp_path):
     )
 
     assert "no issues" in ended.stdout
-    assert "pip install 'django-durable-agent[http]'" in ended.stderr.splitlines()[-1]
+    assert "Run: pip install 'httpx>=" in ended.stderr.splitlines()[-1]
