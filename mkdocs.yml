@@ -42,6 +42,7 @@ extra_css:
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
+  - pymdownx.tasklist
   - toc:
       permalink: true
       # The anchors that GitHub makes, so that a link works in both places.

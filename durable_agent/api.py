@@ -58,14 +58,33 @@ def start(
     title: str | None = None,
     about: About | None = None,
 ) -> Run:
-    """Like `.delay()`, but returns the run. It is stored in the caller's transaction.
+    """Start a run of a task, a workflow or any canvas, and return its `Run`.
 
-    Within a tenant, the same key and input give the same run. The same key with other input raises
-    `Conflict`, as does the key of a run that `by` neither started nor may see.
-    A run that has not ended `deadline` after its start is cancelled.
+    ```python
+    run = start(gather.s(42) | draft.s(), key="ticket:42", by=request.user)
+    ```
 
-    `title` names the run in lists. `about` is whom or what it concerns, such as an address or a
-    ticket number, or a list of those. The search finds both, and `Run.objects.about()` the latter.
+    The run is stored in your transaction, so a rollback leaves nothing. A broker that is down fails
+    no start, and delays one by less than two seconds. A run that a step starts inherits the labels,
+    the starter and `about`, and a retry of that step does not start it twice.
+
+    Args:
+        signature: What to run, such as `task.s(42)` or a chain.
+        key: Makes the start safe to repeat. Within a tenant, the same key and input give the same
+            run. The same key with other input raises `Conflict`, as does the key of a run that `by`
+            neither started nor may see.
+        by: The user who starts the run. They may follow its feed, and a `Review` can ask or exclude
+            them.
+        labels: Names and values to filter by, such as `{"tenant": "acme"}`. They are neither
+            encrypted nor erased.
+        budget: What the run and its children may spend.
+        deadline: The run is cancelled if it has not ended this long after its start.
+        title: The run's name in lists, of up to 1,000 characters. It is a payload, so it is
+            encrypted and erased with the input. Starting a key again replaces it.
+        about: Whom or what the run concerns, such as an address or a ticket number, or a list of up
+            to 100 of those. Each is text of up to 1,000 characters, a whole number or a UUID. The
+            search, `Run.objects.about()` and `erase_about` find the run by them. Starting a key
+            again adds to them.
     """
     from durable_agent.runs import starting
 
@@ -83,7 +102,11 @@ def start(
 
 
 def current() -> Current:
-    """The step that this code runs in."""
+    """Return what is known of the step that this code runs in.
+
+    Call it in a task's body, in a workflow or in an option's function. Anywhere else it raises
+    `Unsupported`.
+    """
     if (step := context.active()) is None:
         raise Unsupported(
             "current() was called outside a run. Call it in the body or an option of a durable "
@@ -93,9 +116,10 @@ def current() -> Current:
 
 
 def describe(*, title: str | None = None, about: About | None = None) -> None:
-    """In a step's body: replace its run's title, and add to whom or what the run concerns.
+    """In a step's body, replace the run's title, or add to whom or what the run concerns.
 
-    It is for a run that `.delay()` started, or that only learns its customer on the way.
+    Use it for a run that `.delay()` started, or that only learns its customer on the way. The
+    arguments are those of `start`.
     """
     from durable_agent.runs import describing
 
@@ -103,10 +127,12 @@ def describe(*, title: str | None = None, about: About | None = None) -> None:
 
 
 def emit(name: str, data: Any = None) -> None:
-    """Add an event to the run's feed. Async code does not await it.
+    """Add an event to the run's feed, with up to 64 KB of data. Async code does not await it.
 
-    From a workflow it is added once, however often that is replayed. From a step's body it is
-    added on each attempt.
+    From a workflow the event is added once, however often that is replayed, and again only if a
+    revision gives it other data. From a step's body it is added on each attempt. Inside a
+    transaction it commits with that, and locks the run until then. In an option's function or
+    outside a run, it raises `Unsupported`.
     """
     from durable_agent.runs import emitting
 
@@ -114,17 +140,29 @@ def emit(name: str, data: Any = None) -> None:
 
 
 def live() -> AbstractContextManager[None]:
-    """In `with live():`, model calls stream their text to the run's feed. No other text does."""
+    """Stream the text of model calls to the run's feed, inside `with live():`.
+
+    No other model text ever reaches the feed. Use it in a workflow or, for a chain, in the body of
+    a `ModelTask`. There the feed gets only what was streamed, so it gets nothing from a stub or
+    from a server that cannot stream.
+    """
     from durable_agent.steps import live
 
     return live.block()
 
 
 def follow(run: Run, after: str | None = None, *, user: Any = None) -> Iterator[feed.Event]:
-    """The events of the run's feed, as they come, until it ends. `after` is an event's `cursor`.
+    """Yield the events of the run's feed as they come, until the run ends.
 
-    A `user` must have started the run, or be allowed to see it and its payloads. They also get the
-    approvals that they may decide.
+    It outlasts a database outage that begins after its first read. An erased or pruned run has only
+    its end. Inside a transaction it raises `Unsupported` where it would have to wait.
+
+    Args:
+        run: The run to follow.
+        after: The `cursor` of the last event that you have. Another run's raises `InvalidValue`.
+        user: They must have started the run, or be allowed to see it and its payloads, or else
+            `Conflict` is raised. They also get the approvals that they may decide. With no user,
+            nobody's access is checked.
     """
     from durable_agent.feed import following
 
@@ -139,9 +177,28 @@ def approve(
     edits: Mapping[str, Any] | None = None,
     note: str = "",
 ) -> Approval:
-    """Approve the content whose `digest` the user saw. Repeating a decision changes nothing.
+    """Vote for an approval, and return it. Repeating a decision changes nothing.
 
-    `edits` maps field paths to new values. They make a new approval, which is returned.
+    ```python
+    approval = run.approvals.pending().get()
+    approve(approval, user=request.user, digest=digest_that_they_saw)
+    ```
+
+    Args:
+        approval: The approval that the user was shown.
+        user: Who approves. The task's `Review` says who may.
+        digest: The `approval.digest` of the content that they saw.
+        edits: New values by field path, such as `{"reply.body": "..."}`, for fields that the
+            `Review` makes editable. An edit voids the approval and returns a new one, in which the
+            editor's is the only vote. It has no vote if the preview had changed meanwhile. A field
+            that was unset stays unset unless the edit changes its value.
+        note: What they checked, in up to 10,000 characters. A careful review needs one.
+
+    Raises:
+        PermissionDenied: The user may not decide this approval.
+        InvalidValue: An edit is not allowed or does not fit the task's types, or a note is missing.
+        Conflict: The approval is closed, held or not the one that they saw, or `VISIBLE` hides its
+            run from them.
     """
     from durable_agent.runs import deciding
 
@@ -149,14 +206,22 @@ def approve(
 
 
 def reject(approval: Approval, *, user: Any, note: str = "") -> Approval:
-    """The send raises `Rejected` with this note, which only `who="starter"` may leave out."""
+    """Turn an approval down, and return it. One rejection is enough, whatever the quorum.
+
+    The send raises `Rejected` with the note, which only a review with `who="starter"` may leave
+    out. This function raises what `approve` does.
+    """
     from durable_agent.runs import deciding
 
     return deciding.reject(approval, user, note)
 
 
 def may_decide(approval: Approval, user: Any) -> bool:
-    """Whether `approve` and `reject` accept this user. It does not say if the approval is open."""
+    """Return whether `approve` and `reject` accept this user. Ask before you show them content.
+
+    It never raises, and does not say whether the approval is still open. For a workflow's
+    `approval()` whose `who` is a function, each call replays the workflow up to that line.
+    """
     from durable_agent.runs import deciding
 
     return deciding.may_decide(approval, user)
@@ -173,9 +238,24 @@ def resolve(
     resend: bool = False,
     abandon: bool = False,
 ) -> None:
-    """Settle an unknown outcome or a dispute, quoting the `attempt` that the user checked.
+    """Settle an unknown outcome or a dispute, once you have checked with the provider.
 
-    `happened` is the provider's id for the effect, and `result` what the call would have returned.
+    ```python
+    resolve(operation, attempt=1, user=user, note="In Stripe's dashboard.", happened="re_3Nq8")
+    ```
+
+    Give exactly one of `happened`, `resend` and `abandon`.
+
+    Args:
+        operation: One of `Operation.objects.needing_resolution()`.
+        attempt: The number of the attempt that you checked. It is refused if there is a later one.
+        user: Who settles it. They need `durable_agent.resolve_operation`.
+        note: What you found, and where.
+        happened: The provider's id for the effect. The operation is done, and its run goes on.
+        result: With `happened`, what the call would have returned, if the next step needs that.
+        resend: The call had no effect, so try it again. This is refused until `settle` has passed
+            since the attempt's deadline, unless the task has `repeat_unknown`.
+        abandon: Give the call up. The step raises `Refused`, and its run cannot be resumed.
     """
     from durable_agent import access
     from durable_agent.runs import resolving
@@ -196,9 +276,10 @@ def resolve(
 
 
 def observe(idempotency_key: str | UUID, found: Found) -> Operation | None:
-    """Record an effect that the provider told you of, as by a webhook. It can settle an unknown.
+    """Record an effect that the provider told you of, as by a webhook, and return its operation.
 
-    Repeating it changes nothing. None if no operation has that key.
+    This settles an unknown outcome. Repeating it changes nothing, and a key that no operation has
+    gives `None`. The ledger believes what it is told, so verify the webhook's signature first.
     """
     from durable_agent.sends import lookups
 
@@ -206,7 +287,11 @@ def observe(idempotency_key: str | UUID, found: Found) -> Operation | None:
 
 
 def compensate(operation: Operation, *, effect: str, user: Any, note: str) -> Run:
-    """Start the task's `compensate=` for one of its effects. It passes the gate like any send."""
+    """Start the task's `compensate=` to undo the effect with this id, and return the new run.
+
+    It is a send like any other, with its own review. Asking again gives the same run, unless that
+    one came to nothing. The user needs `durable_agent.compensate_operation`.
+    """
     from durable_agent import access
     from durable_agent.runs import resolving
 
@@ -215,10 +300,11 @@ def compensate(operation: Operation, *, effect: str, user: Any, note: str) -> Ru
 
 
 def adopt(run: Run, *, restored: bool = False, user: Any = None) -> Run:
-    """Take over a run that started under a key which this site does not trust.
+    """Take over a run that started under a signing key which this site does not trust.
 
-    With `restored`, for a database restored from backup, its next call starts as unknown, and so
-    do those of the runs that it starts.
+    Never call it on a staging copy, where the untrusted key is what prevents sending. Give
+    `restored` after a restore from backup: the run's next paid call or send then starts as unknown,
+    and so do those of the runs that it starts. A `user` needs `durable_agent.adopt_run`.
     """
     from durable_agent import access
     from durable_agent.runs import steering
@@ -228,7 +314,10 @@ def adopt(run: Run, *, restored: bool = False, user: Any = None) -> Run:
 
 
 def resume(run: Run, *, user: Any = None) -> Run:
-    """Go on with a failed or blocked run at the step that stopped it, or end a wait for a timer."""
+    """Go on with a failed or blocked run, at the step that stopped it.
+
+    It also ends a `sleep`, or the wait for a retry. A `user` needs `durable_agent.resume_run`.
+    """
     from durable_agent import access
     from durable_agent.runs import steering
 
@@ -245,11 +334,28 @@ def revise(
     user: Any = None,
     note: str = "",
 ) -> Run:
-    """Go through the run again. Steps whose input is unchanged are reused, unless in `redo`.
+    """Take a run through its steps again, and reuse those whose input is unchanged.
 
-    A send that is done blocks the run if its input changes. Then name it in `keep`, to keep its
-    result, or in `resend`, for a new operation. `resend` needs a user and a note.
-    `keep=["all-paid"]` keeps the result of every paid call, so that none is paid for again.
+    The step whose error ended the run runs again. A send that is done blocks the run if its input
+    changes, until you name it in `keep` or `resend`. A cancelled run is refused, and so is one with
+    an operation that is in flight, unknown or disputed.
+
+    A fan-out keeps its completed children whose input is unchanged, and starts the others from
+    their beginning. It blocks if a child that has sent is changed or dropped. The runs that a step
+    started make no paid call or send until the revision reaches that step, and are cancelled if it
+    never does.
+
+    Args:
+        run: The run. It may have completed, failed or been rejected.
+        input: A new first argument for the first task.
+        redo: The names of steps to run again, even with the same input.
+        keep: The names of steps whose stored result stands, whatever their input. For a step that
+            failed at a redo, that is its earlier result. `"all-paid"` names every paid call, and
+            holds until a revision with `input`, `redo` or `resend`.
+        resend: The names of steps that have sent, to send again as new operations. It needs a
+            `note`, and a `user` who also has `durable_agent.resolve_operation`.
+        user: Who revises. They need `durable_agent.revise_run`.
+        note: Why the steps in `resend` are sent again.
     """
     from durable_agent import access
     from durable_agent.runs import revising
@@ -260,9 +366,11 @@ def revise(
 
 
 def set_budget(run: Run, budget: Budget, *, user: Any = None) -> None:
-    """Change the limits that `budget` names, for every run that shares this one's budget.
+    """Raise or lower the limits that `budget` names, for every run that shares this one's budget.
 
-    Those that it had blocked go on by themselves.
+    Runs that the budget had blocked go on by themselves. A completed, rejected or cancelled run is
+    refused. A `user` needs `durable_agent.set_budget`, and must be able to see the run that owns
+    the budget.
     """
     from durable_agent import access
     from durable_agent.sends import spending
@@ -281,10 +389,19 @@ def notify(
     key: str | None = None,
     emit: bool = False,
 ) -> bool:
-    """Deliver an event to `wait_for`, in the caller's transaction. False if the run has ended.
+    """Deliver an event to a workflow's `wait_for`. Return `False` if the run has ended.
 
-    Repeating a call that has a `key` delivers nothing more. With `emit`, the run's feed gets the
-    event too.
+    The event is stored in your transaction, and one that comes early is kept. It also makes a
+    waiting send check its `precondition` again. A step delivers it once, however often it is tried.
+
+    Args:
+        run_or_key: A run, its id or the key that it was started with. If there is no such run,
+            `Conflict` is raised.
+        name: The name that the workflow waits for.
+        data: What `wait_for` returns.
+        user: Who sends the event. They need `durable_agent.notify_run`.
+        key: Makes the call safe to repeat. The same key, name and data deliver nothing more.
+        emit: Whether to add the event to the run's feed too.
     """
     from durable_agent.runs import events
 
@@ -292,7 +409,11 @@ def notify(
 
 
 def cancel(run: Run, *, user: Any = None) -> Run:
-    """End the run and its children. A call in flight may still land, and is then recorded."""
+    """End a run and its children for good.
+
+    A body that is running is not interrupted. So a call in flight may still take effect, and is
+    then recorded. A `user` needs `durable_agent.cancel_run`.
+    """
     from durable_agent import access
     from durable_agent.runs import steering
 
@@ -303,7 +424,8 @@ def cancel(run: Run, *, user: Any = None) -> Run:
 def erase(run: Run, *, user: Any = None) -> None:
     """Remove for good the payloads of a run that has ended. Its receipts still verify.
 
-    Other runs about the same customer stay as they are: see `erase_about`.
+    Other runs about the same customer stay as they are: see `erase_about`. A `user` needs
+    `durable_agent.erase_run`.
     """
     from durable_agent import access
     from durable_agent.retention import removal
@@ -319,12 +441,17 @@ def erase_about(
     labels: Mapping[str, Any] | None = None,
     dry_run: bool = False,
 ) -> Erasure:
-    """Erase every run about a customer, and have the site clear its own rows, by `erasing`.
+    """Erase every run about a customer, and send `erasing` so that your own rows can go too.
 
-    `about` is one identifier, or all of the customer's. `labels` limits it to the runs that have
-    those, such as a tenant's. A run that cannot be erased yet stays, so repeat the call until its
-    result `is_complete`. If a receiver, the result backend or the storage fails, it raises
-    `DurableError`, and can be repeated too.
+    A run that cannot be erased yet stays, so repeat the call until its result `is_complete`. If a
+    receiver, the result backend or the storage fails, it raises `DurableError`, and can be repeated
+    too. It raises `Conflict` while runs from version 0.1.0 wait for `durable reindex`.
+
+    Args:
+        about: One identifier, or a list of all the customer's.
+        user: Who erases. They need `durable_agent.erase_run` and `durable_agent.view_payload`.
+        labels: Only the runs that have these labels, such as a tenant's.
+        dry_run: Only say what would be done.
     """
     from durable_agent.retention import customers
 
@@ -332,9 +459,11 @@ def erase_about(
 
 
 def pause(channel: str | None = None, *, user: Any = None) -> str | None:
-    """Stop the paid calls and sends of one channel, or of all. None starts once this commits.
+    """Stop the paid calls and sends of one channel or, with no name, of all.
 
-    A name that nothing uses is paused too. It returns and logs a warning with the nearest name.
+    None starts once your transaction commits. A name that nothing uses is paused too, so that you
+    can pause a channel before you deploy it. The result is then a warning with the nearest name,
+    which is also logged, and otherwise `None`. A `user` needs `durable_agent.pause_channel`.
     """
     from durable_agent import access
     from durable_agent.sends import channels
@@ -346,7 +475,8 @@ def pause(channel: str | None = None, *, user: Any = None) -> str | None:
 def unpause(channel: str | None = None, *, user: Any = None) -> str | None:
     """Lift one channel's pause or, with no name, every pause.
 
-    It returns and logs a warning if what was probably meant stays paused.
+    It returns and logs a warning if what was probably meant stays paused. A `user` needs
+    `durable_agent.pause_channel`.
     """
     from durable_agent import access
     from durable_agent.sends import channels
@@ -370,7 +500,12 @@ async def astart(
     title: str | None = None,
     about: About | None = None,
 ) -> Run:
-    """`start`, for async code."""
+    """`start`, for async code.
+
+    Like Django's `acreate`, it uses the connection of the sync code around it, with its transaction
+    and its tenant's schema. `.delay()` works in async code too, but blocks the event loop until the
+    run is stored.
+    """
     return await _as_a_step_or_on_a_thread(
         partial(
             start,
@@ -460,7 +595,10 @@ async def _on_a_thread(action: Callable[[], T]) -> T:
 
 
 def approval(content: T, *, title: str, review: Review = Review()) -> T:  # noqa: B008
-    """Wait for a person. Returns the content as it was approved, or raises `Rejected`."""
+    """Wait for a person to approve this content, and return it with their edits.
+
+    It raises `Rejected` if they turn it down, or if the review expires.
+    """
     from durable_agent.runs import workflow_calls
 
     return cast(T, workflow_calls.approval(content, title, review))
@@ -474,21 +612,28 @@ def aapproval(content: T, *, title: str, review: Review = Review()) -> Coroutine
 
 
 def sleep(seconds: Duration) -> Any:
-    """Wait in the database, holding no worker."""
+    """Wait this long in the database, holding no worker. `resume` ends the wait early."""
     from durable_agent.runs import workflow_calls
 
     return workflow_calls.sleep(seconds)
 
 
 def wait_for(name: str, timeout: Duration | None = None) -> Any:
-    """The data of the next event of this name, which may have come already; or `TimeoutError`."""
+    """Return the data of the next event of this name, which `notify` may have delivered already.
+
+    It raises `TimeoutError` if none has come within `timeout`.
+    """
     from durable_agent.runs import workflow_calls
 
     return workflow_calls.wait_for(name, timeout)
 
 
 def parallel(signatures: Iterable[Signature]) -> Any:
-    """Run each as a child run. Returns the results in order; raises only once all have ended."""
+    """Run each signature or chain as a child run, and return their results in order.
+
+    If a child fails, the first such error is raised once all have ended. Children inherit the
+    labels and the starter. The parent's deadline binds them, and they are cancelled with it.
+    """
     from durable_agent.runs import workflow_calls
 
     members = signatures.tasks if isinstance(signatures, group) else signatures

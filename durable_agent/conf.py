@@ -88,128 +88,203 @@ def function(value: Any) -> Callable[..., Any]:
 _SECONDS = "a number of seconds above 0, up to a day"
 
 SEND_ENABLED = Setting("SEND_ENABLED", False, lambda v: type(v) is bool, "True or False")
+"""Whether this process may send. Only `True` itself opens sending. Paid calls do not need it."""
+
 LEASE_SECONDS = Setting("LEASE_SECONDS", 30.0, _is_seconds, _SECONDS)
+"""How long a silent worker keeps a run, unless a sweeper sees that it died.
+
+A silent worker counts as alive for as long, up to 30 seconds.
+"""
+
 SWEEP_SECONDS = Setting("SWEEP_SECONDS", 1.0, _is_seconds, _SECONDS)
+"""The pause between two passes of a worker's sweeper."""
+
 BACKLOG_SECONDS = Setting("BACKLOG_SECONDS", 300.0, _is_seconds, _SECONDS)
+"""How long a queue's next run may wait before the health check fails and the admin warns."""
+
 DATABASE = Setting(
     "DATABASE",
     "default",
     lambda v: isinstance(v, str) and v in _django_setting("DATABASES"),
     "one of the aliases in DATABASES",
 )
+"""The alias in `DATABASES` that holds the runs. Migrate it with `migrate --database`."""
+
 # Even with every byte escaped, the default fits MariaDB's default packet of 16 MiB.
 MAX_VALUE_BYTES = Setting(
     "MAX_VALUE_BYTES", 8_000_000, lambda v: type(v) is int and v > 0, "a number of bytes above 0"
 )
+"""The largest input, payload or result, as JSON. With `STORAGE`, the default is 250,000,000.
+
+On MariaDB and MySQL, keep it under half of `max_allowed_packet`.
+"""
+
 BULK_LIMIT = Setting(
     "BULK_LIMIT", 1_000, lambda v: type(v) is int and v > 0, "a number of rows above 0"
 )
+"""The most rows that one bulk action takes, in the admin or in a command."""
+
 MAX_PAID_CALLS = Setting(
     "MAX_PAID_CALLS", 500, lambda v: type(v) is int and v > 0, "a number of calls above 0"
 )
+"""The most paid calls of a run and its children, unless its `Budget` gives `calls`."""
+
 MAX_STEPS_AT_ONCE = Setting(
     "MAX_STEPS_AT_ONCE", 20, lambda v: type(v) is int and v > 0, "a number of steps above 0"
 )
+"""The most steps of one run that run at the same time. Each that uses the ORM has a connection."""
+
 STORAGE: Setting[str | None] = Setting(
     "STORAGE",
     None,
     lambda v: v is None or (isinstance(v, str) and v in settings.STORAGES),
     "one of the aliases in STORAGES",
 )
+"""An alias in `STORAGES`. Values over 100,000 bytes go there, and the database holds their hash.
+
+Every worker and web process needs it, and it must not be public. It must support `listdir` and
+`delete`, for pruning and erasing. If a write fails, a value that fits stays in the database. If a
+read fails, the run waits as `held`.
+"""
+
 SIGNING_KEY: Setting[str | None] = Setting(
     "SIGNING_KEY",
     None,
     lambda v: v is None or isinstance(v, str),
     "the PEM text of an Ed25519 private key",
 )
+"""An Ed25519 private key as PEM text, which signs receipts. Without it, `SECRET_KEY` gives one."""
+
 TRUSTED_KEYS: Setting[Sequence[str]] = Setting(
     "TRUSTED_KEYS", (), _is_strings, "a list of Ed25519 public keys as PEM text"
 )
+"""More Ed25519 public keys to trust, as PEM text, such as those of your earlier signing keys."""
+
 ALLOWED_SENDERS: Setting[Sequence[str] | None] = Setting(
     "ALLOWED_SENDERS",
     None,
     lambda v: v is None or _is_strings(v),
     'a list of addresses or domains, such as ["help@example.com", "@example.org"]',
 )
+"""The addresses and `@domains` that mail may come from. Without it, only `DEFAULT_FROM_EMAIL`."""
+
 HTTP_HOSTS: Setting[Mapping[str, Any]] = Setting(
     "HTTP_HOSTS",
     {},
     lambda v: isinstance(v, dict),
     'a dict from each allowed host to its options, such as {"api.example.com": {}}',
 )
+"""The hosts that `send_http` and `send_webhook` may reach, each with a dict of its options."""
+
 HTTP_SECRETS: Setting[Mapping[str, Any]] = Setting(
     "HTTP_SECRETS",
     {},
     lambda v: isinstance(v, dict),
     'a dict from each name to its secret, such as {"crm": {"value": ..., "hosts": [...]}}',
 )
+"""The secrets that `send_http` and `send_webhook` may use, by name, each with its hosts."""
+
 VISIBLE: Setting[Callable[[Any], Any] | str | None] = Setting(
     "VISIBLE",
     None,
     lambda v: v is None or callable(v) or isinstance(v, str),
     "a function from a user to a Q over runs, or its dotted path",
 )
+"""A function from a user to a `Q` over the runs that they may see, or its dotted path.
+
+It limits every page, count, search and function that has a user.
+"""
+
 TENANT_LABEL = Setting(
     "TENANT_LABEL",
     "tenant",
     lambda v: isinstance(v, str) and bool(v),
     "the name of the label that holds a run's tenant",
 )
+"""The label that names a run's tenant. Start keys and business keys count within a tenant."""
+
 ENCRYPTION_KEYS: Setting[Sequence[str]] = Setting(
     "ENCRYPTION_KEYS",
     (),
     lambda v: _is_strings(v) and all(len(secret) >= 32 for secret in v),
     "a list of random secrets of at least 32 characters, of which the first encrypts",
 )
+"""Random secrets of at least 32 characters. The first encrypts payloads, and all decrypt."""
+
 METRICS_SECRET: Setting[str | None] = Setting(
     "METRICS_SECRET",
     None,
     lambda v: v is None or (isinstance(v, str) and len(v) >= 16),
     "a bearer token of at least 16 characters",
 )
+"""A bearer token of at least 16 characters, for the metrics and the health check's details."""
+
 ALERT_EMAILS: Setting[Sequence[str]] = Setting(
     "ALERT_EMAILS", (), _is_strings, "a list of addresses to tell when something waits"
 )
+"""The addresses that get a digest of what waits for a person."""
+
 ADMIN_URL: Setting[str | None] = Setting(
     "ADMIN_URL",
     None,
     lambda v: v is None or (isinstance(v, str) and v.startswith(("https://", "http://"))),
     'the address of the admin, such as "https://example.com/admin/"',
 )
+"""Where the digest and `needs_a_person` link to, such as `"https://example.com/admin/"`."""
+
 SITE_URL: Setting[str | Callable[[Any], str] | None] = Setting(
     "SITE_URL",
     None,
     lambda v: v is None or is_url(v) or _is_function(v),
     'the address of the site, such as "https://example.com", or a function from a run to that',
 )
+"""Where links to an approval's page lead, such as `"https://example.com"`.
+
+It may also be a function from a run to that address, or the function's dotted path.
+"""
+
 MAIL_REVIEWERS = Setting("MAIL_REVIEWERS", False, lambda v: type(v) is bool, "True or False")
+"""Whether to mail the reviewers of each review whose `who` is a permission."""
+
 SLACK_BOT_TOKEN: Setting[str | None] = Setting(
     "SLACK_BOT_TOKEN",
     None,
     lambda v: v is None or _matches(r"[!-~]+", v),
     "the Slack app's bot token, which begins with xoxb-",
 )
+"""The Slack app's token. Set it together with `SLACK_SIGNING_SECRET` and `SLACK_WORKSPACE`."""
+
 SLACK_SIGNING_SECRET: Setting[str | None] = Setting(
     "SLACK_SIGNING_SECRET",
     None,
     lambda v: v is None or _matches(r"[!-~]{16,}", v),
     "the Slack app's signing secret",
 )
+"""The Slack app's signing secret, by which each click is checked."""
+
 SLACK_WORKSPACE: Setting[str | None] = Setting(
     "SLACK_WORKSPACE",
     None,
     lambda v: v is None or _matches(r"T[A-Z0-9]+", v),
     'the id of the Slack workspace, such as "T0123ABCD"',
 )
+"""The id of the Slack workspace whose members may decide, such as `"T0123ABCD"`."""
+
 SLACK_USER: Setting[Callable[[Any], Any] | str | None] = Setting(
     "SLACK_USER",
     None,
     lambda v: v is None or _is_function(v),
     "a function from Slack's user object to a user or None, or its dotted path",
 )
+"""A function from whoever clicks in Slack to a user or `None`, or its dotted path.
+
+Without it, they are matched by their e-mail address.
+"""
+
 SLACK_API_URL = Setting(
     "SLACK_API_URL", "https://slack.com/api/", is_url, "the address of Slack's Web API"
 )
+"""The address of Slack's Web API."""
 
 ALL: tuple[Setting[Any], ...] = (
     SEND_ENABLED,

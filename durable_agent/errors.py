@@ -4,11 +4,14 @@ from datetime import timedelta
 
 
 class DurableError(Exception):
-    """The base of this app's errors. The message names the thing, the finding and the fix."""
+    """The base class of this app's errors."""
 
 
 class NotSent(DurableError):
-    """Raised by a body: the call was provably not applied, and may pass if tried again."""
+    """Raise it in a body when the call provably had no effect, and may pass later. It is retried.
+
+    `retry_after` is the least time to wait before the next try.
+    """
 
     def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
         super().__init__(*args)
@@ -16,11 +19,11 @@ class NotSent(DurableError):
 
 
 class Unavailable(NotSent):
-    """The service said that it is unavailable, but did not say that it turned the call away.
+    """The service is down, and may still have acted. A send is unknown, and other steps retry.
 
-    A router gives that answer after a timeout, while the application behind it works on. So a
-    paid call is tried again, and a send has an unknown outcome. `http_errors` also gives this for
-    a request that was turned away after the client had already tried again by itself.
+    A router gives such an answer after a timeout, while the application behind it works on.
+    `http_errors` also gives this for a request that was turned away after the client had already
+    tried again by itself.
     """
 
 
@@ -29,15 +32,21 @@ class ProviderFailed(DurableError):
 
 
 class Refused(DurableError):
-    """Raised by a body: the call was provably not applied, and needs a fix."""
+    """Raise it in a body when the call provably had no effect, and needs a fix. The step fails."""
 
 
 class KeyConflict(Refused):
-    """Raised by a body: the provider has seen this idempotency key with other parameters."""
+    """Raise it in a body when the provider has seen this idempotency key with other parameters.
+
+    The run blocks as `key_conflict`.
+    """
 
 
 class Rejected(DurableError):
-    """A reviewer turned the send down, or nobody decided in time."""
+    """A send or `approval()` raises it when a reviewer says no, or when nobody decides in time.
+
+    Its `note` is the reviewer's reason. A run that does not catch it ends as `rejected`.
+    """
 
     def __init__(self, note: str = "") -> None:
         super().__init__(note)
@@ -45,9 +54,12 @@ class Rejected(DurableError):
 
 
 class Stale(DurableError):
-    """The send is no longer wanted, as its precondition says.
+    """A send raises it when its `precondition` says that it is no longer wanted.
 
-    A precondition raises it to tell reviewers why: `raise Stale("the customer wrote again")`.
+    A run that does not catch it ends as `cancelled`. A precondition may raise it itself, to give
+    the reason. After `Stale("the customer wrote again")`, reviewers read "This was withdrawn,
+    because the customer wrote again." A reason that ends as a sentence does is shown as it is.
+    Whoever may read the approval sees it, and that may be a customer.
     """
 
 
@@ -64,7 +76,7 @@ class Unsupported(DurableError, TypeError):
 
 
 class Unreadable(DurableError):
-    """A value that is stored by reference is missing, out of reach, or not what was stored."""
+    """A stored value is erased, lacks its encryption key, or cannot be read from `STORAGE`."""
 
 
 class LeaseLost(BaseException):

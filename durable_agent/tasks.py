@@ -98,7 +98,11 @@ class DurableTask(TaskClassFallback, DjangoTask):
 
         @classmethod
         def task(cls, body: Any = None, /, **options: Any) -> Any:
-            """`shared_task(base=cls)`, but a type checker keeps the function's types."""
+            """Decorate a function as a task of this class, with or without options.
+
+            It is Celery's `shared_task(base=cls)`, but a type checker keeps the function's types
+            and checks the options.
+            """
             if "base" in options:
                 raise ImproperlyConfigured(
                     f"{cls.__name__}.task was given base=, but {cls.__name__} is the base. "
@@ -289,18 +293,27 @@ def _continues_a_plain_chain(settings: dict[str, Any]) -> bool:
 
 class _Step(DurableTask):
     retries: Backoff = DEFAULT_RETRIES
+    """How often to try the step, and how long to wait between tries.
+
+    The default is `Backoff(patience=timedelta(days=1))`: five tries, and a day in an outage.
+    """
+
     limit: Limit | None = None
+    """How many of this step may run at once, or start in a second, across all workers."""
 
 
 class StepTask(_Step, typed.DeclaresSteps):
-    """Free to repeat. Its result is stored once, and it runs again after a crash.
+    """A step that is free to repeat. Its result is stored once, and it runs again after a crash.
 
-    With `atomic=True` its database writes commit with its checkpoint, so they happen once,
-    unless a revision runs the step again.
+    Called outside a workflow, it is a plain function.
     """
 
     step_kind = Kind.STEP
     atomic: bool = False
+    """Whether the body's writes to the runs' database commit together with its checkpoint.
+
+    They then happen once, unless a revision runs the step again.
+    """
 
 
 class _LedgerTask(_Step):
@@ -308,51 +321,169 @@ class _LedgerTask(_Step):
 
     timeout: Duration
     settle: Duration = DEFAULT_SETTLE
+    """How long after its `timeout` a call may still take effect. The default is 60 seconds.
+
+    Until then, a lookup's `Absent()` does not count and a resend is refused.
+    """
+
     errors: Option | None = None
+    """A function from an exception of the body to what it proves, such as `http_errors`.
+
+    It returns `NotSent`, `Refused`, or `None` for an unknown outcome. Without it, only a body that
+    raises one of those two itself proves that the call had no effect.
+    """
+
     ref: Option | None = None
+    """A function from the result to the provider's id for the effect.
+
+    Without it, each success counts as an effect of its own until a real id is found. Under one
+    `provider_key`, they all count as the same effect.
+    """
+
     channel: str | Option | None = None
+    """The name under which calls are paused together, or a function that gives it.
+
+    The default is the task's name.
+    """
+
     key: Option | None = None
+    """A function that gives the call's business key, such as `"refund:42"`.
+
+    All the runs and tasks of a tenant share one operation for each key.
+    """
+
     about: Option | None = None
+    """A function that gives whom the call concerns, such as its recipients, or `None`.
+
+    They are added to the run's `about`, so that search and erasure find it.
+    """
+
     volatile: Sequence[str] = ()
+    """The names of arguments that may differ on a replay, or between two runs with one `key`.
+
+    An approval still covers them, and every attempt sends the values that were stored first.
+    """
+
     provider_key: ProviderKey | Option | None = None
+    """Declares that the provider de-duplicates, so that an unknown call may be repeated.
+
+    It is a `ProviderKey`, or a function that gives one or `None`. The body must pass
+    `current().idempotency_key` to the provider.
+    """
+
     lookup: Option | None = None
+    """A function that asks the provider what happened, when an outcome is unknown.
+
+    It returns a `Found` or a list of them, `Absent()`, or `None` if it cannot tell.
+    """
+
     look_for: Option | None = None
+    """A function that says what a person should search for, when an outcome is unknown.
+
+    It returns labels and values, such as `{"Charge": charge_id}`. The process that shows the page
+    calls it, and `current().idempotency_key` is then the last attempt's.
+    """
+
     outcome: Option | None = None
+    """A function from the result to whether this is the effect that was meant.
+
+    If it returns something false or raises, the run blocks as `wrong_outcome`.
+    """
 
 
 class PaidTask(_LedgerTask, typed.DeclaresPaidCalls):
-    """One call that costs money to repeat. An unknown outcome waits for a person."""
+    """One call that costs money to repeat. It is recorded in the ledger before it is made.
+
+    After a crash in its body the outcome is unknown, and the call is repeated only if its options
+    or a person allow that. Called directly outside a workflow, it raises `Unsupported`.
+    """
 
     step_kind = Kind.PAID
     timeout: Duration = 600
+    """After this long the attempt counts as unknown. The body is not interrupted."""
+
     errors: Option | None = staticmethod(http_errors)
+    """A paid call classifies its errors with `http_errors`, unless you give another function."""
+
     repeat_unknown: int = 0
+    """How many unknown outcomes may be paid for again without asking a person."""
+
     as_messages: Option | None = None
+    """A function that gives the call's chat messages, for the admin's Conversation tab.
+
+    The page calls it, so it must read nothing but its arguments.
+    """
 
 
 class SendTask(_LedgerTask, typed.DeclaresSends):
-    """One call that changes the world. It needs the flag and an approval of its exact content."""
+    """One call that changes the world. It needs `SEND_ENABLED` and an approval of its content.
+
+    After a crash in its body the outcome is unknown, and the call is repeated only if its options
+    or a person allow that. Called directly outside a workflow, it raises `Unsupported`.
+    """
 
     step_kind = Kind.SEND
     timeout: Duration = 60
+    """After this long the attempt counts as unknown. The body is not interrupted."""
+
     review: Review | Option | None = Review()
+    """Who must approve: a `Review`, `None` to waive review, or a function that gives either.
+
+    The function is asked again after an edit and before each attempt, so it can read a running
+    total.
+    """
+
     score: Option | None = None
+    """A function that gives a confidence from 0 to 1, or `UNSCORED`. No score approves anything.
+
+    A low or failed score makes the review careful, even where review is waived: the approval comes
+    first in the queue, and needs a note.
+    """
+
     preview: Option | None = None
+    """A function that gives what else the reviewer should see, such as the current balance.
+
+    The approval covers it. If it gives something else at the moment of sending, review opens again.
+    """
+
     precondition: Option | None = None
+    """A function that says whether the send is still wanted.
+
+    It is asked before review opens, when the run is notified, and before each attempt. If it
+    returns something false, the approval is void and the send raises `Stale`. To tell reviewers
+    why, raise `Stale` with the reason.
+    """
+
     verify: Option | None = None
+    """A function that checks the sender's identity or set-up, before each attempt.
+
+    If it raises or returns `False`, the run waits as `held` and asks again every 15 seconds. What
+    it returns goes into the receipt, so keep addresses and secrets out of that.
+    """
+
     compensate: "Task | str | None" = None
+    """A `SendTask`, or its name, that takes the id of an effect of this one and undoes it."""
 
 
 class WorkflowTask(DurableTask, typed.DeclaresWorkflows):
-    """A function that calls steps. On each resume it is replayed, and stored steps are skipped.
+    """A function that calls steps. It is replayed after each wait, and stored steps are skipped.
 
-    So it reads the ORM, the clock and chance only through steps. Called by another workflow, it is
-    a child run. `version` is stored with each run, and `deadline` cancels one that takes longer.
+    So it must read the clock, chance and anything that may change only through steps. Called by
+    another workflow, it is a child run. Called directly, it raises `Unsupported`.
     """
 
     step_kind = Kind.WORKFLOW
     version: str | int | None = None
+    """The version of this code. Each run keeps the one that it started under.
+
+    A worker leaves the runs of a later version to a worker that has the new code. Numbers, such as
+    `2` or `"1.10.0"`, and dates have an order. Other text has none, so the worker guesses: a
+    version is later if the run started after the worker did, and none of the task's last 100 runs
+    before that had it. A guess holds a run for ten minutes at most.
+    """
+
     deadline: Duration | None = None
+    """A run is cancelled if it has not ended this long after its start."""
 
     def options_of_a_run(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What a run keeps of this workflow as it is when the run starts."""

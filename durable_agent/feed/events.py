@@ -15,13 +15,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Event:
+    """The base class of what `follow` and `afollow` yield.
+
+    Attributes:
+        cursor: Give it to `follow` as `after`, to get only what comes after this event.
+    """
+
     #: Give it to `follow` as `after` to get only what comes after this event.
     cursor: str = field(default="", kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Progress(Event):
-    """What the run gave to `emit`. Models come back as dicts, and tuples as lists."""
+    """The run called `emit` with this `name` and `data`. Models come back as dicts."""
 
     name: str
     data: Any = None
@@ -29,7 +35,7 @@ class Progress(Event):
 
 @dataclass(frozen=True)
 class Text(Event):
-    """A piece to add to the answer that the model call at this position is writing."""
+    """A piece of `text` to add to the answer that the model call at this `position` is writing."""
 
     position: int
     text: str
@@ -37,7 +43,10 @@ class Text(Event):
 
 @dataclass(frozen=True)
 class Answer(Event):
-    """The whole answer, as it is stored. It replaces the pieces, if there were any."""
+    """The whole `text` of the answer at this `position`. It replaces the pieces.
+
+    A follower who comes later gets only this.
+    """
 
     position: int
     text: str
@@ -45,19 +54,26 @@ class Answer(Event):
 
 @dataclass(frozen=True)
 class Retraction(Event):
-    """Drop this text: its attempt failed, or a revision has replaced its model call."""
+    """Drop the text at this `position`. New pieces may follow.
+
+    Its attempt failed, the run ended, or a revision replaced its model call.
+    """
 
     position: int
 
 
 @dataclass(frozen=True)
 class Reset(Event):
-    """All text and progress so far is void: the run was erased, or restored from a backup."""
+    """Drop all text and progress so far, since the run was erased or restored from a backup."""
 
 
 @dataclass(frozen=True)
 class ApprovalOpened(Event):
-    """The user may decide this. Its content and preview are loaded, so async code can read them."""
+    """The `user` given to `follow` may decide this `approval`, of the run or of a child.
+
+    Its `content` and `preview` are loaded, so async code can read them. At most 100 are open at a
+    time, and the others follow as those close.
+    """
 
     approval: Approval
     content: dict[str, Any]
@@ -66,14 +82,17 @@ class ApprovalOpened(Event):
 
 @dataclass(frozen=True)
 class ApprovalClosed(Event):
-    """It no longer needs this user: it is decided, void or expired, or it has their vote."""
+    """The approval is decided, void or expired, or it has this user's vote.
+
+    One that a revision holds is closed too, and may open again.
+    """
 
     approval_id: int
 
 
 @dataclass(frozen=True)
 class Waiting(Event):
-    """`reason` is "approval", "event", "timer" or "other". The details are for staff."""
+    """The run waits. The `reason` is `"approval"`, `"event"`, `"timer"` or `"other"`."""
 
     reason: str
 
@@ -85,7 +104,10 @@ class Working(Event):
 
 @dataclass(frozen=True)
 class Ended(Event):
-    """The last event. `state` is "completed", "failed", "rejected" or "cancelled"."""
+    """The last event. The `state` is `"completed"`, `"failed"`, `"rejected"` or `"cancelled"`.
+
+    If a failed run is resumed, follow it again from this event's cursor.
+    """
 
     state: str
 

@@ -23,7 +23,11 @@ class _MessagesTask(ApiTask):
 def message(
     messages: list[Json], *, model: str, max_tokens: int, stream: bool = False, **options: Any
 ) -> Answer:
-    """One message. `options` are the request's other fields, such as `system` and `tools`."""
+    """A paid call to the Messages API, on the channel `anthropic`.
+
+    `options` are the request's other JSON fields, such as `system` and `tools`. Those of the
+    client, such as `base_url`, `api_key` and `timeout`, fail the step.
+    """
     with default_client() as client:
         return request_message(
             client, messages, model=model, max_tokens=max_tokens, stream=stream, **options
@@ -31,7 +35,11 @@ def message(
 
 
 def default_client() -> Anthropic:
-    """New for each call: a kept connection that the server has closed makes an outcome unknown."""
+    """Return a new client for `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL`.
+
+    Each is a Django setting or an environment variable. Use a new client for each call, since a
+    kept connection that the server has closed makes an outcome unknown.
+    """
     key = model_calls.configured("ANTHROPIC_API_KEY")
     url = model_calls.configured("ANTHROPIC_BASE_URL")
     if not key and not url:

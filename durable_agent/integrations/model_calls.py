@@ -25,9 +25,13 @@ from durable_agent.tasks import PaidTask
 Json: TypeAlias = dict[str, Any]
 Api: TypeAlias = Literal["chat", "responses", "messages"]
 
-#: A piece of a streamed answer's text has arrived. Sent in the worker, and never on a replay. The
-#: sender is `Answer`, and the arguments are `run_id`, `step`, `attempt` and `text`.
 text_streamed = Signal()
+"""A signal that a piece of a streamed answer has arrived. The sender is `Answer`.
+
+Its arguments are `run_id`, `step`, `attempt` and `text`, and a new `attempt` starts the text again.
+It is sent in the worker, and never on a replay. A receiver's error is logged, and the stream goes
+on.
+"""
 
 _THE_CLIENTS_OWN = {"api_key", "base_url", "client", "extra_headers", "extra_query", "timeout"}
 
@@ -41,22 +45,47 @@ class BrokenAnswer(ProviderFailed):
 
 
 class ToolCall(BaseModel):
+    """A model's request to call one tool."""
+
     id: str
+    """The provider's id for the call."""
+
     name: str
-    arguments: str  # Meant to be JSON, but as the model wrote it.
+    """The tool's name."""
+
+    arguments: str
+    """The arguments as the model wrote them. The text is meant to be JSON, and may not be."""
 
 
 class Answer(BaseModel):
-    """Not an SDK's type, so it takes what compatible servers send, and outlasts an upgrade."""
+    """A model's answer, in one form for every provider.
+
+    It is no SDK's type, so it takes what compatible servers send, and outlasts an upgrade.
+    """
 
     api: Api = "chat"
+    """Which API answered: `"chat"`, `"responses"` or `"messages"`."""
+
     text: str = ""
+    """What the model wrote."""
+
     tool_calls: list[ToolCall] = []
+    """A list with a `ToolCall` for each tool that the model wants called."""
+
     stop_reason: str | None = None
+    """Why it stopped, in the provider's words. An answer that was cut off is a result too."""
+
     model: str | None = None
+    """The name of the model that answered."""
+
     request_id: str | None = None
-    messages: list[Json] = []  # The answer as the next request quotes it.
-    details: Json = {}  # The rest of the reply.
+    """The provider's id for the request, by which the ledger names the effect."""
+
+    messages: list[Json] = []
+    """The answer as the next request quotes it. By default it follows from the text and calls."""
+
+    details: Json = {}
+    """The rest of the provider's reply, such as its usage."""
 
     @model_validator(mode="after")
     def _quote_if_written_by_hand(self) -> Self:
@@ -66,7 +95,10 @@ class Answer(BaseModel):
         return self
 
     def with_results(self, results: Sequence[Any]) -> list[Json]:
-        """What to add to the conversation: this answer, and the result of each of its calls."""
+        """Return the messages to add to the conversation: this answer, and its tools' results.
+
+        Give one result for each of `tool_calls`, in order. What is not text becomes JSON.
+        """
         if isinstance(results, str) or len(results) != len(self.tool_calls):
             raise InvalidValue(
                 f"The model made {len(self.tool_calls)} tool call(s). "
@@ -135,9 +167,10 @@ def _text_of(result: Any) -> str:
 
 
 class ModelTask(PaidTask):
-    """For a task that makes one request to a model, and returns its `Answer`.
+    """A `PaidTask` that makes one request to a model, and returns its `Answer`.
 
-    Nobody can recover an answer that was lost, so it is bought once more.
+    Nobody can recover an answer that was lost, so `repeat_unknown` is 1 and it is bought once more.
+    System messages, and the arguments in `volatile`, may change under a run.
     """
 
     errors = staticmethod(model_errors)

@@ -32,20 +32,29 @@ class _ResponsesTask(ApiTask):
 
 @_ChatTask.task(name="durable_agent.openai.chat", channel="openai")
 def chat(messages: list[Json], *, model: str, stream: bool = False, **options: Any) -> Answer:
-    """One chat completion. `options` are the request's other fields, such as `tools`."""
+    """A paid call to the Chat Completions API, on the channel `openai`.
+
+    `options` are the request's other JSON fields, such as `tools`. Those of the client, such as
+    `base_url`, `api_key` and `timeout`, fail the step. A streamed request asks for its usage: give
+    `stream_options=None` if your server refuses that.
+    """
     with default_client() as client:
         return request_chat(client, messages, model=model, stream=stream, **options)
 
 
 @_ResponsesTask.task(name="durable_agent.openai.respond", channel="openai")
 def respond(input: str | list[Json], *, model: str, stream: bool = False, **options: Any) -> Answer:
-    """One response of the Responses API. `options` are the request's other fields."""
+    """A paid call to the Responses API. It takes `options` as `chat` does, but no `background`."""
     with default_client() as client:
         return request_response(client, input, model=model, stream=stream, **options)
 
 
 def default_client() -> OpenAI:
-    """New for each call: a kept connection that the server has closed makes an outcome unknown."""
+    """Return a new client for `OPENAI_API_KEY` and `OPENAI_BASE_URL`.
+
+    Each is a Django setting or an environment variable. Use a new client for each call, since a
+    kept connection that the server has closed makes an outcome unknown.
+    """
     key, url = model_calls.configured("OPENAI_API_KEY"), model_calls.configured("OPENAI_BASE_URL")
     if not key and not url:
         raise Refused("OPENAI_API_KEY is not set. Put it in the worker's environment or settings.")

@@ -25,7 +25,13 @@ def set_price(
     cache_read: Dollars | None = None,
     cache_write: Dollars | None = None,
 ) -> None:
-    """State what a model costs, in dollars for a million tokens. Cached ones default to `input`."""
+    """State what a model costs, in dollars for a million tokens.
+
+    `model` is the name that you ask for, or the one that answers. Cached tokens cost as much as
+    `input` by default. This price comes first. Then come the cost that OpenRouter or pydantic-ai's
+    gateway states, the price that genai-prices has for the provider at the base URL, and its price
+    for the model's maker.
+    """
     rates = {
         "input": input,
         "output": output,
@@ -43,7 +49,7 @@ def record(
     service_tier: str | None = None,
     **usage: int | None,
 ) -> None:
-    """Add a call to what this step has spent. The call is paid for, so nothing here raises.
+    """Add a call to what this step has spent, by its counts of tokens. It never raises.
 
     `models` are the model's names, as it answered and as it was asked for. `usage` has the keys of
     genai-prices: `input_tokens`, which includes `cache_read_tokens` and `cache_write_tokens`,
@@ -53,7 +59,10 @@ def record(
 
 
 def record_reply(reply: Any, model: str | None = None, *, url: object = None) -> None:
-    """`record` for a reply of Chat Completions, Responses or Messages: the SDK's, or its JSON."""
+    """Add a call to what this step has spent, by its reply. It never raises.
+
+    The reply is one of Chat Completions, Responses or Messages, as the SDK's object or as JSON.
+    """
     with _or_unpriced():
         data = reply.model_dump(warnings=False) if isinstance(reply, BaseModel) else reply
         names = [name for name in (_at(data, "model"), model) if isinstance(name, str)]

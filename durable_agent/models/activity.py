@@ -7,7 +7,17 @@ from durable_agent.models.indexes import ConsoleIndex
 
 
 class Activity(Table):
-    """One action of a person or a program, committed together with its effect. Append-only."""
+    """One action of a person or a program, other than a `Decision`. It never changes.
+
+    Attributes:
+        action (str): `adopt`, `budget`, `cancel`, `erase`, `erase_about`, `notify`, `pause`,
+            `resume`, `revise` or `unpause`. An option's function that raised is an `error`.
+        run_id (UUID | None): The run that it was done to, if there is one.
+        subject (str): The channel, steps or event that it names.
+        user_id (str): The user's primary key as text. It is empty if no user was named.
+        username (str): Their login name at the time.
+        created_at (datetime): When it was done.
+    """
 
     # A plain column: an action on a channel has no run.
     run_id = models.UUIDField(null=True)

@@ -48,6 +48,7 @@ class HasError:
 
     @property
     def error(self) -> Failure | None:
+        """The error that it failed with, or `None`."""
         return Failure.loads(self.error_json) if self.has_error else None
 
     @property

@@ -10,7 +10,17 @@ from durable_agent.models.runs import Run
 
 
 class Receipt(Table):
-    """The envelope is the evidence; the other columns only find it."""
+    """One signed statement about a run. The envelope is the evidence, and the rest only finds it.
+
+    Attributes:
+        run (Run): The run in whose chain of receipts it is.
+        operation (Operation | None): The operation that it is about. A closing receipt has none.
+        sequence (int): Its place in the chain.
+        kind (str): `intent`, `decision`, `outcome`, `resolution`, `observation` or `closing`.
+        envelope (str): The signed statement, as JSON.
+        hash (str): The hash by which the next receipt names it.
+        created_at (datetime): When it was signed.
+    """
 
     run = models.ForeignKey(Run, models.PROTECT, related_name="receipts", db_index=False)
     operation = models.ForeignKey(Operation, models.PROTECT, null=True, related_name="receipts")

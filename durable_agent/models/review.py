@@ -18,9 +18,28 @@ ApprovalManager = Manager.from_queryset(ApprovalQuerySet)
 
 
 class Approval(Table):
-    """A request to send exactly this content. Other content gets another row.
+    """A request to approve exactly this content. Other content, as after an edit, gets a new row.
 
     An operation's newest approval is the one that counts.
+
+    Attributes:
+        id (int): The primary key.
+        run (Run): The run that waits for it.
+        operation (Operation): The send that it is for. A workflow's `approval()` has one too.
+        title (str): Its heading for reviewers.
+        state (str): One of the states of an approval.
+        digest (str): A hash of its content and preview, which never change. `approve` needs it.
+        score (float | None): What the task's `score` gave.
+        careful (bool): Whether the score is low or failed, so that approving needs a note.
+        permission (str): The review's `who`. It is empty if that is a function.
+        quorum (int): How many users must approve it.
+        exclude_starter (bool): Whether the user who started the run is barred from deciding.
+        editable (list[str]): The paths of the fields that a reviewer may change.
+        void_because (str): Why it is void, if it is.
+        created_at (datetime): When it opened.
+        expires_at (datetime | None): When it expires, if it does.
+        closed_at (datetime | None): When it closed.
+        decisions (Manager[Decision]): The votes and edits on it, in order.
     """
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="approvals")
@@ -61,16 +80,17 @@ class Approval(Table):
 
     @property
     def content(self) -> dict[str, Any]:
-        """The send's arguments by name, as plain data."""
+        """The send's arguments by name, as plain data. For `approval(x)` it is `{"content": x}`."""
         return {name: codec.decode(tree) for name, tree in codec.loads(self.content_json).items()}
 
     @property
     def remarks(self) -> list[str]:
-        """What the send will get that `content` does not show, such as a model's unset fields."""
+        """Sentences on what the send gets that `content` does not show, such as unset fields."""
         return [f"{path} {said}" for path, said in codec.remarks(codec.loads(self.content_json))]
 
     @property
     def preview(self) -> Any:
+        """What the task's `preview` gave, as plain data, or `None`."""
         return codec.decode(codec.loads(self.preview_json))
 
     @property
@@ -83,7 +103,19 @@ class Approval(Table):
 
 
 class Decision(Table):
-    """One person's word on an approval, or on an unknown outcome. Append-only."""
+    """What one person decided about an approval or an operation. It never changes.
+
+    Attributes:
+        action (str): For an approval, `approve`, `edit` or `reject`. For an operation, `happened`,
+            `resend`, `abandon` or `compensate`.
+        approval (Approval | None): The approval, if it is about one.
+        operation (Operation): The operation.
+        run_id (UUID): The id of the operation's run.
+        user_id (str): The user's primary key as text, so that the record outlives the account.
+        username (str): Their login name at the time.
+        note (str): What they wrote.
+        decided_at (datetime): When they decided.
+    """
 
     operation = models.ForeignKey(Operation, models.CASCADE, related_name="decisions")
     run_id = models.UUIDField(help_text="Its operation's, so that the log needs no join.")

@@ -66,7 +66,17 @@ class BudgetUsage(Table):
 
 
 class Charge(Table):
-    """What one attempt of a step reported with `spend()`. Append-only."""
+    """What one attempt of a step has cost. It never changes.
+
+    Attributes:
+        run (Run): The run that paid.
+        position (int): The position of the step.
+        attempt (int): The number of the attempt.
+        nano_usd (int): The cost in billionths of a dollar, for sums in the database.
+        tokens (int): The tokens that it used.
+        is_unpriced (bool): Whether it used tokens whose price is not known.
+        created_at (datetime): When it was recorded.
+    """
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="charges", db_index=False)
     position = models.PositiveIntegerField(help_text="Of the step.")
@@ -91,4 +101,5 @@ class Charge(Table):
 
     @property
     def usd(self) -> Decimal:
+        """The cost in dollars."""
         return dollars(self.nano_usd)

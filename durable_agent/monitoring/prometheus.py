@@ -10,7 +10,10 @@ from durable_agent.monitoring import figures
 
 
 class Collector(registry.Collector):
-    """Every process gives the same figures, so scrape any one and add none up."""
+    """The metrics as a Prometheus collector, for a registry of your own.
+
+    Every process gives the same figures, so scrape any one and add none up.
+    """
 
     def describe(self) -> list[Metric]:
         """Without this, registering it would query the database."""

@@ -40,7 +40,13 @@ class BudgetLimits(NamedTuple):
 class Budget:
     """No paid call starts once a run and its children have used this much.
 
-    Without `calls`, the site's `MAX_PAID_CALLS` applies.
+    Give it to `start` or `set_budget`, with at least one limit.
+
+    Attributes:
+        usd: Dollars, up to 1,000,000, as a `Decimal`, a number or text. They are counted to a
+            billionth.
+        tokens: Input and output tokens together.
+        calls: Paid calls. By default, the setting `MAX_PAID_CALLS` applies.
     """
 
     usd: Dollars | None = None

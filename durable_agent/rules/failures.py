@@ -88,7 +88,14 @@ def outcome_of(error: BaseException, classify: Classifier | None, call: Kind) ->
 
 @dataclass(frozen=True)
 class Failure:
-    """An exception as it is stored."""
+    """An exception as it is stored.
+
+    Attributes:
+        name: The name of its class.
+        module: The module of its class.
+        message: The exception as text.
+        traceback: Its traceback as text.
+    """
 
     module: str
     name: str

@@ -107,11 +107,23 @@ _STRIPE_REQUESTS = ("stripe.request", "stripe.request_async")
 
 
 def http_errors(error: BaseException) -> Finding:
-    """Classify an error of an HTTP client, or of an SDK built on one. None is unknown.
+    """Say what the error of an HTTP client, or of an SDK built on one, proves.
+
+    - `NotSent`: a failure to connect, a 425 or 429, a 503 or 529 with `Retry-After`, or throttling
+      at AWS or Slack. The retry waits as long as `Retry-After` says.
+    - `Unavailable`: a 503 or 529 without `Retry-After`, and any 503 of Twilio's.
+    - `KeyConflict`: Stripe's `idempotency_error`, or AWS's `IdempotentParameterMismatch`.
+    - `Refused`: any other 4xx but 408, 409 and 499, a refusal from Slack, or bad parameters or
+      missing credentials in botocore.
+    - `None`, for an unknown outcome: everything else, such as a read timeout.
 
     It is sound only for a body that makes one call to the client. If that client followed a
-    redirect or tried again by itself, an earlier request may have been applied, so what became
-    of the last one is no proof.
+    redirect or tried again by itself, an earlier request may have been applied. So an error after a
+    redirect is unknown. After a retry, `Refused` becomes unknown and `NotSent` becomes
+    `Unavailable`.
+
+    The errors of slack_sdk, aiohttp and stripe do not show a retry, so one is assumed wherever the
+    client could have made it. Stripe's `Refused` stands, since its tries share one key.
     """
     chain = list(causes(error))
     finding = _last_request(chain)

@@ -18,6 +18,7 @@ DEFAULT_SETTLE = 60
 
 # What `score=` returns for content that has no score. Unlike None, it is not a failure to score.
 UNSCORED = object()
+"""What `score=` returns for content that has no score. Unlike `None`, it is no failure to score."""
 
 # The `who` of a review that is decided by the user who started the run, and by nobody else.
 STARTER = "starter"
@@ -38,10 +39,16 @@ def count(value: int, what: str, *, least: int) -> int:
 
 @dataclass(frozen=True)
 class Backoff:
-    """At most `attempts` tries. Waits double from `first` to `max`, and end at `deadline`.
+    """How a step is retried. Give it as `retries=`.
 
-    For as long as `patience` after the first failure, a try that finds the service away is not
-    counted among the `attempts`.
+    Attributes:
+        attempts: The most tries, the first included.
+        first: The first wait. Each later one doubles, and jitter takes off up to half. A provider's
+            `Retry-After` lengthens a wait, up to a day.
+        max: The longest wait.
+        deadline: No try starts later than this after the first failure.
+        patience: For this long after the first failure, a try that finds the service down is not
+            counted among the `attempts`.
     """
 
     attempts: int = 5
@@ -89,10 +96,17 @@ DEFAULT_RETRIES = Backoff(patience=timedelta(days=1))
 
 @dataclass(frozen=True)
 class Limit:
-    """At most so many of a step at once, and so many starts a second, across all workers.
+    """How much of a step may run, across all workers. Give it as `limit=`.
 
-    A function as `key` takes the task's arguments, and each value that it gives has a limit of its
-    own. A name as `key` makes all the tasks that use that name share one limit.
+    A run with no room waits as `limit`, and holds no worker.
+
+    Attributes:
+        concurrent: The most that run at once. A worker that dies gives up its place, and so does a
+            call that is past its `timeout`.
+        per_second: The most starts in any second, up to 10,000. `0.1` means one in any ten seconds.
+        key: With none, the limit covers the task. All the tasks that give the same name share one
+            limit. A function takes the task's arguments, and each value that it gives has a limit
+            of its own.
     """
 
     concurrent: int | None = None
@@ -117,10 +131,13 @@ def window(per_second: float) -> tuple[int, float]:
 
 @dataclass(frozen=True)
 class ProviderKey:
-    """The provider de-duplicates on `current().idempotency_key`.
+    """Declares that the provider de-duplicates on `current().idempotency_key`.
 
-    It does so within `scope`, such as one account or region, and for `retention` after it first
-    sees a key. The scope is stored in the ledger, so it must not be a secret.
+    Attributes:
+        scope: Where a key holds, such as an account or a region. A call is repeated only in the
+            scope of its earlier attempts. It is stored in the ledger, so it must not be a secret.
+        retention: How long the provider remembers a key, from its first attempt. It must cover the
+            repeat's `timeout` plus `settle`.
     """
 
     scope: str
@@ -150,7 +167,13 @@ class Clues:
 
 @dataclass(frozen=True)
 class Found:
-    """A lookup's answer: this effect exists. `result` is what the call would have returned."""
+    """A lookup's answer that an effect exists.
+
+    Attributes:
+        ref: The provider's id for the effect. It must be the id that the task's `ref` gives, or one
+            effect reads as two.
+        result: What the call would have returned, if the next step or `outcome` needs that.
+    """
 
     ref: str
     result: Any = None
@@ -164,12 +187,32 @@ class Found:
 
 @dataclass(frozen=True)
 class Absent:
-    """A lookup's answer: the provider has no such effect, and would show it if it had."""
+    """A lookup's answer that the provider has no such effect, and would show it if it had.
+
+    It counts only once `settle` has passed since the last attempt's deadline.
+    """
 
 
 @dataclass(frozen=True)
 class Review:
-    """Who must approve a send, what they may change, and how they hear of it."""
+    """Who must approve a send, what they may change, and how they hear of it.
+
+    Attributes:
+        who: A permission, a function of `(user, run)`, or `"starter"` for the user given to
+            `start(by=...)`. The default is `"durable_agent.decide_approval"`.
+        quorum: How many different users must approve. One rejection is enough.
+        exclude_starter: Whether the user who started the run is barred from deciding.
+        editable: The paths of the fields that a reviewer may change, such as `"reply.body"`. If the
+            task has one argument, `"body"` will do.
+        expires: How long to wait for a decision, after which the send raises `Rejected`. By default
+            it waits for ever.
+        careful_below: The score below which the review is careful, and an approval needs a note.
+        mail: Whether to mail the reviewers a link, or a function from the run to the users who may
+            be mailed. By default, `MAIL_REVIEWERS` decides.
+        slack: The id of the Slack channel to ask in, or a function from the run to one.
+        slack_content: Whether that channel is shown the content. By default it is, unless the run
+            has a tenant and the channel is fixed.
+    """
 
     who: str | Callable[[Any, Any], bool] = permissions.DECIDE
     quorum: int = 1

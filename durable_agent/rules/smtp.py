@@ -32,7 +32,13 @@ _BEFORE_THE_MESSAGE = {
 
 
 def smtp_errors(error: BaseException) -> type[NotSent] | type[Refused] | None:
-    """Classify an error of smtplib, or of Django's SMTP backend. None is unknown.
+    """Say what the error of smtplib, or of Django's SMTP backend, proves. Give it as `errors=`.
+
+    - `NotSent`: a 4xx reply, or a failed or dropped connection before `DATA`.
+    - `Refused`: a 5xx reply, a certificate that does not verify, no STARTTLS on offer, or a
+      malformed address.
+    - `None`, for an unknown outcome: a drop, a timeout or an unclear reply from `DATA` on, and any
+      error at `QUIT` or after an earlier message of a batch has left.
 
     It is sound only for a body that sends one message.
     """

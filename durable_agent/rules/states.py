@@ -4,6 +4,18 @@ from enum import StrEnum
 
 
 class RunState(StrEnum):
+    """The values of `Run.state`.
+
+    - `queued`: It waits for a free worker.
+    - `running`: A worker has it.
+    - `waiting`: It goes on by itself once what its `reason` names has come.
+    - `blocked`: It needs a person, for the `reason` that it gives.
+    - `completed`: Its last step is stored.
+    - `failed`: A step failed for good. It can be resumed at that step.
+    - `rejected`: A reviewer turned it down, or nobody decided in time.
+    - `cancelled`: It was cancelled, passed its deadline or became stale. It never goes on.
+    """
+
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -40,7 +52,34 @@ RUN_MOVES: dict[tuple[str, str], str] = {
 
 
 class Reason(StrEnum):
-    """Why a run is waiting or blocked."""
+    """The values of `Run.reason`. A waiting run has one of these:
+
+    - `approval`: A reviewer has yet to decide.
+    - `sending_closed`: The worker's `SEND_ENABLED` is not `True`.
+    - `paused`: A person, or an outage of the provider, has paused the channel.
+    - `held`: A check failed or a function raised. The run's `detail` says which.
+    - `retry`: A step failed, and will be tried again.
+    - `timer`: It sleeps, or its start is delayed.
+    - `event`: It is in `wait_for`.
+    - `children`: Its child runs have yet to end.
+    - `limit`: A `Limit` has no room for its step.
+    - `unknown_task`: The worker lacked its task, or its workflow's version.
+    - `same_key`: Another run holds its business key, and has yet to settle it.
+
+    A blocked run has one of these:
+
+    - `unknown_outcome`: Nobody knows whether a paid call or a send took effect.
+    - `duplicate`: An operation took effect more than once.
+    - `wrong_outcome`: The task's `outcome` did not confirm the result.
+    - `key_conflict`: An idempotency key or a business key was used with other arguments.
+    - `unusable_result`: A call took effect, but its result is missing or does not fit.
+    - `crash_loop`: Its worker crashed three times with no progress.
+    - `interrupted`: Its worker crashed inside a plain Celery task.
+    - `input_changed`: A stored step was called with other arguments.
+    - `operation_skipped`: The replay did not reach a call that the run had made before.
+    - `untrusted_key`: It started under a signing key that this site does not trust.
+    - `budget`: Its budget allows no more paid calls.
+    """
 
     APPROVAL = "approval"
     SENDING_CLOSED = "sending_closed"
@@ -100,6 +139,15 @@ RECHECK_SECONDS = 15.0
 
 
 class StepState(StrEnum):
+    """The values of `Step.state`.
+
+    - `pending`: It waits, as for an approval, a retry or an event.
+    - `running`: It has begun, and has yet to end.
+    - `completed`: Its result is stored.
+    - `failed`: Its error is stored.
+    - `superseded`: A revision has replaced it.
+    """
+
     PENDING = "pending"
     RUNNING = "running"
     COMPLETED = "completed"
@@ -108,7 +156,14 @@ class StepState(StrEnum):
 
 
 class Kind(StrEnum):
-    """What a step is and, for a task, what repeating it would cost."""
+    """The values of `Step.kind`.
+
+    - `step`, `paid`, `send`, `workflow`: A task of that base class.
+    - `plain`: A plain Celery task in a chain.
+    - `approval`, `timer`, `event`: A workflow's `approval`, `sleep` or `wait_for`.
+    - `start`, `notify`: A workflow's call of that function.
+    - `children`: A fan-out or a child workflow.
+    """
 
     STEP = "step"
     PAID = "paid"
@@ -129,6 +184,16 @@ MAKES_RUNS = (Kind.CHILDREN, Kind.START)
 
 
 class OperationState(StrEnum):
+    """The values of `Operation.state`.
+
+    - `pending`: It has had no effect, and has yet to be tried or tried again.
+    - `in_flight`: An attempt has begun, and has not reported back.
+    - `unknown`: An attempt may or may not have taken effect.
+    - `done`: It took effect.
+    - `refused`: The provider turned it down.
+    - `abandoned`: It was rejected, withdrawn or given up.
+    """
+
     PENDING = "pending"
     IN_FLIGHT = "in_flight"
     UNKNOWN = "unknown"
@@ -189,6 +254,16 @@ AFTER_A_RESTORE = (Presumed.RESTORE, Presumed.REMAKE)
 
 
 class ApprovalState(StrEnum):
+    """The values of `Approval.state`.
+
+    - `pending`: It waits for a decision.
+    - `held`: A revision may replace it, so nobody can decide it for now.
+    - `approved`: It has enough votes. The send must still pass the gate, so it may not have left.
+    - `rejected`: A reviewer turned it down.
+    - `expired`: Nobody decided in time.
+    - `void`: Its content changed, or is no longer wanted.
+    """
+
     PENDING = "pending"
     HELD = "held"  # A revision may replace it, so nobody can decide it until that is known.
     APPROVED = "approved"

@@ -14,22 +14,31 @@ API_KEY = re.compile(r"[sr]k_(live|test|org)_|whsec_|re_\w{20}|xkeysib-")
 
 
 def stripe_v1_key(account: str) -> ProviderKey:
-    """Stripe's `/v1` API. A repeat gets the first answer, even if that was a 500."""
+    """Stripe's `/v1` API keeps a key for 24 hours. A repeat gets the first answer, even a 500."""
     return _key("stripe-v1", account, timedelta(hours=24))
 
 
 def stripe_v2_key(account: str) -> ProviderKey:
-    """Stripe's `/v2` API, in one account or sandbox. A repeat finishes work that had failed."""
+    """Stripe's `/v2` API keeps a key for 30 days, in one account or sandbox.
+
+    A repeat finishes work that had failed. Do not count on changed parameters being refused.
+    """
     return _key("stripe-v2", account, timedelta(days=30))
 
 
 def resend_key(account: str) -> ProviderKey:
-    """Resend's `/emails` and `/emails/batch`, with the key in the HTTP header `Idempotency-Key`."""
+    """Resend's `/emails` and `/emails/batch` keep the header `Idempotency-Key` for 24 hours.
+
+    Anymail's Resend backend does not send that HTTP header, so this does not hold for `send_email`.
+    """
     return _key("resend", account, timedelta(hours=24))
 
 
 def brevo_key(account: str) -> ProviderKey:
-    """Brevo's transactional e-mail, with the key as `headers.idempotencyKey` in the JSON body."""
+    """Brevo's transactional e-mail keeps the body's `headers.idempotencyKey` for 15 minutes.
+
+    `send_http` cannot put the key there, so write a task that does.
+    """
     return _key("brevo", account, timedelta(minutes=15))  # Brevo has published both 15 and 30.
 
 

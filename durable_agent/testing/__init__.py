@@ -19,7 +19,11 @@ __all__ = ["durable"]
 
 @pytest.fixture
 def durable(db: None, settings: Any) -> Iterator[Durable]:
-    """A worker, a sweeper and a clock for durable tasks, in this process. Needs pytest-django."""
+    """A pytest fixture that gives a `Durable`: a worker, a sweeper and a clock in this process.
+
+    It needs pytest-django, and implies its `db` fixture. With plugin autoloading off, import it in
+    `conftest.py`.
+    """
     from durable_agent.testing.kit import Durable
 
     kit = Durable(settings)

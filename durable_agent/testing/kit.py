@@ -29,10 +29,14 @@ from durable_agent.testing.worker import AFTER, BEFORE, Worker
 
 
 class Durable:
-    """Runs the real engine in the test's thread. A task may be given by its name."""
+    """Runs the real engine in the test's thread, with no broker or worker.
+
+    Wherever a method takes a task, it also takes the task's name.
+    """
 
     # How many steps one `drain` or `advance` may take before it counts as an endless loop.
     max_steps = 5_000
+    """A `drain` or `advance` that takes more steps than this fails the test as an endless loop."""
 
     def __init__(self, settings: Any) -> None:
         self._settings = settings
@@ -53,11 +57,14 @@ class Durable:
             yield
 
     def drain(self) -> None:
-        """Work until nothing can move without time passing or a person acting."""
+        """Work until nothing can move without time passing or a person acting.
+
+        Afterwards, call `run.refresh_from_db()`.
+        """
         self._drain(StepLimit(self.max_steps))
 
     def advance(self, delta: Duration) -> None:
-        """Let time pass, stopping to drain at each timer on the way."""
+        """Let time pass, and drain at each timer on the way. `timezone.now()` is not affected."""
         total, passed = seconds(delta, "The time to advance by"), 0.0
         self._drain(limit := StepLimit(self.max_steps))
         while passed < total:
@@ -76,15 +83,20 @@ class Durable:
                 limit.count("a timer that wakes nothing")
 
     def stub(self, task: Task | str, results: Results) -> None:
-        """Replace the task's body, and nothing else.
+        """Replace the task's body. Its types, options, review and ledger stay real.
 
-        `results` is a list that gives one item to each execution and raises those that are
-        exceptions, or a function of the task's arguments, without `self`.
+        `results` is a list with one item for each execution, or a function of the task's arguments,
+        without `self`. An item that is an exception, or its class, is raised. A list that runs out
+        fails the test.
         """
         self._stubs.add(_task(task), results)
 
     def calls(self, task: Task | str) -> list[Arguments]:
-        """The arguments of each execution of the body so far, real or stubbed. Never a replay."""
+        """Return the arguments of each execution of the body so far, real or stubbed.
+
+        Read one as `call.reply`, `call["reply"]` or `call[0]`. Each equals any tuple or dict that
+        would make the same call, so defaults may be left out. Replays are not listed.
+        """
         return self._calls.of(_task(task))
 
     def crash(
@@ -107,7 +119,12 @@ class Durable:
         note: str = "",
         edits: Mapping[str, Any] | None = None,
     ) -> Run:
-        """Approve what the run or a descendant waits for, drain, and return the run refreshed."""
+        """Drain, approve, drain again, and return the run refreshed.
+
+        It takes the oldest pending approval of the run or its descendants. `run` may also be what
+        `.delay()` returned or, to choose among several, an `Approval`. The review's rules apply to
+        `user`.
+        """
         run, approval = self._pending(run, user)
         api.approve(approval, user=user, digest=approval.digest, edits=edits, note=note)
         return self._drained(run)
@@ -115,7 +132,7 @@ class Durable:
     def reject(
         self, run: Run | AsyncResult | Approval, user: Any, *, note: str = "Rejected."
     ) -> Run:
-        """As `approve`. The send raises `Rejected` with this note."""
+        """Reject in the way that `approve` approves. The send raises `Rejected` with this note."""
         run, approval = self._pending(run, user)
         api.reject(approval, user=user, note=note)
         return self._drained(run)
@@ -128,10 +145,23 @@ class Durable:
         reset: Callable[[], Any] | None = None,
         only: int | None = None,
     ) -> Report:
-        """Play `scenario` once for each crash point, and fail if a crash changes what comes of it.
+        """Play `scenario` twice with no crash, and then once for each crash point.
 
-        It is a signature, or a function that starts runs and acts as people and time would.
-        `effects` reads what reached your fakes, and `reset` clears them before each round.
+        The test fails at the first crash after which:
+
+        - a paid call or a send took effect twice, and neither `provider_key` nor `repeat_unknown`
+          allows that;
+        - the number of operations that took effect differs, or what `effects` gives;
+        - a run's state differs, or what the scenario returns;
+        - your tables differ, apart from times and from columns that differ without a crash;
+        - or the scenario raises.
+
+        Args:
+            scenario: A signature, or a function that starts runs and acts as people and time would.
+            effects: A function that reads what reached your fakes.
+            reset: A function that clears them before each round. The databases, stubs, calls,
+                `DURABLE_AGENT` and `mail.outbox` are restored for you.
+            only: The number of the one crash point to play, for debugging.
         """
 
         def play() -> Any:

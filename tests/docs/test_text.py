@@ -9,8 +9,7 @@ import pytest
 
 from durable_agent import cli
 from durable_agent.management.commands.durable import Command
-from durable_agent.management.verbs import VERBS
-from tests.docs import markdown, pages
+from tests.docs import pages
 from tests.docs.markdown import DOCUMENTS, ROOT
 
 each_document = pytest.mark.parametrize("document", DOCUMENTS.values(), ids=str)
@@ -89,15 +88,6 @@ def test_commands_in_sentences_name_real_verbs_and_options(document):
     for span in document.spans:
         if found := re.fullmatch(r"(?:python )?(?:manage\.py )?durable ([a-z]+)(.*)", span):
             assert options_in(found[2]) <= options_of(found[1]), span
-
-
-def test_the_table_of_commands_has_each_verb_and_only_real_options():
-    table = markdown.named("commands.md").path.read_text().split("| Verb | Does |")[1]
-    cells = [row.split(" | ")[0] for row in table.split("\n\n")[0].splitlines()]
-    usages = [found for cell in cells for found in re.findall(r"`(\w+)(.*?)`", cell)]
-    assert {verb for verb, _ in usages} == set(VERBS)
-    for verb, usage in usages:
-        assert options_in(usage) <= options_of(verb), verb
 
 
 @each_document

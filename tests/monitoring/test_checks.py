@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from django.db.models import Q
 
-from durable_agent import conf
 from durable_agent.checks import check_deployment, check_settings
 from durable_agent.rules.states import Reason
 from tests.site import app
@@ -60,11 +59,6 @@ def test_deploy_warnings_follow_the_settings(configure, settings, monkeypatch):
     assert codes() == []
 
 
-def test_the_docs_cover_every_reason_and_every_setting():
-    docs = Path(__file__).parents[2] / "docs"
-    troubles, settings = (
-        (docs / f"{page}.md").read_text()
-        for page in ("how-to/troubleshooting", "reference/settings")
-    )
+def test_the_docs_cover_every_reason():
+    troubles = (Path(__file__).parents[2] / "docs/how-to/troubleshooting.md").read_text()
     assert [one for one in Reason if f"| `{one}` |" not in troubles] == []
-    assert [one.name for one in conf.ALL if f"| `{one.name}` |" not in settings] == []

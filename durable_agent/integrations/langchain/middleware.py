@@ -23,11 +23,12 @@ Model = TypeVar("Model", bound=BaseChatModel)
 class Durable(AgentMiddleware[Any, Any, Any]):
     """Makes an agent durable. Put it last in `middleware=`, and run the agent in a `WorkflowTask`.
 
-    `tools` states the kinds of the agent's tools by name, and `name` begins the names of its steps.
-    The other options are those of a `PaidTask`, for its model requests.
+    `tools` states the kinds of the agent's tools by name, such as `{"refund": SendTask}`, and
+    `name` begins the names of its steps. The other options are those of a `PaidTask`, for its model
+    requests. `repeat_unknown` is 1 by default.
 
-    The hooks take no step themselves. They hand LangChain a model and a tool whose every call is
-    one, so whatever retries or catches errors does that outside the step, where the ledger sees it.
+    LangChain is handed a model and tools whose every call is a step. So whatever retries or catches
+    errors does that outside the step, where the ledger sees it.
     """
 
     def __init__(

@@ -34,10 +34,11 @@ def durable(
     limit: Limit | None = None,
     repeat_unknown: int = LOST_ANSWERS_BOUGHT_AGAIN,
 ) -> AbstractAgent[Deps, Output]:
-    """The same agent, to be run in a `WorkflowTask`.
+    """Wrap an agent, so that in a `WorkflowTask` each model request and tool call is a step.
 
-    `tools` states the kinds of its tools by name, and `name` begins the names of its steps. The
-    other options are those of a `PaidTask`, for its model requests.
+    `tools` states the kinds of its tools by name, such as `{"refund": SendTask}`, and `name` begins
+    the names of its steps. The other options are those of a `PaidTask`, for its model requests.
+    `repeat_unknown` is 1 by default.
     """
     if not isinstance(agent, AbstractAgent) or isinstance(agent, _Durable):
         raise InvalidValue(f"durable() was given a {type(agent).__name__}. Give the Agent itself.")

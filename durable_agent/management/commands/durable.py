@@ -29,7 +29,8 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true", help=_JSON_HELP)
         verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True, title="verbs")
         for name, verb in VERBS.items():
-            own = verbs.add_parser(name, help=verb.__doc__, description=verb.__doc__)
+            summary = (verb.__doc__ or "").partition("\n\n")[0]
+            own = verbs.add_parser(name, help=summary, description=verb.__doc__)
             verb().add_arguments(own)
             if verb.takes_user:
                 own.add_argument("--user", required=verb.needs_user, help=_USER_HELP)

@@ -23,7 +23,13 @@ from durable_agent.text import count
 
 
 class Adopt(Verb):
-    """Take over runs that started under a key which this site does not trust. Never on a copy."""
+    """Take over runs that started under a key which this site does not trust. Never on a copy.
+
+    On a staging copy, the untrusted key is what prevents sending. So taking such runs needs `--yes`
+    or a confirmation. `--restored` changes nothing if any run is under an untrusted key, unless you
+    add `--untrusted`. It has no limit unless you give one, and a run that it leaves out may repeat
+    a call.
+    """
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument

@@ -22,7 +22,8 @@ _WITHHELD = "This code would stop it. Why may quote a payload, which this user m
 class Check(Verb):
     """Replay unfinished and failed runs against this code, executing no step. Use before a deploy.
 
-    Exits 1 if the code would block or fail any of them.
+    It lists the runs that the code would block or fail, or that wait for a later version, and exits
+    1 if there is any. It cannot see past a run's first unfinished step.
     """
 
     def add_arguments(self, parser: ArgumentParser) -> None:

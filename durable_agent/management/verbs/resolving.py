@@ -28,7 +28,12 @@ _OPERATION_HELP = "Its id, from `status` or `show RUN`."
 
 
 class Resolve(Verb):
-    """Settle an unknown outcome or a dispute, once you have checked with the provider."""
+    """Settle an unknown outcome or a dispute, once you have checked with the provider.
+
+    With filters, it resends or abandons all the unknown operations that they choose. `--yes` then
+    needs the digest that `--dry-run` printed, and nothing changes if the list differs from that
+    one.
+    """
 
     needs_user = True
 

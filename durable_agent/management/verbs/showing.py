@@ -10,7 +10,11 @@ from durable_agent.reports.viewers import Viewer
 
 
 class Show(Verb):
-    """Show a run: its steps and errors, children, approvals with their digests, and operations."""
+    """Show a run: its steps and errors, children, approvals with their digests, and operations.
+
+    It also prints the command that would move the run. `-v 2` adds tracebacks. An input or a result
+    is cut after 50 values, except in JSON. An approval's content is never cut.
+    """
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("run", metavar="RUN", help=RUN_HELP)

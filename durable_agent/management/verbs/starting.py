@@ -26,7 +26,14 @@ MAX_DEADLINE = 100 * 365 * 86_400
 
 
 class Start(Verb):
-    """Start a chain of the named tasks: once, or for each record of a file."""
+    """Start a chain of the named tasks: once, or for each record of a file.
+
+    A file's runs start in one transaction. A record whose key has a run already starts nothing, so
+    an import can be repeated. The same key with other content is an error.
+
+    With `--wait`, it returns once each run has ended, or waits for a person or for something that
+    is over a minute away. It then exits 1 if a run has failed or is blocked.
+    """
 
     takes_user = False
 

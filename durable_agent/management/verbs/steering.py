@@ -14,7 +14,10 @@ from durable_agent.rules.states import OperationState
 
 
 class Resume(OnRuns):
-    """Go on with failed or blocked runs, at the step that stopped each."""
+    """Go on with failed or blocked runs, at the step that stopped each.
+
+    A run that you name also ends its sleep. Runs that filters choose never do.
+    """
 
     act = acts.RESUME
 

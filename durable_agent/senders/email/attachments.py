@@ -53,8 +53,20 @@ class Attachment:
     """One file. Text is stored as UTF-8, and a missing type is guessed from the name."""
 
     filename: Annotated[str, AfterValidator(_filename)]
+    """The file's name, of up to 255 bytes. A path or a control character is refused."""
+
     content: bytes = field(repr=False)
+    """Bytes or text. A path or an open file is refused, so read the file yourself.
+
+    In JSON, bytes are written as `{"base64": "..."}`.
+    """
+
     mimetype: str = field(default="", metadata={"validate_default": True})
+    """Its media type. The only parameters are `charset=utf-8` and a calendar's `method`.
+
+    A `text/*` file that is not UTF-8 becomes `application/octet-stream`. `message/*` and
+    `multipart/*` are refused, since mail libraries rewrite them: give an `.eml` file no type.
+    """
 
     @field_validator("filename", mode="before")
     @classmethod

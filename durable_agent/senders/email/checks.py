@@ -12,7 +12,10 @@ from durable_agent.senders.loopback import is_loopback
 
 
 def verify_email(email: Email) -> dict[str, str]:
-    """Raise to hold the send. The findings go into the receipt, so they name no address or host."""
+    """The `verify=` of `EmailTask`. It checks the sender and the mail backend's use of TLS.
+
+    It raises to hold the send. Its findings go into the receipt, so they name no address or host.
+    """
     return findings(email, mail_backends.default())
 
 

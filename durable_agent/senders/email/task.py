@@ -38,7 +38,11 @@ def _ref(sent: Sent) -> str:
 
 
 class EmailTask(SendTask):
-    """For a task that takes an `Email` and returns `deliver_email(email)`."""
+    """The base class for a task that takes an `Email` and returns `deliver_email(email)`.
+
+    It has the options of `send_email`. The channel is `email`, the score is the message's
+    `confidence`, and a reviewer may edit its subject, body and HTML.
+    """
 
     channel = "email"
     about = staticmethod(_recipients)

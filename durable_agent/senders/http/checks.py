@@ -30,12 +30,15 @@ class Route:
 
 
 def verify_http(request: HttpRequest) -> dict[str, str]:
-    """Raise to hold the send. The findings go into the receipt, so they name no URL or secret."""
+    """The `verify=` of `HttpTask`. It checks the host, TLS and the secrets against the settings.
+
+    It raises to hold the send. Its findings go into the receipt, so they name no URL or secret.
+    """
     return _findings(route_of(request))
 
 
 def verify_webhook(webhook: Webhook) -> dict[str, str]:
-    """As `verify_http`, and the signing secret must be fit for this host."""
+    """The `verify=` of `WebhookTask`. It also checks that the signing secret is for this host."""
     return _findings(route_of(webhook)) | {"signature": "standard-webhooks v1"}
 
 

@@ -20,7 +20,7 @@ _SECONDS_WITH_NO_DEADLINE = 60.0
 
 
 def deliver_http(request: HttpRequest) -> HttpReply:
-    """Call it once, in the body of a `SendTask`.
+    """Make one request. Call it once, in the body of a `SendTask`.
 
     `NotSent` and `Refused` mean that the request was not applied. After any other error, it may
     have been.
@@ -29,7 +29,7 @@ def deliver_http(request: HttpRequest) -> HttpReply:
 
 
 def deliver_webhook(webhook: Webhook) -> HttpReply:
-    """As `deliver_http`. The webhook's id is the idempotency key, and its timestamp is new."""
+    """Sign and post one webhook, as `deliver_http` does. Its id is the idempotency key."""
     return _deliver(webhook, "POST")
 
 

@@ -29,10 +29,27 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     url: Annotated[str, AfterValidator(urls.normal)]
+    """An `https://` URL on a host in `HTTP_HOSTS`. Plain `http://` is only for a loopback host.
+
+    It may hold no user name, password, backslash, fragment, space or escaped `..`. Reviewers see
+    it, so put no secret in its path or query.
+    """
+
     payload: JsonValue = Field(default=None, description="Sent as JSON.")
+    """A body that is sent as JSON."""
+
     headers: _Headers = {}
+    """A dict of more headers, in printable ASCII. `Content-Type` overrides the body's own.
+
+    A header that holds a credential, such as `Authorization`, is refused: use `auth`. So is one
+    that routes or identifies the request, such as `Host` or `Idempotency-Key`.
+    """
+
     auth: _SecretName | None = Field(default=None, description="A secret to send in its header.")
+    """The name of a secret in `HTTP_SECRETS`, to send in that secret's header."""
+
     confidence: float | None = Field(default=None, ge=0, le=1)
+    """The send's score, from 0 to 1. Below 0.5 the review is careful. By default it has none."""
 
     def content(self) -> tuple[bytes, str | None]:
         """The body, which is the same on every attempt, and its media type."""
@@ -62,8 +79,13 @@ class HttpRequest(Message):
     """One call that changes something. Its body is `payload`, `form`, `text`, or none."""
 
     method: Literal["POST", "PUT", "PATCH", "DELETE"] = "POST"
+    """`"POST"`, which is the default, `"PUT"`, `"PATCH"` or `"DELETE"`."""
+
     form: dict[str, str | int] | None = None
+    """A dict that is sent as a form, in place of `payload`."""
+
     text: str | None = None
+    """A body of plain text, in place of `payload`."""
 
     def content(self) -> tuple[bytes, str | None]:
         if self.form is not None:
@@ -77,18 +99,30 @@ class Webhook(Message):
     """One event, posted as JSON and signed as Standard Webhooks specifies."""
 
     payload: dict[str, JsonValue]
+    """The event, as a dict. It is required."""
+
     secret: _SecretName = Field(description="The secret to sign with.")
+    """The name of the secret in `HTTP_SECRETS` to sign with. It is required."""
 
 
 class HttpReply(BaseModel):
     """A 2xx answer. The request's secrets are taken out of it, should the server echo them."""
 
     status: int = Field(examples=[200])
+    """The status code."""
+
     headers: dict[str, str] = Field(default={}, description="By lower-case name. No cookies.")
+    """The headers by their names in lower case, without cookies."""
+
     text: str = ""
+    """The body."""
+
     is_complete: bool = Field(default=True, description="False if `text` is only the beginning.")
+    """It is `False` if `text` is only the beginning of the body."""
+
     ref: str | None = Field(default=None, description="The provider's id for the effect.")
+    """The provider's id for the effect, if the host's `ref` or `ref_header` option finds one."""
 
     def data(self) -> Any:
-        """The body as JSON."""
+        """Return the body, parsed as JSON."""
         return json.loads(self.text)

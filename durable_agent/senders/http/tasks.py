@@ -41,14 +41,18 @@ class _MessageTask(SendTask):
 
 
 class HttpTask(_MessageTask):
-    """For a task that takes an `HttpRequest` and returns `deliver_http(request)`."""
+    """The base class for a task that takes an `HttpRequest` and returns `deliver_http(request)`.
+
+    It has the options of `send_http`. The channel is `http:HOST`, the score is the request's
+    `confidence`, and a reviewer may edit its body.
+    """
 
     verify = staticmethod(checks.verify_http)
     look_for = staticmethod(_look_for_request)
 
 
 class WebhookTask(_MessageTask):
-    """For a task that takes a `Webhook` and returns `deliver_webhook(webhook)`."""
+    """The same base class for a task that takes a `Webhook` and returns `deliver_webhook(...)`."""
 
     verify = staticmethod(checks.verify_webhook)
     look_for = staticmethod(_look_for_webhook)

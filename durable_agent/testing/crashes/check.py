@@ -15,7 +15,12 @@ from durable_agent.testing.crashes.rescue import Rescue
 
 @dataclass(frozen=True)
 class Report:
-    """The crash points that were tried, and those after which a person had to step in."""
+    """What `check_crashes` returns.
+
+    Attributes:
+        points: The crash points that were tried.
+        needed_a_person: Those after which the check had to step in as a person would.
+    """
 
     points: list[str] = field(default_factory=list)
     needed_a_person: list[str] = field(default_factory=list)
