@@ -49,10 +49,15 @@ def made_by(user: Any) -> Q:
 
 class RunQuerySet(models.QuerySet["Run"]):
     def about(self, identifiers: About) -> Self:
-        """The runs that concern this identifier, or any of several, in any letter case.
+        """The runs that concern this identifier, or any of several.
 
-        That is by their own or inherited `about=`, or by that of one of their calls. It makes a
-        query at once, and raises `Unreadable` if this process lacks a key that it would need.
+        A run concerns its own and its inherited `about=`, and that of its paid calls and sends.
+        Identifiers match whole, in any letter case. `Ada <ada@example.com>` counts as its address,
+        and `42` is the same as `"42"`.
+
+        It makes a query at once, so async code calls it with `sync_to_async`. It raises
+        `Unreadable` if this process lacks an encryption key that it would need. It misses the runs
+        from version 0.1.0 until `durable reindex` has read them.
         """
         found = Identifier.objects.using(self.db).naming(identifiers)
         return self.filter(pk__in=found.values("run"))
@@ -62,10 +67,11 @@ class RunQuerySet(models.QuerySet["Run"]):
         return self.filter(UNINDEXED)
 
     def unfinished(self) -> Self:
+        """The runs that are queued, running, waiting or blocked."""
         return self.filter(finished_at=None)
 
     def unfinished_or_failed(self) -> Self:
-        """Those that may still need their code, since a failed run can be resumed."""
+        """The runs that may still need their code, since a failed run can be resumed."""
         return self.filter(state__in=[state for state in RunState if state not in FINAL])
 
     def children_of(self, step: "Step") -> Self:
@@ -109,20 +115,21 @@ class RunQuerySet(models.QuerySet["Run"]):
 
 class StepQuerySet(models.QuerySet["Step"]):
     def current(self) -> Self:
-        """All but those that a revision has replaced."""
+        """All the steps but those that a revision has replaced."""
         return self.exclude(IS_SUPERSEDED)
 
     def superseded(self) -> Self:
+        """The steps that a revision has replaced."""
         return self.filter(IS_SUPERSEDED)
 
 
 class OperationQuerySet(models.QuerySet["Operation"]):
     def calls(self) -> Self:
-        """Paid calls and sends. The row behind a workflow's `approval()` calls nothing."""
+        """The paid calls and sends, without the rows behind workflows' `approval()`."""
         return self.filter(kind__in=IN_LEDGER)
 
     def unknown(self) -> Self:
-        """Nobody knows whether it took effect."""
+        """The operations of which nobody knows whether they took effect."""
         return self.filter(IS_UNKNOWN)
 
     def left_unknown(self) -> Self:
@@ -130,11 +137,11 @@ class OperationQuerySet(models.QuerySet["Operation"]):
         return self.unknown().filter(run__state__in=[RunState.BLOCKED, *ENDED])
 
     def disputed(self) -> Self:
-        """The evidence shows a duplicate, a wrong outcome or a key conflict."""
+        """The operations whose evidence shows a duplicate, a wrong outcome or a key conflict."""
         return self.filter(IS_DISPUTED)
 
     def needing_resolution(self) -> Self:
-        """Unknown or disputed, so a person may resolve it."""
+        """The operations that are unknown or disputed, so that a person may `resolve` them."""
         return self.filter(NEEDS_RESOLVING)
 
     def unsettled(self) -> Self:
@@ -152,7 +159,7 @@ class OperationQuerySet(models.QuerySet["Operation"]):
 
 class ApprovalQuerySet(models.QuerySet["Approval"]):
     def pending(self) -> Self:
-        """One whose time is up stays pending until a worker gets to its run."""
+        """The open approvals. One whose time is up stays pending until a worker gets to its run."""
         return self.filter(IS_PENDING_APPROVAL)
 
     def held(self) -> Self:
@@ -164,13 +171,13 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         return self.filter(state__in=UNDECIDED)
 
     def decidable(self) -> Self:
-        """Pending, and not yet expired."""
+        """The approvals that are pending, and have not expired."""
         return self.pending().unexpired()
 
     def unexpired(self) -> Self:
         return self.filter(Q(expires_at=None) | Q(expires_at__gt=db.Now()))
 
     def not_decided_by(self, user: Any) -> Self:
-        """Those that this user has not approved, edited or rejected."""
+        """The approvals that this user has not approved, edited or rejected."""
         decisions = self.model._meta.get_field("decisions").related_model._default_manager  # type: ignore[union-attr]
         return self.filter(~Exists(decisions.filter(made_by(user), approval=OuterRef("pk"))))

@@ -37,7 +37,37 @@ StepManager = Manager.from_queryset(StepQuerySet)
 
 
 class Run(HasError, Table):
-    """One execution of a canvas or a workflow. Every write to what it owns locks this row first."""
+    """One execution of a task, a chain or a workflow.
+
+    Attributes:
+        id (UUID): The primary key. Ids sort by time.
+        state (str): One of the states of a run.
+        reason (str): Why it is waiting or blocked. It is empty in any other state.
+        other_reasons (str): Why its other branches wait, with spaces between the reasons.
+        detail (str): The reason, or how the run ended, as a sentence.
+        task (str): The full name of its first task.
+        chain (str): The short names of its tasks, such as `gather | draft`.
+        key (str): The key that it was started with, or an empty string.
+        labels (dict): Its labels. Filter by one with `labels__tenant="acme"`.
+        started_by (User | None): The user given to `start(by=...)`.
+        parent (Run | None): The run that waits for this one, as in `parallel`.
+        origin_id (UUID | None): The run whose step started this one, and does not wait for it.
+        version (str): Its workflow's version when it started, or an empty string.
+        revision (int): How often it was revised.
+        result_id (str): The id of its Celery `AsyncResult`.
+        failed_step (str): The name of the step whose error ended it.
+        created_at (datetime): When it was started.
+        deadline_at (datetime | None): When it is cancelled if it has not ended.
+        finished_at (datetime | None): When it ended.
+        erased_at (datetime | None): When its payloads were erased.
+        pruned_at (datetime | None): When it was pruned, if this row stays for its key or receipts.
+        steps (Manager[Step]): Its steps, in order.
+        approvals (Manager[Approval]): Its approvals. Those of a child run are the child's.
+        operations (Manager[Operation]): Its paid calls and sends.
+        children (Manager[Run]): The runs whose `parent` it is.
+        receipts (Manager[Receipt]): Its receipts, in order.
+        charges (Manager[Charge]): What its own steps have spent.
+    """
 
     UNKNOWN_TENANT = "unknown"  # Of a run that was stored before keys counted within a tenant.
 
@@ -190,7 +220,7 @@ class Run(HasError, Table):
 
     @property
     def title(self) -> str:
-        """The title that it was given, which is a payload, or else the names of its tasks."""
+        """The title that it was given, which is a payload, or else its `chain`."""
         is_readable = not isinstance(self.given_title, columns.Locked)
         return self.given_title if self.given_title and is_readable else self.chain
 
@@ -203,9 +233,9 @@ class Run(HasError, Table):
 
     @property
     def result(self) -> Any:
-        """The last step's result, typed by its annotation. None until the run completes.
+        """The last step's result, typed by its annotation. It is `None` until the run completes.
 
-        Raises `Unreadable` once it is erased, since None would pass for a result.
+        It raises `Unreadable` once the run is erased, since `None` would pass for a result.
         """
         if self.result_json is None:
             return None
@@ -252,11 +282,26 @@ class Run(HasError, Table):
 
     @property
     def has_ended(self) -> bool:
+        """Whether it is completed, failed, rejected or cancelled."""
         return self.state in ENDED
 
 
 class Step(HasError, Table):
-    """A checkpoint. A `StepTask` that runs alone has no row until its first try has ended."""
+    """The checkpoint of one step. A `StepTask` may have none until its first try has ended.
+
+    Attributes:
+        run (Run): The run that took the step.
+        position (int): Its place among the run's steps, from 0.
+        name (str): The name by which a replay finds it. Repeats are numbered, as in `draft#2`.
+        task (str): The full name of its task.
+        kind (str): One of the kinds of step.
+        state (str): One of the states of a step.
+        operation (Operation | None): Its operation, if it is a paid call, a send or an approval.
+        attempts (int): How often it was tried.
+        seconds (float | None): How long the last attempt took.
+        wake_at (datetime | None): When its `sleep` ends, or its `wait_for` times out.
+        updated_at (datetime): When it last changed.
+    """
 
     KEY = ("run_id", "position")
 
@@ -354,6 +399,7 @@ class Step(HasError, Table):
 
     @property
     def result(self) -> Any:
+        """What it returned, typed by its annotation. It is `None` until the step completes."""
         if self.result_json is None:
             return None
         return registry.types_of(self.task).result(codec.loads(self.result_json))

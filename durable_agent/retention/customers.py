@@ -125,14 +125,17 @@ class Survey:
 class Erasure:
     """What `erase_about` did or, in a dry run, would do."""
 
-    #: The ids of the runs, children included.
     erased: list[UUID]
-    #: Why each of the other runs about the customer stays, by its id. Its children stay with it.
+    """The ids of the runs, children included."""
+
     kept: dict[UUID, Need]
-    #: Some of the runs that are not about the customer, but may hold the same values.
+    """Why each of the other runs about the customer stays, by its id. Its children stay with it."""
+
     related: list[UUID]
-    #: No run about the customer is left, and every receiver of `erasing` has returned.
+    """Some of the runs that are not about the customer, but may hold the same values."""
+
     is_complete: bool
+    """Whether no run about the customer is left, and every receiver of `erasing` has returned."""
 
 
 class Outcome(NamedTuple):

@@ -17,7 +17,12 @@ from durable_agent.rules.plan import Plan
 
 
 class PastAttempt(NamedTuple):
-    """What came of one call, for a lookup that must know what its silence is worth."""
+    """What came of an earlier attempt, for a lookup that must know what an empty search proves.
+
+    Attributes:
+        outcome: `"unknown"`, `"not_sent"`, `"refused"` or `"key_conflict"`.
+        error: The name of the class that the body raised, or `""` if no worker reported one.
+    """
 
     outcome: str  # "unknown", "not_sent", "refused" or "key_conflict".
     error: str  # The name of the class that the body raised. Empty if no worker reported any.
@@ -25,6 +30,16 @@ class PastAttempt(NamedTuple):
 
 @dataclass
 class Current:
+    """What `current()` returns.
+
+    Attributes:
+        run_id: The id of the run.
+        step: The name of the step.
+        attempt: The number of this try, from 1.
+        version: The workflow's `version` when the run started.
+        past_attempts: In a lookup, what came of each attempt so far, oldest first.
+    """
+
     run_id: UUID
     step: str
     attempt: int
@@ -47,18 +62,30 @@ class Current:
 
     @property
     def idempotency_key(self) -> str:
-        """A UUID, as text, that is the same on every attempt that may have an effect."""
+        """A UUID, as text, to pass to the provider. It is the same on every attempt.
+
+        It changes only after a refusal under a `provider_key`, since the provider may repeat its
+        refusal for the old key. A function that is asked before the call, such as `preview`, always
+        gets the first key, which is the operation's id.
+        """
         if self.operation_id is None:
             return str(uuid5(self.run_id, self.step))
         return str(recovery.idempotency_key(self.operation_id, self.key_number))
 
     @property
     def remaining(self) -> float | None:
-        """Seconds until this attempt counts as unknown. None where there is no deadline."""
+        """The seconds until this attempt counts as unknown, for your client's timeout.
+
+        It is `None` outside a paid call, a send and a lookup.
+        """
         return None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
 
     def spend(self, *, usd: Dollars | None = None, tokens: int = 0) -> None:
-        """Add to what this attempt has cost. It is stored with the attempt's outcome."""
+        """In a body, add to what this attempt has cost.
+
+        The sum is stored even if the body then raises. Any step may report a cost, but a budget
+        holds back only paid calls.
+        """
         if not self.is_body or self.flow:
             raise Unsupported(
                 "spend() was called in a workflow's own function or in an option, which run again "

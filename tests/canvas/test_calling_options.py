@@ -47,7 +47,7 @@ OF_A_MESSAGE = {
 NOT_FOR_A_RUN = ["connection", "router", "result_cls", "add_to_parent"]
 NOT_OF_A_CALL = [
     *("review", "score", "preview", "precondition", "verify", "key", "provider_key", "lookup"),
-    *("outcome", "limit", "atomic", "budget", "deadline", "labels"),
+    *("outcome", "limit", "atomic", "budget", "deadline", "labels", "title", "about", "look_for"),
 ]
 
 

@@ -31,7 +31,11 @@ MAX_NAMED = 5
 
 
 class Erase(OnRuns):
-    """Remove runs' payloads for good, or with --about a customer's. Receipts still verify."""
+    """Remove runs' payloads for good, or with --about a customer's. Receipts still verify.
+
+    `--about` also has the site clear its own rows. It takes no other filter but `--label`, has no
+    limit unless you give one, and exits 1 while a run stays.
+    """
 
     act = Act(
         "erase",

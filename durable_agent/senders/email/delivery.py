@@ -15,7 +15,7 @@ from durable_agent.steps.context import Current
 
 
 def deliver_email(email: Email) -> Sent:
-    """Call it once, in the body of a `SendTask`.
+    """Hand one message to the project's mail backend. Call it once, in the body of a `SendTask`.
 
     `NotSent` and `Refused` mean that the message was not accepted. After any other error, it may
     have been.
