@@ -170,6 +170,7 @@ OPERATION: list[models.Index] = [
     ),
     Index(fields=["state", "run"], name="durable_operation_state", where=~Q(state="done")),
     Index(fields=["dispute"], name="durable_operation_dispute", where=~Q(dispute="")),
+    ConsoleIndex(fields=["id"], name="durable_operation_partial", where=Q(is_partial=True)),
     ConsoleIndex(fields=["task", "run"], name="durable_operation_task"),
     ChannelIndex(fields=["channel", "run"], name="durable_operation_channel"),
 ]

@@ -48,6 +48,9 @@ class Operation(Table):
     paid_again = models.PositiveIntegerField(
         default=0, db_default=0, help_text="How many unknown outcomes `repeat_unknown` repeated."
     )
+    is_partial = models.BooleanField(
+        default=False, db_default=False, help_text="Some of its recipients were refused."
+    )
     revision = models.PositiveIntegerField(default=0, help_text="Counts every change.")
     recoverable = models.BooleanField(
         default=False, help_text="If the last attempt is lost, a worker may go on with no person."

@@ -120,15 +120,16 @@ def votes() -> Coalesce:
 
 
 def approved_but_not_sent(approvals: QuerySet[Approval]) -> QuerySet[Approval]:
-    """Those whose send has not left, is in doubt or is disputed, and has no newer approval.
+    """Those whose send has not wholly left, is in doubt or is disputed, and has no newer approval.
 
-    The operations' partial indexes hold just such rows. No index knows what is partly sent.
+    The operations' partial indexes hold just such rows.
     """
     unsent = Q(state__in=[one for one in OperationState if one != OperationState.DONE])
+    unsent |= IS_DISPUTED | Q(is_partial=True)
     was_approved = Q(state=ApprovalState.APPROVED) | Q(
         GreaterThanOrEqual(votes(), F("quorum")), ~_is_replaced(), state=ApprovalState.VOID
     )
-    return by_operation(approvals.filter(was_approved), Q(unsent | IS_DISPUTED, kind=Kind.SEND))
+    return by_operation(approvals.filter(was_approved), Q(unsent, kind=Kind.SEND))
 
 
 # Loading
@@ -146,7 +147,7 @@ def _load(ids: Sequence[int]) -> list[Any]:
     of_run = [f"run__{name}" for name in (*sentences.COLUMNS, "failed_step", "erased_at")]
     operations = (
         Operation.objects.select_related("run")
-        .only("step_name", "task", "kind", "state", "dispute", *of_run)
+        .only("step_name", "task", "kind", "state", "dispute", "is_partial", *of_run)
         .annotate(
             last_error=if_small("payload__error_json"),
             own_result=if_small("payload__result_json"),
@@ -262,7 +263,9 @@ class _Teller:
             return Send(SendState.DISPUTED, "Not confirmed:", _joined(why, "It was", self.answer()))
         if operation.dispute:
             return Send(SendState.DISPUTED, "Sent more than once.", _NEEDS_RESOLVING)
-        if refused := mail.refused_recipients(_decoded(operation.own_result)):
+        # The flag outlives erasure. The result also covers a send that a lookup has reported.
+        refused = mail.refused_recipients(_decoded(operation.own_result))
+        if operation.is_partial or refused:
             why = _joined("Some recipients were refused.", "The replies were", self.quote(refused))
             return Send(SendState.PARTLY_SENT, f"Partly {sent[0].lower()}{sent[1:]}:", why, at)
         return Send(SendState.SENT, f"{sent}.", " ".join(details), at)

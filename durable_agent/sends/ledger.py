@@ -75,6 +75,7 @@ class Report:
     effect: Effect | None = None
     failure: Failure | None = None
     is_wrong: bool = False  # Its `outcome=` check says that this is not the effect that was meant.
+    is_partial: bool = False  # Its result says that some recipients were refused.
     is_outage: bool = False  # Its error says that the provider is away.
 
 
@@ -137,6 +138,8 @@ def record_outcome(run: LoadedRun, operation: LoadedOperation, number: int, repo
     run.change(attempt, reported=report.outcome, reported_at=run.now, error_type=error or "")
     if report.is_outage:
         run.change(attempt, is_outage=True)
+    if report.is_partial:
+        run.change(row, is_partial=True)
     if report.effect:
         add_effect(run, operation, report.effect, Observation.WORKER, number)
     if report.failure and row.state != OperationState.ABANDONED:

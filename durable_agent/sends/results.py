@@ -11,10 +11,10 @@ from durable_agent import codec
 from durable_agent.codec import Tree
 from durable_agent.errors import InvalidValue
 from durable_agent.models import Attempt, Operation
-from durable_agent.rules import causes
+from durable_agent.rules import causes, mail
 from durable_agent.rules.failures import Classifier, Failure
 from durable_agent.rules.policies import Found
-from durable_agent.rules.states import Outcome, Reason
+from durable_agent.rules.states import Kind, Outcome, Reason
 from durable_agent.sends import ledger
 from durable_agent.sends.ledger import Effect, Report
 from durable_agent.sends.lookups import effect_of
@@ -28,6 +28,7 @@ def report_success(call: Call, attempt: Attempt, value: Any) -> Report:
     effect = _name_effect(call, attempt, value)
     try:
         result, result_json = _conform(call, value, call.spec.types.conform)
+        refused = call.spec.kind == Kind.SEND and mail.refused_recipients(codec.decode(result))
     except Exception as error:
         with suppress(Exception):  # It is kept, so that mending the annotation is enough.
             kept = codec.dumps(codec.encode(value), run=call.lease.run_id)
@@ -36,7 +37,7 @@ def report_success(call: Call, attempt: Attempt, value: Any) -> Report:
     if is_meant := _is_meant(call, result):
         call.mark_completed(result_json)
     effect = Effect(effect.ref, result_json, effect.is_stand_in)
-    return Report(Outcome.SUCCESS, effect, is_wrong=not is_meant)
+    return Report(Outcome.SUCCESS, effect, is_wrong=not is_meant, is_partial=bool(refused))
 
 
 def reuse(call: Call) -> Tree:

@@ -16,7 +16,7 @@ import durable_agent
 from durable_agent import Backoff, NotSent, Refused, Rejected, Review, SendTask, WorkflowTask
 from durable_agent.models import Approval, Run
 from durable_agent.reports.operation_record import when
-from durable_agent.senders import send_email
+from durable_agent.senders import Sent, send_email
 from tests.admin.browser import PHONE
 from tests.admin.pages import Visitor, list_url, url
 from tests.admin.reviews import asked, send
@@ -130,8 +130,8 @@ def test_a_reviewer_learns_what_became_of_each_reply(browse, staff, serve, task)
     expect(rows).to_contain_text(["Partly sent at", "Not sent: ", "Sent at", "Open the next draft"])
     expect(rows.first).to_contain_text("gone@example.com: 550 No such user here")
     page.get_by_role("link", name="approved, not sent").click()
-    expect(rows).to_contain_text(["Left to a person"])
-    expect(rows).to_have_count(1)
+    expect(rows).to_contain_text(["Partly sent at", "Left to a person"])
+    expect(rows).to_have_count(2)
     page.set_viewport_size({"width": PHONE, "height": 800})
     assert page.locator("#result_list").bounding_box()["width"] <= PHONE
     assert [one.rcpt_tos for one in server.stored] == [["bob@example.com"], ["ada@example.com"]]
@@ -321,6 +321,17 @@ class TestWords:
         assert "1 of 2 approvals" in (text := reader.open(list_url(Approval)).text)
         assert "Refund 12.50 <b>USD</b>. Hello" in text
         assert "12.50" not in visitor("view_approval").open(list_url(Approval)).html
+
+
+def test_a_mail_is_still_partly_sent_once_it_is_erased(database, reader, reviewer, task):
+    def mail() -> Sent:
+        return Sent(message_id="<1@example.com>", refused={"gone@example.com": "550 Gone"})
+
+    approval = pending(run := started(task(SendTask, mail).s()))
+    durable_agent.erase(approved(run, reviewer))
+
+    state, words = said(reader, approval)
+    assert (state, "gone@" in words, unsent(reader)) == ("partly_sent", False, {approval})
 
 
 def test_the_list_makes_no_query_for_each_row(database, reader, approve):
