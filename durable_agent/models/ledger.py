@@ -19,9 +19,28 @@ OperationManager = Manager.from_queryset(OperationQuerySet)
 
 
 class Operation(Table):
-    """One intended effect. Its id is its idempotency key, until a provider refuses that key.
+    """One intended effect: a paid call or a send, however many attempts it takes.
 
     A workflow's `approval()` has one too, to hold its content and receipts. It has no attempts.
+
+    Attributes:
+        id (UUID): The primary key, which is also its first idempotency key.
+        run (Run): The run that opened it.
+        step_name (str): The name of its step.
+        task (str): The full name of its task.
+        kind (str): `paid`, `send` or `approval`.
+        channel (str): The name under which it is paused.
+        state (str): One of the states of an operation.
+        dispute (str): `duplicate`, `wrong_outcome` or `key_conflict`, or an empty string.
+        attempt_count (int): The number of its last attempt, which `resolve` needs.
+        payload_hash (str): The hash of its arguments, as its receipts give it.
+        created_at (datetime): When it was opened.
+        attempts (Manager[Attempt]): Its attempts, in order.
+        observations (Manager[Observation]): The evidence of what happened, in order.
+        approvals (Manager[Approval]): Its approvals.
+        decisions (Manager[Decision]): What people decided about it and its approvals.
+        receipts (Manager[Receipt]): Its receipts.
+        steps (Manager[Step]): Its step, and those of other runs that reached its business key.
     """
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
@@ -90,12 +109,16 @@ class Operation(Table):
 
     @property
     def effects(self) -> list[str]:
-        """The provider's distinct ids for what happened."""
+        """The provider's distinct ids for what happened. An id that is not known has a stand-in."""
         return list(dict.fromkeys(self.effect_names.values()))
 
     @property
     def verdict(self) -> Verdict:
-        """For many rows, prefetch `attempts` and `observations`."""
+        """What the evidence says. For many rows, prefetch `attempts` and `observations`.
+
+        It is `healthy` for one effect, `duplicate` for more, `no_effect`, `uncertain` or
+        `key_conflict`.
+        """
         seen = self.observations.all()
         return judge(
             [AttemptFacts(a.payload_hash, a.result, a.started_at) for a in self.attempts.all()],
@@ -105,7 +128,16 @@ class Operation(Table):
 
 
 class Attempt(Table):
-    """One call, committed before it is made. Each of its later fields is written once."""
+    """One call of an operation. It is committed before the call is made.
+
+    Attributes:
+        operation (Operation): What it was an attempt at.
+        number (int): Its number, from 1.
+        error_type (str): The name of the class that the body raised, if it did.
+        started_at (datetime): When it began.
+        deadline (datetime): When its `timeout` ends.
+        settles_at (datetime): Until when the call may still take effect.
+    """
 
     KEY = ("operation_id", "number")
 
@@ -152,15 +184,27 @@ class Attempt(Table):
 
     @property
     def idempotency_key(self) -> str:
+        """The idempotency key that its body was given."""
         return str(recovery.idempotency_key(self.operation_id, self.key_number))
 
     @property
     def result(self) -> str:
+        """`in_flight`, `success`, `not_sent`, `refused`, `key_conflict` or `unknown`."""
         return self.reported or (Outcome.UNKNOWN if self.lost_at else Outcome.IN_FLIGHT)
 
 
 class Observation(Table):
-    """Evidence that an effect exists, or that the attempts so far had none. Append-only."""
+    """Evidence that an effect exists, or that the attempts so far had none. It never changes.
+
+    Attributes:
+        operation (Operation): What it is evidence about.
+        attempt_number (int): The attempt that it speaks of.
+        kind (str): `effect` or `absence`.
+        ref (str): The provider's id for the effect.
+        is_stand_in (bool): Whether `ref` is made up, because the provider's id is not known.
+        source (str): `worker`, `person`, `lookup`, or `outside` for a call of `observe`.
+        observed_at (datetime): When it was recorded.
+    """
 
     EFFECT, ABSENCE = "effect", "absence"
     WORKER, PERSON, LOOKUP, OUTSIDE = "worker", "person", "lookup", "outside"

@@ -69,6 +69,8 @@ class Run(HasError, Table):
         charges (Manager[Charge]): What its own steps have spent.
     """
 
+    # Every write to what a run owns locks the run's row first.
+
     UNKNOWN_TENANT = "unknown"  # Of a run that was stored before keys counted within a tenant.
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
@@ -293,7 +295,7 @@ class Step(HasError, Table):
         run (Run): The run that took the step.
         position (int): Its place among the run's steps, from 0.
         name (str): The name by which a replay finds it. Repeats are numbered, as in `draft#2`.
-        task (str): The full name of its task.
+        task (str): The full name of its task, or the name of a function such as `sleep`.
         kind (str): One of the kinds of step.
         state (str): One of the states of a step.
         operation (Operation | None): Its operation, if it is a paid call, a send or an approval.

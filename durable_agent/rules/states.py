@@ -158,11 +158,12 @@ class StepState(StrEnum):
 class Kind(StrEnum):
     """The values of `Step.kind`.
 
-    - `step`, `paid`, `send`, `workflow`: A task of that base class.
+    - `step`, `paid`, `send`: A task of that base class.
     - `plain`: A plain Celery task in a chain.
     - `approval`, `timer`, `event`: A workflow's `approval`, `sleep` or `wait_for`.
     - `start`, `notify`: A workflow's call of that function.
     - `children`: A fan-out or a child workflow.
+    - `workflow`: The kind of a `WorkflowTask`. Its run stores the steps that it calls.
     """
 
     STEP = "step"

@@ -31,8 +31,8 @@ class Start(Verb):
     A file's runs start in one transaction. A record whose key has a run already starts nothing, so
     an import can be repeated. The same key with other content is an error.
 
-    With `--wait`, it returns once each run has ended, or waits for a person or for something that
-    is over a minute away. It then exits 1 if a run has failed or is blocked.
+    `--wait` waits through retries, and through sleeps and timeouts of up to a minute, but not for a
+    person or a closed gate. It then exits 1 if a run has failed or is blocked.
     """
 
     takes_user = False
