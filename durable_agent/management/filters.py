@@ -17,6 +17,7 @@ from durable_agent.reports import channels, times
 from durable_agent.reports.filters import Filters, parse_label
 from durable_agent.reports.joins import Rows
 from durable_agent.reports.viewers import Viewer
+from durable_agent.retention import reindexing
 from durable_agent.rules.states import ApprovalState, OperationState, Reason, RunState
 from durable_agent.text import storable
 
@@ -69,6 +70,13 @@ def warn_of_a_mistyped_channel(options: Namespace, output: Output) -> None:
     name = options.channel if "first_task" in options else None  # `pause` has a channel too.
     if name and (doubt := channels.doubt_about(name, Viewer(lookup.acting(options)))):
         output.warn(doubt)
+
+
+def warn_of_unindexed_runs(options: Namespace, output: Output) -> None:
+    """To `start`, --about is no filter, and `erase` refuses to go on."""
+    is_filter = getattr(options, "about", None) and options.verb not in ("start", "erase")
+    if is_filter and (reason := reindexing.why_incomplete(lookup.acting(options))):
+        output.warn(reason)
 
 
 def runs(options: Namespace) -> RunQuerySet:

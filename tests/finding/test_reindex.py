@@ -58,6 +58,7 @@ def test_no_customer_is_erased_and_searches_warn_until_then(mailing, root, manag
     assert "durable reindex" in root.open(list_url(Run), q="ada@example.com").text
     assert "durable reindex" in root.post(erasing, about="ada@example.com").text
     assert "durable reindex" in manage("erase", "--about", "ada@example.com", "--yes").err
+    assert "durable reindex" in manage("list", "--about", "ada@example.com").err
 
     assert manage("reindex", "--using", f"{__name__}.about_run").code == 0
     assert "durable reindex" not in root.open(list_url(Run), q="ada@example.com").text

@@ -46,6 +46,7 @@ class Command(BaseCommand):
         try:
             with redirect_stdout(sys.stderr):  # What a task prints must not get into the report.
                 filters.warn_of_a_mistyped_channel(given, output)
+                filters.warn_of_unindexed_runs(given, output)
                 report = VERBS[given.verb]().run(given, output)
         except (Exception, KeyboardInterrupt) as error:
             message = _explain(error)
