@@ -37,8 +37,7 @@ from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState, Kind
 from durable_agent.runs import deciding
 from durable_agent.sends.approvals import NoteNeeded
-from durable_agent.text import storable
-from durable_agent.web import drafts, editing
+from durable_agent.web import drafts, editing, repeats
 from durable_agent.web.login import login_url
 
 log = logging.getLogger(__name__)
@@ -149,21 +148,15 @@ def _decide(request: HttpRequest, approval: Approval) -> Approval | Problem:
         return Problem.BAD_EDIT
     except InvalidValue:
         return Problem.NOTE_TOO_LONG if len(note) > MAX_NOTE else Problem.BAD_EDIT
-    except PermissionDenied:  # By the second half of a double click, `who=` may name others.
-        return approval if _is_on_record(approval, user, action, note) else Problem.NOT_ALLOWED
+    except PermissionDenied:
+        return approval if repeats.is_repeat(request, approval, action) else Problem.NOT_ALLOWED
     except Conflict:
         return Problem.TOO_LATE
     except Exception:  # From the project's own code, or for content that cannot be read.
         log.exception("Could not decide %s.", approval)
         return Problem.FAILED
     action = action if after == approval else Action.EDIT
-    return after if _is_on_record(approval, user, action, note) else Problem.TOO_LATE
-
-
-def _is_on_record(approval: Approval, user: Any, action: Action, note: str) -> bool:
-    """The engine lets a decision pass that is already made, even if someone else made it."""
-    own = approval.decisions_by(user).filter(action=action)
-    return any(one.note == storable(note) for one in own)
+    return after if repeats.is_on_record(approval, user, note, action) else Problem.TOO_LATE
 
 
 def _approve(request: HttpRequest, approval: Approval, note: str) -> Approval:

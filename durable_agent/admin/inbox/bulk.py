@@ -11,6 +11,7 @@ from durable_agent.bulk.acts import REFUSALS
 from durable_agent.errors import Conflict, InvalidValue, Unreadable
 from durable_agent.models import Approval
 from durable_agent.rules.states import Action, ApprovalState
+from durable_agent.web import repeats
 
 # Far below the cap of other bulk actions, because a person is meant to read each.
 LIMIT = 50
@@ -63,7 +64,8 @@ def approve(rows: Rows, items: Sequence[str], user: Any, note: str) -> PageConte
             options = {"digest": digests[approval.pk], "note": note}
             approved.append(deciding.decide(api.approve, approval, user, **options)[0].state)
         except REFUSALS as error:
-            if deciding.is_on_record(approval, user, note, Action.APPROVE):  # A double click.
+            if repeats.is_on_record(approval, user, note, Action.APPROVE):  # A double click.
+                approval.refresh_from_db(fields=["state"])
                 approved.append(approval.state)
                 continue
             # Why one is void may be a payload, so the report looks that up when it is shown.

@@ -1,7 +1,7 @@
 """What the buttons Approve and Reject do."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -18,33 +18,26 @@ from durable_agent.rules import mail, withdrawals
 from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.runs import deciding
-from durable_agent.text import storable
-from durable_agent.web import drafts
+from durable_agent.web import drafts, repeats
 from durable_agent.web.editing import EditForm, note_of, typed_edits
 
 Button = Callable[[HttpRequest, Approval], Done]
 
 
-def is_on_record(approval: Approval, user: Any, note: str, *actions: Action) -> bool:
-    own = approval.decisions_by(user).filter(action__in=actions)
-    return any(one.note == storable(note) for one in own)
-
-
-def _repeatable(*actions: Action) -> Callable[[Button], Button]:
-    """By the second half of a double click, `who=` may name others, which is no refusal."""
+def _repeatable(action: Action) -> Callable[[Button], Button]:
+    """The second half of a double click is no refusal, and a later note is not taken for saved."""
 
     def decorate(perform: Button) -> Button:
         @wraps(perform)
         def button(request: HttpRequest, approval: Approval) -> Done:
-            is_made = partial(is_on_record, approval, request.user, note_of(request), *actions)
             try:
                 done = perform(request, approval)
             except PermissionDenied:
-                if is_made():
+                if repeats.is_repeat(request, approval, action):
                     return Done(DONE_ALREADY, changed=False)
                 raise
-            if not done.changed and not is_made():
-                drafts.keep(request)  # The decision was made earlier, with another note.
+            if not (done.changed or repeats.is_repeat(request, approval, action)):
+                drafts.keep(request)
             return done
 
         return button
@@ -52,7 +45,7 @@ def _repeatable(*actions: Action) -> Callable[[Button], Button]:
     return decorate
 
 
-@_repeatable(Action.APPROVE, Action.EDIT)
+@_repeatable(Action.APPROVE)
 def approve(request: HttpRequest, approval: Approval) -> Done:
     typed = request.POST.dict()
     check(approval, request.user)
