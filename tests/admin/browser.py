@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db import connections
@@ -29,9 +30,9 @@ def open_browser(site):
         if answer.status == 404 and answer.url.startswith(site + settings.STATIC_URL):
             faults.append(answer.url)
 
-    def refuse(route):
-        faults.append(route.request.url)
-        route.abort()
+    def note_if_outside(request):
+        if request.url.startswith("http") and not request.url.startswith(f"{site}/"):
+            faults.append(request.url)
 
     def visit(user, address="/admin/", *, width=1280, dark=False):
         context = browser.new_context(
@@ -39,7 +40,7 @@ def open_browser(site):
             viewport={"width": width, "height": 800},
             color_scheme="dark" if dark else "light",
         )
-        context.route(lambda url: not url.startswith(f"{site}/"), refuse)
+        context.on("request", note_if_outside)
         if user:
             (client := Client()).force_login(user)
             name = settings.SESSION_COOKIE_NAME
@@ -51,7 +52,10 @@ def open_browser(site):
         return page
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        # Refusing other hosts with Playwright's `route` would turn the browser's cache off.
+        rules = f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {urlsplit(site).hostname}"
+        args = [*OFFLINE, "--no-proxy-server", rules]
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=args)
         yield visit
         browser.close()
         connections.close_all()  # Those that were opened under Playwright's event loop.
