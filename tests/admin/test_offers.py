@@ -15,10 +15,12 @@ from durable_agent import (
     Budget,
     Conflict,
     Found,
+    KeyConflict,
     PaidTask,
     Refused,
     Review,
     SendTask,
+    StepTask,
     WorkflowTask,
     parallel,
     sleep,
@@ -43,6 +45,11 @@ def pay(amount: int = 1) -> str:
 
 def undo(charge: str):
     provider.call("undo", charge)
+
+
+def add(x: int) -> int:
+    provider.call("add")
+    return x + 1
 
 
 @pytest.fixture
@@ -95,7 +102,10 @@ def runs(lost, paying, task, reviewer):
     def plain():
         provider.call("plain")
 
-    send = paying()
+    def miscount() -> int:
+        return "many"
+
+    send, keyed = paying(), paying(name="keyed", key=lambda: "order:1")
     found = {"pruned": started(gather.s("a"), key="kept")}
     call_command("durable", "prune", "--older-than", "0s", stdout=StringIO())
     provider.before("plain", Crash())
@@ -119,6 +129,27 @@ def runs(lost, paying, task, reviewer):
         "duplicate": started(send.s()),
         "wrong": started(paying(name="wrong", outcome=lambda charge: False).s()),
     }
+    found |= {
+        "unusable": started(task(PaidTask, miscount).s()),
+        "sent otherwise": started(send.s(1)),
+        "key holder": started(keyed.s(1)),
+        "key taken": started(keyed.s(2)),
+    }
+    provider.before("pay", KeyConflict())
+    found["key refused"] = started(send.s())
+    step = task(StepTask, add)
+    provider.before("add", None, None, Refused())
+    found["input changed"] = started(step.s(1) | step.s() | step.s())
+    found["input changed"].steps.filter(position=0).update(result_json="7")
+    durable_agent.resume(found["input changed"])
+    durable_agent.revise(found["sent otherwise"], input=2)
+    found["untrusted"] = durable_agent.start(send.s())
+    Run.objects.filter(pk=found["untrusted"].pk).update(signing_key_id="another site's")
+    drain()
+    provider.before("add", Crash(), Crash(), Crash())
+    found["crash loop"] = started(step.s(1))
+    for _ in range(3):
+        advance(31)
     durable_agent.observe(found["duplicate"].operations.get().pk, Found("charge-99"))
     durable_agent.reject(pending(found["rejected"]), user=reviewer, note="No.")
     for name in ("cancelled", "cancelled in doubt", "wrong"):
@@ -174,6 +205,10 @@ def test_every_button_works_and_every_refusal_is_explained(runs, root, visitor):
                 durable_agent.resume(run)
 
     resumable = {"interrupted", "failed", "refused", "asleep", "over budget"}
+    resumable |= {"unusable", "input changed", "untrusted", "crash loop"}
+    blocked = {run.reason for run in runs.values() if run.state == "blocked"}
+    assert blocked >= {"input_changed", "crash_loop", "untrusted_key", "unusable_result"}
+    assert runs["key taken"].reason == runs["key refused"].reason == "key_conflict"
     assert {name for name in runs if "resume" in offered[name]} == resumable
     assert (offered["erased"], offered["pruned"], offered["cancelled in doubt"]) == ([], [], [])
     assert offered["unknown"] == ["cancel"]
