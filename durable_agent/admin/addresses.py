@@ -55,6 +55,7 @@ def guarded(site: admin.AdminSite, view: View, page_of: PageOf) -> View:
             page = page_of(request, **kwargs)
         elif response.status_code == HTTPStatus.OK and was_signed_out:
             page = request.path
+            list(messages.get_messages(request))  # Drop the page's own, which it will give again.
         else:
             return response
         messages.warning(request, _WAS_SIGNED_OUT if was_signed_out else _WAS_OPENED)

@@ -182,25 +182,29 @@ class ReadOnlyAdmin(ModelAdmin):
         show, *_ = self.get_actions(request).get(name) or [None]
         if not detours.only_asks(show) or request.method == "POST":
             return self.back_to_list(request, "This list offers you no such action.")
-        rows = self.get_changelist_instance(request).get_queryset(request)
+        rows = self.get_changelist_instance(request).queryset
         response: HttpResponse = show(self, request, detours.chosen(request, rows))
         return response
 
     def report(self, request: HttpRequest, template: str, context: PageContext) -> HttpResponse:
-        """Answer a POST with a page that can be reloaded.
+        """Answer a POST with a page that can be reloaded, if the session has room for it.
 
         `context` is kept in the session, so it is plain JSON and holds no payload.
         """
+        if (key := detours.keep_report(request, self.opts.label, (template, context))) is None:
+            return self._show_report(request, template, context)
         query = request.GET.copy()
-        query[detours.REPORT] = detours.keep_report(request, template, context)
+        query[detours.REPORT] = key
         return HttpResponseRedirect(with_query(self.url("changelist"), query))
 
     def report_view(self, request: HttpRequest, key: Any) -> HttpResponse:
-        if (kept := detours.kept_report(request, key)) is None:
+        if (kept := detours.kept_report(request, self.opts.label, key)) is None:
             why = "That report is not kept any more. Activity has what was done."
             return self.back_to_list(request, why)
-        template, context = kept
-        context = {"back": self.list_url(request), **self.report_context(request, context)}
+        return self._show_report(request, *kept)
+
+    def _show_report(self, request: HttpRequest, template: str, kept: PageContext) -> HttpResponse:
+        context = {"back": self.list_url(request), **self.report_context(request, kept)}
         return self.render(request, template, context)
 
     def report_context(self, request: HttpRequest, kept: PageContext) -> PageContext:
@@ -212,7 +216,11 @@ class ReadOnlyAdmin(ModelAdmin):
         return HttpResponseRedirect(self.list_url(request))
 
     def list_url(self, request: HttpRequest) -> str:
-        return with_query(self.url("changelist"), request.GET)
+        """With the search and the filters that led to this confirmation or report."""
+        query = request.GET.copy()
+        for name in (detours.CONFIRM, detours.ROWS):
+            query.pop(name, None)
+        return with_query(self.url("changelist"), query)
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None

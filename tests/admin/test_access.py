@@ -243,6 +243,10 @@ def test_every_post_needs_the_csrf_token(walker, settings):
     client, requests = walker("ada", *EVERY_PERMISSION, enforce_csrf_checks=True)
     before = everything_stored()
     assert {one.by(client).status_code for one in requests if one.method == "post"} == {403}
+    for one in [one for one in requests if one.method == "post"]:
+        planted = {**one.fields, "csrfmiddlewaretoken": "a" * 64, "note": "Planted."}
+        answer = client.post(one.address, planted, headers={"Origin": "null"})
+        assert (answer.status_code, b"Planted." in answer.content) == (403, False), one
     assert everything_stored() == before
 
 

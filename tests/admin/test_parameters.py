@@ -5,6 +5,7 @@ from django.contrib import admin
 
 from durable_agent.models import Approval, Operation, Run
 from tests.admin.pages import MODELS, Page, list_url
+from tests.admin.test_bulk import choose, confirm
 from tests.site.tasks import gather, main_job
 from tests.support.world import started
 
@@ -31,6 +32,7 @@ def test_a_filter_that_cannot_be_applied_shows_no_rows_and_says_so(root):
         (Run, {"task": "deliver"}, "no filter “task”"),
         (Operation, {"run_id": run.pk}, "no filter “run_id”"),
         (Run, {"since": "1y"}, "a value that it does not take"),
+        (Run, {"q": "\x00"}, "a value that it does not take"),
         (Run, {"after": "x"}, "a value that it does not take"),
         (Approval, {"careful__exact": "x"}, "a value that it does not take"),
         (Run, {"confirm": "cancel", "rows": "x"}, "which rows were chosen"),
@@ -57,3 +59,29 @@ def test_an_address_cannot_call_an_action_that_a_site_has_added(root, monkeypatc
     monkeypatch.setattr(admin.site.get_model_admin(Run), "actions", [wipe])
     answer = root.client.get(list_url(Run), {"confirm": "wipe", "rows": "all"}, follow=True)
     assert "offers you no such action" in Page(answer).text
+
+
+def test_a_sites_own_form_can_pick_a_run_from_the_list(root):
+    run = started(main_job())
+    page = root.open(list_url(Run), _to_field="id", _popup="1")  # As `raw_id_fields` opens it.
+    assert f'data-popup-opener="{run.pk}"' in page.html
+
+
+def test_a_page_gives_its_own_warning_once_after_a_form_came_too_late(root):
+    started(main_job())
+    page = Page(root.client.get(list_url(Run), {"channel": "nowhere", "unsent": 1}, follow=True))
+    said = [str(one) for one in page.response.context["messages"]]
+    assert (len(said), "Nothing was done" in said[0], "nowhere" in said[1]) == (2, True, True)
+
+
+def test_the_form_that_names_a_runs_customer_leads_back_to_that_run(root):
+    page = f"{list_url(Run)}erase-customer/?run={started(main_job(), about='T-1').pk}"
+    assert page in Page(root.client.get(page)).forms
+
+
+def test_select_all_acts_on_the_matches_that_were_shown_and_on_no_later_one(root):
+    shown, _ = started(main_job(), about="T-1"), started(main_job(), about="T-2")
+    page = choose(root, f"{list_url(Run)}?q=T-1&utm_source=mail", "cancel")
+    started(main_job(), about="T-1")
+    assert "Cancelled 1 run" in confirm(root, page).text
+    assert list(Run.objects.filter(state="cancelled")) == [shown]

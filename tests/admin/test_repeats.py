@@ -1,11 +1,14 @@
 """A request that comes twice is done once, and both of its answers say that it is done."""
 
+from uuid import uuid4
+
 import pytest
 from django.test import Client
 
 import durable_agent
-from durable_agent import Budget, PaidTask, Refused, Review, SendTask
-from durable_agent.models import Activity, Decision, Run
+from durable_agent import Budget, PaidTask, Refused, Review, SendTask, WorkflowTask, parallel
+from durable_agent.admin.lists.bulk import pack
+from durable_agent.models import Activity, Approval, Decision, Run
 from tests.admin.pages import Page, Visitor, app_index, everything_stored, list_url, url
 from tests.admin.reviews import asked, decided, inbox_url, send
 from tests.admin.test_bulk import NOTE, UNKNOWN, choose, confirm, upload
@@ -76,6 +79,8 @@ def test_a_report_counts_nothing_that_a_colleague_did_and_is_only_for_its_user(
     before, report = everything_stored(), Page(root.client.get(address))
     assert ("Resumed 2 runs" in report.text, "1 stayed as it was" in report.text) == (True, True)
     assert "not kept any more" in Page(colleague.client.get(address, follow=True)).text
+    elsewhere = f"{list_url(Approval)}?{address.partition('?')[2]}"
+    assert "not kept any more" in Page(root.client.get(elsewhere, follow=True)).text
     assert everything_stored() == before
 
 
@@ -138,6 +143,50 @@ def test_a_repeated_decision_passes_though_the_review_no_longer_names_its_user(r
         else:
             assert root.press(page, approval, action, **NOTE).status == 200
     assert len(decided()) == 1
+
+
+@pytest.mark.parametrize("is_in_admin", [True, False])
+@pytest.mark.parametrize("first", ["Hi", "Hello"])
+@on_sqlite
+def test_a_decision_with_other_edits_is_no_repeat(root, task, first, is_in_admin):
+    review = Review(lambda user, run: not Decision.objects.exists(), editable=["text"])
+    approval = pending(started(task(SendTask, send, review=review).s("Hi")))
+    address = url(approval, "approve") if is_in_admin else f"/durable/approvals/{approval.pk}/"
+
+    def approve(text):
+        return root.post(address, digest=approval.digest, decision="approve", **{"edit:text": text})
+
+    assert {approve(first).status, approve(first).status} <= {302, 303}
+    other = approve("Good day")
+    assert (other.status, "Good day" in other.text) == (403, True)
+
+
+@on_sqlite
+def test_a_child_that_is_resumed_with_its_parent_is_reported_as_resumed(root, task, provider):
+    def fan_out():
+        return parallel([main_job()])
+
+    provider.before("draft", Refused())
+    started(task(WorkflowTask, fan_out).s())
+    assert "Resumed 2 runs" in confirm(root, choose(root, list_url(Run), "resume")).text
+
+
+@on_sqlite
+def test_a_report_that_a_cookie_cannot_hold_is_shown_whole(settings, admin_user):
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.signed_cookies"
+    user = Visitor(Client(), admin_user)
+
+    def report_on(so_many):
+        """Runs that were pruned after the confirmation showed them."""
+        request = user.open(list_url(Run)).response.wsgi_request
+        shown = pack(request, "resume", [[str(uuid4())] for _ in range(so_many)])
+        page = user.post(f"{list_url(Run)}resume-many/?confirm=resume", shown=shown, follow=True)
+        assert page.html.count("It is no longer failed") == so_many
+        assert page.response.context["back"] == list_url(Run)
+        assert len(user.client.cookies["sessionid"].output()) < 4096
+        return page.response.wsgi_request.method
+
+    assert [report_on(so_many) for so_many in (50, 50, 50, 150)] == ["GET", "GET", "GET", "POST"]
 
 
 @on_sqlite

@@ -12,6 +12,8 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.sessions.backends import signed_cookies
+from django.contrib.sessions.backends.base import SessionBase
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 
@@ -23,11 +25,14 @@ from durable_agent.evidence.hashes import sha256
 from durable_agent.reports.joins import Rows
 
 ListAction = Callable[[Any, HttpRequest, Rows], HttpResponse]
+#: A template and its context.
+Report = tuple[str, dict[str, Any]]
 
 CONFIRM, ROWS, REPORT = "confirm", "rows", "report"
 ALL = "all"
 
 _REPORTS, _MAX_REPORTS = "durable_agent_reports", 5
+_MAX_COOKIE = 3_000  # It leaves room for what else the session is given later.
 
 
 def asking(**options: Any) -> Callable[[ListAction], ListAction]:
@@ -81,21 +86,33 @@ def page_address(request: HttpRequest) -> str:
     return " ".join([request.path, *query.getlist(CONFIRM), *query.getlist(ROWS)])
 
 
-def keep_report(request: HttpRequest, template: str, context: dict[str, Any]) -> str:
-    """Put it into the session, and give its key.
+def keep_report(request: HttpRequest, listed: str, report: Report) -> str | None:
+    """Put it into the session, and give its key, or None if the session has no room for it.
 
-    Both halves of a double click get the same key, so it does not matter which saves the session.
+    `listed` names the list that may show it. Both halves of a double click get the same key, so
+    it does not matter which saves the session.
     """
     form = sorted(item for item in request.POST.lists() if item[0] != "csrfmiddlewaretoken")
     key = sha256(json.dumps([request.path, form]))[:16]
-    others = [one for one in request.session.get(_REPORTS, []) if one[0] != key]
-    report = [key, cipher.seal(json.dumps([template, context]))]
-    request.session[_REPORTS] = [*others, report][-_MAX_REPORTS:]
+    others = [one for one in request.session.get(_REPORTS, []) if one[0] != listed + key]
+    reports = [*others, [listed + key, cipher.seal(json.dumps(report))]][-_MAX_REPORTS:]
+    while not _has_room(request.session, reports):
+        if not (reports := reports[1:]):
+            return None
+    request.session[_REPORTS] = reports
     return key
 
 
-def kept_report(request: HttpRequest, key: str) -> tuple[str, dict[str, Any]] | None:
+def kept_report(request: HttpRequest, listed: str, key: str) -> Report | None:
     with suppress(KeyError, Unreadable):
-        template, context = json.loads(cipher.unseal(dict(request.session[_REPORTS])[key]))
+        sealed = dict(request.session[_REPORTS])[listed + key]
+        template, context = json.loads(cipher.unseal(sealed))
         return template, context
     return None
+
+
+def _has_room(session: SessionBase, reports: list[Any]) -> bool:
+    """A browser drops a cookie of over 4 KB, and a proxy may refuse the whole response."""
+    if not isinstance(session, signed_cookies.SessionStore):
+        return True
+    return len(session.encode({**dict(session.items()), _REPORTS: reports})) <= _MAX_COOKIE

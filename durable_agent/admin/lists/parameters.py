@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from django.contrib.admin.options import IS_POPUP_VAR
 from django.contrib.admin.views.main import SEARCH_VAR
 from django.db.models import Model
 from django.http import QueryDict
@@ -23,7 +24,7 @@ def for_list(given: QueryDict, model: type[Model], filters: Collection[str]) -> 
     would let an address probe what the page hides, and ignoring it would pass all rows off as the
     ones that it asks for.
     """
-    own = {*filters, SEARCH_VAR, AFTER, BEFORE}
+    own = {*filters, SEARCH_VAR, AFTER, BEFORE, IS_POPUP_VAR}  # `raw_id_fields` opens a popup.
     fields = model._meta.get_fields()
     meant_as_filters = {
         "pk",
@@ -34,6 +35,8 @@ def for_list(given: QueryDict, model: type[Model], filters: Collection[str]) -> 
     kept = QueryDict(mutable=True)
     for name, values in given.lists():
         if name in filters and not all(value.isprintable() for value in values):
+            raise BadFilter(BAD_VALUE)
+        if name == SEARCH_VAR and "\x00" in "".join(values):  # Django would then show every row.
             raise BadFilter(BAD_VALUE)
         if name in own:
             kept.setlist(name, values)
