@@ -6,10 +6,10 @@ what becomes of each, and where the worker dies or is overtaken by another.
 
 import asyncio
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from django.db import connections
@@ -54,6 +54,7 @@ class Mishap:
     is_overtaken: bool = False  # While its first call is in flight.
     has_lost: bool = False  # It has been overtaken, so what it begins may be stored by then.
     transactions: int = 0
+    in_flight: dict[int, Future] = field(default_factory=dict)  # By amount: its turn to end.
 
     def begins_a_transaction(self):
         self.transactions += 1
@@ -82,7 +83,7 @@ class Branches(RuleBasedStateMachine):
         self.time = SimpleNamespace(now=0.0)
         self.bank = _Bank(self.time, self.reached, honours_keys=True)
         self.people = People(site.users, self.bank, self.reached, must_review=True)
-        self.quotes, self.flying, self.passes = [], set(), []
+        self.quotes, self.passes = [], []
         self.has_repeated_a_step = False
 
     @initialize(mishap=mishaps)
@@ -190,11 +191,10 @@ class Branches(RuleBasedStateMachine):
     async def _fly(self, amount):
         """Returns when it is this call's turn to end."""
         mishap = at_work.get()
-        self.flying.add(flight := (id(mishap), amount))
-        await asyncio.sleep(0.02 + 0.02 * mishap.order.index(amount))
-        if sum(one == id(mishap) for one, _ in self.flying) > 1:
+        mishap.in_flight[amount] = turn = Future()
+        if len(mishap.in_flight) > 1:
             self.reached.add("calls overlapped")
-        self.flying.remove(flight)
+        await asyncio.wrap_future(turn)
         if mishap.is_overtaken:
             mishap.is_overtaken, mishap.has_lost = False, True
             await asyncio.to_thread(_as_another_worker, self._overtake)
@@ -246,6 +246,26 @@ class Branches(RuleBasedStateMachine):
             return await asyncio.gather(*map(branch, AMOUNTS))
 
         return self.site.task(WorkflowTask, refunds, ignore_result=True)
+
+
+def ending_calls_in_order(wait_or_end):
+    """Wraps the dispatcher's wait. Only when all else is at rest does the mishap's next call end.
+
+    With sleeps, the order would depend on the load, and a seed would not repeat its example.
+    """
+
+    async def wrapper(branches):
+        while branches._running and not branches._news.is_set():
+            mishap = next(iter(branches._running)).context[at_work]
+            if len(mishap.in_flight) == len(branches._running) and not branches._holding_up:
+                first = min(mishap.in_flight, key=mishap.order.index)
+                mishap.in_flight.pop(first).set_result(None)
+                await branches._news.wait()
+                return
+            await asyncio.sleep(0.001)
+        await wait_or_end(branches)
+
+    return wrapper
 
 
 def _as_another_worker(work):

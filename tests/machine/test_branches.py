@@ -4,9 +4,15 @@ import pytest
 
 from durable_agent.runs import branches
 from tests.conftest import on_postgresql
-from tests.machine.branches import Branches, Mishap
+from tests.machine.branches import Branches, Mishap, ending_calls_in_order
 
 pytestmark = on_postgresql
+
+
+@pytest.fixture(autouse=True)
+def calls_end_in_order(monkeypatch):
+    wrapper = ending_calls_in_order(branches.Branches._wait_or_end)
+    monkeypatch.setattr(branches.Branches, "_wait_or_end", wrapper)
 
 
 def overtaken_with_one_unapproved(machine):
