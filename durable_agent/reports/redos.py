@@ -8,24 +8,34 @@ from django.db.models import Max
 
 from durable_agent import codec
 from durable_agent.errors import Unreadable
-from durable_agent.models import Activity, Approval, Run
+from durable_agent.models import Activity, Approval, Run, Step
 from durable_agent.reports import run_rows
 from durable_agent.rules.states import ApprovalState, StepState
+from durable_agent.store import ancestry
 
 _STANDING = (ApprovalState.PENDING, ApprovalState.APPROVED)
 
 
 def outlasted_revision(approval: Approval) -> datetime | None:
-    """When its run was last revised, if that led to this approval's content again."""
+    """When its run or one above it was last revised, if that led to this content again."""
     run = approval.run
-    if not run.revision or approval.state not in _STANDING:
+    if approval.state not in _STANDING:
         return None
-    # A step that was kept stands whatever its input is, so that says nothing of its content.
-    passed = run.steps.current().filter(revision=run.revision, is_kept=False)
-    if not passed.filter(operation=approval.operation_id).exists():
+    steps = [step for step in ancestry.steps_above(run) if step.run.revision]
+    if run.revision:
+        own = run.steps.filter(operation=approval.operation_id).order_by("position")
+        steps += own.only("run", "state", "revision", "is_kept").reverse()[:1]
+    if not (steps and all(map(_was_asked_for_again, steps))):
         return None
-    since = Activity.objects.filter(run_id=run.pk, created_at__gt=approval.created_at)
-    return since.filter(action="revise").order_by("pk").values_list("created_at", flat=True).last()
+    revisions = Activity.objects.filter(action="revise", run_id__in=[one.run_id for one in steps])
+    since = revisions.filter(created_at__gt=approval.created_at)
+    return since.order_by("pk").values_list("created_at", flat=True).last()
+
+
+def _was_asked_for_again(step: Step) -> bool:
+    """A step that was kept stands whatever its input is, so that says nothing of its content."""
+    is_passed = step.state != StepState.SUPERSEDED and step.revision == step.run.revision
+    return is_passed and not step.is_kept
 
 
 def with_the_same_result(run: Run, steps: Sequence[Any]) -> set[int]:

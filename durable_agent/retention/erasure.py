@@ -24,7 +24,8 @@ from durable_agent.models import (
     Step,
 )
 from durable_agent.models.querysets import RunQuerySet
-from durable_agent.rules.states import ApprovalState
+from durable_agent.rules.states import ApprovalState, RunState
+from durable_agent.runs import endings
 from durable_agent.store import notices
 
 
@@ -122,7 +123,12 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     own.update(plan_json=ERASED, input_hash="", salt="", key="", **errors)
     own.update(detail="", cause_params="", given_title="", has_about=False)
     own.exclude(result_json=None).update(result_json=ERASED)
+    # Once it is erased, a revised run that failed can never come to the rest of its steps.
+    half_revised = own.filter(erased_at=None, state=RunState.FAILED, revision__gt=0)
+    stopped = list(half_revised.only("revision"))
     own.filter(erased_at=None).update(erased_at=db.Now())
+    for run in stopped:
+        endings.disown_unreached(run)
     for table in (Event, FeedEntry, Feed):
         table.objects.filter(run__in=ids).delete()
     notices.note_erased(ids)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from durable_agent import conf, db
 from durable_agent.errors import Stale
@@ -13,7 +14,7 @@ from durable_agent.models import Run, Slot, Step
 from durable_agent.rules import causes, withdrawals
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import OperationState, RunState, StepState
-from durable_agent.sends import ledger
+from durable_agent.sends import holds, ledger
 from durable_agent.steps.call import StepFailed
 from durable_agent.store import ancestry, notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, load_for_ending, locked_together
@@ -105,8 +106,22 @@ def _tidy_up_after(ended: Sequence[Run]) -> None:
         lambda child: causes.PARENT_ENDED(run=child.parent_id, state=states[child.parent_id]),  # type: ignore[index]
     )
     for run in (run for run in ended if run.revision):
-        unreached = run.steps.filter(revision__lt=run.revision).values("position")
-        cancel_all(
-            Run.objects.filter(origin_id=run.id, origin_position__in=unreached),
-            lambda started: causes.STARTER_REVISED(run=started.origin_id),
-        )
+        disown_unreached(run)
+
+
+def disown_unreached(run: Run) -> None:
+    """A revised run can go no further, so it will never ask for what its other steps have made."""
+    unreached = run.steps.filter(revision__lt=run.revision).values("position")
+    children = Q(parent=run.id, parent_position__in=unreached)
+    made = Run.objects.filter(children | Q(origin_id=run.id, origin_position__in=unreached))
+    disown(list(made.values_list("pk", flat=True)), run.id)
+
+
+def disown(run_ids: Sequence[UUID], revised: UUID) -> None:
+    """A revision has no use for these runs. Nothing in them, or below, may be left to wait.
+
+    One that has failed cannot be cancelled, but it may have an approval or children that wait.
+    """
+    for ids in db.chunks(ancestry.stop_calls_of(run_ids)):
+        cancel_all(Run.objects.filter(pk__in=ids), lambda _: causes.STARTER_REVISED(run=revised))
+    holds.update_families(run_ids)

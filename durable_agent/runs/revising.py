@@ -15,10 +15,10 @@ from durable_agent.celery import results, wakeups
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.evidence.hashes import without_notes
 from durable_agent.evidence.verdicts import Verdict
-from durable_agent.models import Approval, Operation, Run, Step
+from durable_agent.models import Operation, Run, Step
 from durable_agent.models.ledger import is_absent_by_lookup
 from durable_agent.models.querysets import RunQuerySet
-from durable_agent.rules import causes, permissions, withdrawals
+from durable_agent.rules import permissions, withdrawals
 from durable_agent.rules.people import Person
 from durable_agent.rules.plan import GROUP, Plan
 from durable_agent.rules.states import (
@@ -29,9 +29,9 @@ from durable_agent.rules.states import (
     StepState,
 )
 from durable_agent.runs import endings, refusals, starting
-from durable_agent.sends import approvals, ledger
+from durable_agent.sends import holds, ledger
 from durable_agent.store import activity, ancestry, feed, receipts, transitions
-from durable_agent.store.loaded import LoadedRun, load_for_ending, locked, locked_together
+from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.text import short_name
 
 #: In `keep`, it stands for every paid call that has its result.
@@ -120,18 +120,18 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
             row.steps.filter(pk=step.pk).update(state=StepState.PENDING)
         elif not has_sent(step):
             set_aside(run, step)
-    for step in set(stopped) & set(keep):
-        keep.append(_undo_redo(run, step))
     for step in {*redo, *resend} - set(keep):
         set_aside(run, step)
         for holder in row.operations.filter(step_name=step.name).exclude(held_key=None):
             # One with no effect may have a late one, so the key's next holder must find it.
             key_hash = holder.key_hash if holder.verdict == Verdict.NO_EFFECT else ""
             ledger.change(run, run.operation(holder.id), held_key=None, key_hash=key_hash)
-    for ids in db.chunks([step.pk for step in keep]):
+    kept = [_undo_redo(run, step) if step in stopped else step for step in set(keep)]
+    for ids in db.chunks([step.pk for step in kept]):
         row.steps.filter(pk__in=ids).update(is_kept=True)
-    approvals.update_holds(run)
-    _update_holds_of(Run.objects.filter(Q(parent=run.id) | Q(origin_id=run.id)))
+    holds.update(run)
+    below = Run.objects.filter(Q(parent=run.id) | Q(origin_id=run.id))
+    holds.update_families(list(below.values_list("pk", flat=True)))
     activity.record("revise", revision.person, run.id, str(revision))
 
 
@@ -140,13 +140,24 @@ def _undo_redo(run: LoadedRun, failed: Step) -> Step:
 
     Otherwise a task that cannot run twice would leave its run stuck until a deploy mends it.
     """
-    steps = run.row.steps
-    earlier = steps.superseded().filter(name=failed.name, kind__in=_CAN_BE_UNDONE)
-    if (before := earlier.exclude(result_json=None).last()) is None or has_sent(failed):
+    if (before := before_redo(failed)) is None:
         return failed
+    if _made_by(before).filter(state=RunState.CANCELLED).exists():
+        raise Conflict(
+            f"The earlier result of {short_name(failed.name)} cannot be kept, because a run that "
+            "it started is cancelled. Mend the step and resume the run, or start a new run."
+        )
     set_aside(run, failed)
-    steps.filter(pk=before.pk).update(state=StepState.COMPLETED)
+    run.row.steps.filter(pk=before.pk).update(state=StepState.COMPLETED)
     return before
+
+
+def before_redo(failed: Step) -> Step | None:
+    """The step as it was when it last had a result, if `keep` could bring that back."""
+    earlier = Step.objects.superseded().filter(run=failed.run_id, name=failed.name)
+    with_result = earlier.filter(kind__in=_CAN_BE_UNDONE).exclude(result_json=None)
+    before = with_result.defer("result_json").last()
+    return None if before is None or has_sent(failed) else before
 
 
 def _with_input(plan: Plan, value: Any) -> Plan:
@@ -270,31 +281,15 @@ def reuse(step: Step, run: LoadedRun) -> None:
     """The revision asks for this step as it was, so what waits for approval in it stands."""
     run.require_lock()
     run.save_step(step)
-    approvals.update_holds(run)
-    _update_holds_of(_made_by(step))
-
-
-def _update_holds_of(runs: RunQuerySet) -> None:
-    """Of these runs and their descendants, in a few statements for each 500."""
-    members = ancestry.stop_calls_of(list(runs.values_list("pk", flat=True)))
-    above: dict[object, ancestry.Ancestry] = {}  # The children of a fan-out have the same.
-    for ids in db.chunks(members):
-        in_review = Approval.objects.undecided().filter(run__in=ids).values_list("run", flat=True)
-        with locked_together(Run.objects.locked().filter(pk__in=set(in_review))) as loaded:
-            load_for_ending(loaded)
-            for one in loaded:
-                row = one.row
-                source = row.parent_id, row.parent_position, row.origin_id, row.origin_position
-                one.ancestry = above[source] = above.get(source) or one.ancestry
-                approvals.update_holds(one)
+    holds.update(run)
+    holds.update_families(_runs_of(step))
 
 
 def set_aside(run: LoadedRun, step: Step) -> None:
     run.row.steps.filter(position=step.position).update(state=StepState.SUPERSEDED)
     if step.state == StepState.COMPLETED:
         feed.end_text(run.id, step.position, "")
-    endings.cancel_all(_made_by(step), lambda _: causes.STARTER_REVISED(run=run.id))
-    _update_holds_of(_made_by(step))  # One that has failed is not cancelled, and may be in review.
+    endings.disown(_runs_of(step), run.id)
     if step.operation_id == step.own_operation_id:
         operation = run.operation(step.own_operation_id)
         if operation.row.state == OperationState.PENDING:

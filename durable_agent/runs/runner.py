@@ -20,7 +20,7 @@ from durable_agent.rules.plan import Route
 from durable_agent.rules.states import Reason, RunState
 from durable_agent.runs import chains, endings, logs, reporting
 from durable_agent.runs.replay import Replay
-from durable_agent.sends import approvals
+from durable_agent.sends import holds
 from durable_agent.steps import tracing
 from durable_agent.steps.call import StepFailed, Suspend
 from durable_agent.store import activity, claims, connections, heartbeat, leaks, transitions
@@ -167,7 +167,7 @@ def release(lease: Lease, suspend: Suspend) -> Run:
 
     def decide(run: LoadedRun) -> None:
         if stop and lease.revision:  # Version 0.1.0 may have revised it, and held nothing.
-            approvals.update_holds(run)
+            holds.update(run)
         reasons = {stop.reason, *stop.other_reasons} if stop else set()
         is_by_the_clock = reasons <= {Reason.TIMER, Reason.RETRY}
         if stop and (is_by_the_clock or run.row.change_count == lease.change_count):

@@ -9,7 +9,7 @@ from durable_agent.models import Approval, Run
 from durable_agent.rules import withdrawals
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import UNDECIDED, Action, ApprovalState, OperationState
-from durable_agent.sends import ledger, recipients
+from durable_agent.sends import holds, ledger, recipients
 from durable_agent.sends.review import ReviewRequest
 from durable_agent.store import notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
@@ -53,36 +53,6 @@ def expire(operation_id: UUID, run: LoadedRun) -> None:
         ledger.abandon(run, operation, Rejected("Nobody decided before the review expired."))
 
 
-# While a revision is under way
-
-
-def update_holds(run: LoadedRun) -> None:
-    """Hold each undecided approval that a revision may still replace, and release the others.
-
-    Without the hold, a reviewer would be told "approved" of content that is about to be dropped.
-    Voiding it at once would lose its votes and edits even where the content comes out the same.
-    """
-    run.require_lock()
-    for operation in run.open_operations():
-        if not ((approval := operation.approval) and approval.state in UNDECIDED):
-            continue
-        if run.ancestry.is_disowned:
-            ledger.void_approval(run, operation, withdrawals.REVISED)
-            continue
-        state = ApprovalState.HELD if _is_in_question(run, approval) else ApprovalState.PENDING
-        if state != approval.state:
-            run.change(approval, state=state)
-            notices.note_changed(run, approval)
-
-
-def _is_in_question(run: LoadedRun, approval: Approval) -> bool:
-    """Whether its run or one above it was revised, and has not yet asked for it again."""
-    if run.ancestry.is_in_question:
-        return True
-    passed = run.row.steps.filter(operation=approval.operation_id, revision=run.row.revision)
-    return bool(run.row.revision) and not passed.exists()
-
-
 # People's decisions. Repeating one changes nothing.
 
 
@@ -95,7 +65,7 @@ def approve(approval: Approval, person: Person, digest: str, note: str) -> tuple
             one.id == person.id for one in operation.approvers
         )
         if approval.state != ApprovalState.APPROVED and not has_voted:
-            _check_open(run, approval)
+            _check_open(run, operation, approval)
             _vote(run, operation, approval, person, note)
     return run.row, approval
 
@@ -117,7 +87,7 @@ def edit(
             successor = operation.row.approvals.filter(id__gt=approval.pk).earliest("id")
             if successor.digest == request.digest(operation.row):
                 return run.row, successor
-        _check_open(run, approval)
+        _check_open(run, operation, approval)
         _check_note(approval, note)
         if operation.row.attempt_count:
             raise Conflict(
@@ -142,7 +112,7 @@ def reject(approval: Approval, person: Person, note: str) -> tuple[Run, Approval
     with locked(approval.run_id) as run:
         approval, operation = _reload(run, approval)
         if approval.state != ApprovalState.REJECTED:
-            _check_open(run, approval)
+            _check_open(run, operation, approval)
             ledger.close_approval(run, approval, ApprovalState.REJECTED)
             receipts.record_decision(run, operation.row, Action.REJECT, person, note, approval)
             ledger.abandon(run, operation, Rejected(note))
@@ -215,7 +185,7 @@ def _check_note(approval: Approval, note: str) -> None:
         )
 
 
-def _check_open(run: LoadedRun, approval: Approval) -> None:
+def _check_open(run: LoadedRun, operation: LoadedOperation, approval: Approval) -> None:
     if approval.state == ApprovalState.VOID:
         raise Conflict(f"{approval} is void. {approval.void_because} Look at the run again.")
     if approval.state == ApprovalState.APPROVED:
@@ -225,5 +195,5 @@ def _check_open(run: LoadedRun, approval: Approval) -> None:
     if _is_overdue(run, approval):
         raise Conflict(f"{approval} has expired. To send it, start a new run.")
     # The state alone is not enough: version 0.1.0 revised runs without holding their approvals.
-    if approval.state == ApprovalState.HELD or _is_in_question(run, approval):
+    if approval.state == ApprovalState.HELD or holds.in_question(run, [operation]):
         raise Conflict(f"{approval} is held. {withdrawals.HELD}")

@@ -14,7 +14,7 @@ from durable_agent.models.key_holders import Asker
 from durable_agent.rules import causes
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.states import Kind, OperationState
-from durable_agent.sends import history, ledger, recipients, resolutions
+from durable_agent.sends import history, holds, ledger, recipients, resolutions
 from durable_agent.steps.call import Call, Suspend
 from durable_agent.store.loaded import LoadedRun
 from durable_agent.tenants import Tenant
@@ -79,6 +79,8 @@ def _store(call: Call, arguments: dict[str, Tree], text: str, channel: str, key_
 
     def decide(run: LoadedRun) -> UUID:
         operation = run.key_holder(key_hash) if key_hash else None
+        if operation and operation.id != own_id and holds.free_key(run, operation):
+            operation = None
         if operation is None and was_stored and (operation := run.find_operation(own_id)):
             ledger.change(run, operation, held_key=key_hash or None)
         if operation is None:

@@ -13,7 +13,7 @@ from durable_agent.rules.states import RunState, StepState
 
 
 class Ancestry(NamedTuple):
-    #: One of them was cancelled, or a revision has replaced the step that this run stems from.
+    #: A parent was cancelled, or a revision has replaced or left out the step that made this run.
     is_disowned: bool = False
     #: One of them was revised, and its replay has not reached that step yet.
     is_in_question: bool = False
@@ -32,6 +32,16 @@ def of(run: Run) -> Ancestry:
 
 
 def of_each(runs: Sequence[Run]) -> dict[UUID, Ancestry]:
+    steps = _load(runs)
+    return {run.pk: _judge(run, steps) for run in runs}
+
+
+def steps_above(run: Run) -> list[Step]:
+    """The fan-outs of its parents, and the step that started the topmost of them or it."""
+    return list(_load([run]).values())
+
+
+def _load(runs: Sequence[Run]) -> dict[_Place | None, Step]:
     """One query for each generation, however many runs there are."""
     steps: dict[_Place | None, Step] = {}
     generation = list(runs)
@@ -39,23 +49,30 @@ def of_each(runs: Sequence[Run]) -> dict[UUID, Ancestry]:
         for batch in db.chunks(list(filter(None, places))):
             steps |= {(step.run_id, step.position): step for step in _steps_at(batch)}
         generation = [steps[one].run for one in set(map(_parent, generation)) if one in steps]
-    return {run.pk: _judge(run, steps) for run in runs}
+    return steps
 
 
 def _judge(run: Run, steps: Mapping[_Place | None, Step]) -> Ancestry:
     is_in_question, deadlines = False, []
     while step := steps.get(_parent(run)):
         run = step.run
-        if run.state == RunState.CANCELLED or step.state == StepState.SUPERSEDED:
+        if run.state == RunState.CANCELLED or _is_dropped(step):
             return Ancestry(is_disowned=True)
         is_in_question |= step.revision < run.revision
         deadlines += [run.deadline_at] if run.deadline_at else []
     # By now `run` is the topmost parent, the only one of them that a step can have started.
     if starting := steps.get(_origin(run)):
-        if starting.state == StepState.SUPERSEDED:
+        if _is_dropped(starting):
             return Ancestry(is_disowned=True)
         is_in_question |= starting.revision < starting.run.revision
     return Ancestry(False, is_in_question, min(deadlines, default=None))
+
+
+def _is_dropped(step: Step) -> bool:
+    """Whether a revision has replaced it, or has ended without it and cannot be resumed."""
+    run = step.run
+    is_over = run.has_ended and (run.state != RunState.FAILED or run.erased_at is not None)
+    return step.state == StepState.SUPERSEDED or (is_over and step.revision < run.revision)
 
 
 def _origin(run: Run) -> _Place | None:
@@ -88,7 +105,7 @@ def stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
 
 
 _OF_A_PARENT = (
-    *("position", "state", "revision", "run__state", "run__revision"),
+    *("position", "state", "revision", "is_kept", "run__state", "run__revision", "run__erased_at"),
     *("run__deadline_at", "run__parent", "run__parent_position"),
     *("run__origin_id", "run__origin_position"),
 )

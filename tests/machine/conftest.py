@@ -20,7 +20,6 @@ SCALE = int(os.environ.get("MACHINE_SCALE", 1))
 
 # Many short rounds reach more states than a long one, in which Hypothesis varies earlier examples.
 ROUND = settings(
-    max_examples=3,
     stateful_step_count=10,
     database=None,
     deadline=None,
@@ -46,13 +45,13 @@ def explore(database, task, configure, staff, monkeypatch):
     monkeypatch.setattr(publisher, "use", lambda action: None)  # The broker loses every message.
     monkeypatch.setattr(heartbeat, "keeping_alive", nullcontext)  # It would beat in real time.
 
-    def explore(contract, openings, *, rounds=1, rules=Refunds):
+    def explore(contract, openings, *, rounds=1, examples=3, rules=Refunds):
         tally = Counter()
         for round_, opening in product(range(rounds * SCALE), openings):
             machine = seed(f"{SEED} {contract} {opening.__name__} {round_}")(
                 lambda opening=opening: rules(site, contract, opening, tally)
             )
-            run_state_machine_as_test(machine, settings=ROUND)
+            run_state_machine_as_test(machine, settings=settings(ROUND, max_examples=examples))
         print(*(f"{count:6} {state}" for state, count in tally.most_common()), sep="\n")
         return tally
 

@@ -8,7 +8,7 @@ import pytest
 import durable_agent
 from durable_agent import Conflict, PaidTask, Refused, Review, SendTask, StepTask, revise
 from durable_agent.models import Approval, Run
-from durable_agent.reports import verification
+from durable_agent.reports import redos, verification
 from durable_agent.store import claims
 from tests.conftest import on_postgresql
 from tests.support.provider import provider
@@ -93,6 +93,7 @@ def test_it_is_held_until_the_redo_shows_whether_it_stands(shapes, words, review
     drain()
 
     assert fresh(old).state == ("pending" if is_same else "void")
+    assert bool(redos.outlasted_revision(Approval.objects.pending().get())) == is_same
     while waiting := Approval.objects.pending().first():
         approved(waiting.run, reviewer)
     assert provider.received["post"] == words[-1:]
@@ -139,6 +140,33 @@ def test_an_approval_that_opens_below_a_revised_run_is_held_too(shapes, reviewer
     assert_held(approval := Approval.objects.get(), reviewer)
     drain()
     assert approved(approval.run, reviewer).state == "completed"
+
+
+@pytest.mark.parametrize("text", ["Hello.", "Good day."])
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_another_step_takes_over_the_business_key_of_a_held_send(
+    task, workflow, draft, words, reviewer, text, comes_back
+):
+    post = task(SendTask, post_body, key=lambda text: "ticket:1")
+
+    @workflow
+    def reply():
+        if draft() == "another path":
+            post.named("new")(text)
+            if not comes_back:
+                return
+        post.named("old")("Hello.")
+
+    old = pending(run := started(reply.s()))
+    words.append("another path")
+
+    revise(run, redo=["draft"])
+    drain()
+
+    assert (fresh(old).state, pending(run).content) == ("void", {"text": text})
+    ends = "key_conflict" if comes_back and text != "Hello." else ""
+    assert (approved(run, reviewer).reason, provider.received["post"]) == (ends, [text])
+    assert verification.problems(fresh(run)) == []
 
 
 def test_a_held_approval_expires_on_time(task, workflow, draft):
@@ -215,3 +243,18 @@ def test_keep_brings_back_the_result_of_a_step_whose_redo_failed(task, post, rev
 
     assert (pending(run), approved(run, reviewer).state) == (old, "completed")
     assert (provider.received["post"], verification.problems(run)) == (["ticket 1"], [])
+    assert [step.state for step in run.steps.filter(is_kept=True)] == ["completed"]
+
+
+def test_keep_brings_back_no_result_whose_started_run_the_redo_cancelled(task, post):
+    def once() -> None:
+        provider.call("once")
+        durable_agent.start(post.s("Hello."))
+
+    run = started(task(StepTask, once).s())
+    provider.before("once", Refused("It exists already."))
+    revise(run, redo=["once"])
+    drain()
+
+    with pytest.raises(Conflict, match="a run that it started is cancelled"):
+        revise(run, keep=["once"])
