@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import durable_agent
-from durable_agent import PaidTask, SendTask, Stale, feed, follow, revise
+from durable_agent import PaidTask, Refused, SendTask, Stale, WorkflowTask, feed, follow, revise
 from durable_agent.models import Approval, Decision
 from tests.admin.browser import PHONE, fits
 from tests.admin.pages import list_url, url
@@ -95,6 +95,30 @@ def test_every_face_agrees_that_it_is_held(database, root, admin_user, manage, r
     assert url(approval) not in root.open(list_url(Approval)).links
     assert next(follow(run, last.cursor, user=admin_user)) == feed.ApprovalClosed(approval.pk)
     assert (fresh(approval).state, Decision.objects.count()) == ("held", 0)
+
+
+@on_sqlite
+def test_an_operator_brings_back_the_draft_whose_redo_failed(database, root, task):
+    def draft() -> str:
+        provider.call("draft")
+        return "Hello."
+
+    def reply():
+        return durable_agent.parallel([send.s(write())])
+
+    write, send = task(PaidTask, draft), task(SendTask, post)
+    run, approval = started(task(WorkflowTask, reply).s()), Approval.objects.get()
+    provider.before("draft", Refused("No credit."))
+    revise(run, redo=["draft"])
+    drain()
+    assert "a run above this one is being revised" in root.open(url(approval.run)).text
+
+    page = root.open(url(run))
+    assert "Bring back the result that draft had" in page.text
+    root.press(page, run, "revise", **{f"step-{run.steps.get(state='failed').position}": "keep"})
+    drain()
+
+    assert (fresh(approval).state, provider.count("draft")) == ("pending", 1)
 
 
 def token(visitor):

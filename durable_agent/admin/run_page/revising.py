@@ -45,11 +45,21 @@ def form(request: HttpRequest, entries: Sequence[Entry], culprit: Step | None) -
         for step, has_sent in sent.items()
     ]
     to_redo = [one for one in choices if one.has_sent is False and one.step != culprit]
+    to_restore = [one for one in to_redo if _can_be_restored(one.step)]
     return {
-        "to_redo": to_redo,
+        "to_restore": to_restore,
+        "to_redo": [one for one in to_redo if one not in to_restore],
         "to_keep": [one for one in choices if one not in to_redo],
         "keeps_paid": "keep_paid" in request.POST,
     }
+
+
+def _can_be_restored(step: Step) -> bool:
+    """Whether it had a result before a revision ran it again, and has now failed the run."""
+    has_failed_again = step.revision and step.state == StepState.FAILED
+    return bool(
+        has_failed_again and step.name in step.run.failed_steps and revising.before_redo(step)
+    )
 
 
 def _has_sent(step: Step) -> bool:

@@ -35,6 +35,7 @@ def of(run: Run, viewer: Viewer, steps: NextSteps) -> PageContext:
     event = stopped_at.awaited_event(run)
     below = family.needing_a_person([run.pk] if run.waits_for(Reason.CHILDREN) else [], viewer)
     in_review = run.approvals.decidable().defer("content_json", "preview_json")
+    held = run.approvals.held()
     to_review = in_review.order_by("id").first()
     resuming = None if sent else RESUMING.get(run.reason or run.state)
     return {
@@ -49,6 +50,7 @@ def of(run: Run, viewer: Viewer, steps: NextSteps) -> PageContext:
         "looks_again": resuming and run.state == RunState.WAITING and run.due_at,
         "key_holder": key_holder,
         "to_review": to_review,
+        "is_held": run.reason == Reason.APPROVAL and not to_review and held.exists(),
         **(_review(to_review, viewer) if to_review else {}),
         "has_more_to_review": bool(run.other_reasons) and in_review[1:].exists(),
         "to_resolve": _to_resolve(run, viewer, key_holder),
