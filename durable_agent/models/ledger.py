@@ -32,6 +32,7 @@ class Operation(Table):
         channel (str): The name under which it is paused.
         state (str): One of the states of an operation.
         dispute (str): `duplicate`, `wrong_outcome` or `key_conflict`, or an empty string.
+        is_partial (bool): Whether its mail was accepted for only some of the recipients.
         attempt_count (int): The number of its last attempt, which `resolve` needs.
         payload_hash (str): The hash of its arguments, as its receipts give it.
         created_at (datetime): When it was opened.
