@@ -1,19 +1,22 @@
 """The pages on running a site."""
 
+import shlex
 import sys
+from configparser import ConfigParser
 from types import ModuleType, SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+import yaml
 from django.contrib.auth.models import Group
+from django.core.management import call_command
 from django.db import connection
-from django.db.models import Q
-from django.urls import include, path
-from prometheus_client import CollectorRegistry
+from django.urls import reverse
 
-from durable_agent import Conflict, cancel, start
+from durable_agent import Conflict, PaidTask, SendTask, cancel, erase_about, start
 from durable_agent.models import Activity
 from durable_agent.signals import erasing, needs_a_person
+from tests.docs import markdown
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
 
@@ -27,7 +30,7 @@ def module(name, **names):
 def test_tenants(page, drained, staff, monkeypatch):
     ours, theirs = staff("ours"), staff("theirs", "cancel_run")
     ours.tenant_id, theirs.tenant_id = "acme", "other"
-    page.given(Q=Q, user=ours, ticket=SimpleNamespace(id=42), chain=page.gather.s(42))
+    page.given(user=ours)
     page.run("def visible")
     monkeypatch.setitem(sys.modules, "support.access", module("access", visible=page.visible))
     page.run("VISIBLE")
@@ -40,28 +43,34 @@ def test_tenants(page, drained, staff, monkeypatch):
 
 
 @follows("permissions.md")
-def test_access(page, durable, drained, staff):
+def test_permissions(page, durable, drained, staff):
     durable.stub(page.gather, [KeyError, KeyError, Context(text="At last")])
     start(page.gather.s(42))
     page.given(run=drained(), request=SimpleNamespace(user=staff("ours", "resume_run")))
 
-    assert [drained().state for _ in page.statements("resume(")] == ["failed", "completed"]
+    _, *states = [drained().state for _ in page.statements("resume(")]
+    assert states == ["failed", "completed"]
     assert [entry.username for entry in Activity.objects.order_by("id")] == ["ours", ""]
 
 
 @follows("admin.md")
-def test_admin(page, admin_client, settings):
-    page.given(path=path)
+def test_admin(page, drained, admin_client, settings):
+    page.given(ask_model=lambda messages: "In the post.")
+    page.run("as_messages")
+    run = drained(start(page.answer.s("Where is my card?")))
+    tab = admin_client.get(reverse("admin:durable_agent_run_conversation", args=[run.pk]))
+    assert "Answer briefly: Where is my card?" in tab.text
+    assert "In the post." in tab.text
+
     page.run("AdminSite")
     settings.ROOT_URLCONF = module("urls", urlpatterns=page.urlpatterns)
-    run = start(page.gather.s(42))
     assert str(run.pk) in admin_client.get("/operations/durable_agent/run/").text
 
 
 @follows("monitoring.md")
 def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, request):
     monkeypatch.setenv("METRICS_SECRET", secret := "a token for these tests")
-    page.given(path=path, include=include, urlpatterns=[])
+    page.given(urlpatterns=[])
     page.run("urlpatterns")
     page.run("DURABLE_AGENT")
     settings.ROOT_URLCONF = module("urls", urlpatterns=page.urlpatterns)
@@ -70,8 +79,6 @@ def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, re
     metrics = client.get("/durable/metrics", headers={"Authorization": f"Bearer {secret}"})
     assert "durable_workers 0" in metrics.text
 
-    monkeypatch.setattr("prometheus_client.REGISTRY", CollectorRegistry(auto_describe=True))
-    page.run("Collector()")
     page.run("def tell_operators")
     request.addfinalizer(lambda: needs_a_person.disconnect(page.tell_operators))
     page.user.groups.add(Group.objects.create(name="acme operators"))
@@ -82,8 +89,6 @@ def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, re
     durable.stub(page.deliver, [TimeoutError])
     durable.approve(start(page.deliver.s(Reply(body="Hi")), labels={"tenant": "acme"}), page.user)
     assert [one.to for one in mailoutbox] == [["oncall@example.com"], [page.user.email]]
-    waiting = {"state": "waiting", "reason": "approval"}
-    assert page.REGISTRY.get_sample_value("durable_runs", waiting) == 1
 
 
 @follows("retention.md")
@@ -97,10 +102,6 @@ def test_retention(page, drained, monkeypatch, request):
             cursor.execute(f"SELECT * FROM {run._meta.db_table}").fetchall()
         )
 
-    page.given(run=run)
-    page.run("erase(")
-    assert drained(run).erased_at
-
     page.given(Ticket=Mock())
     page.run("def forget")
     request.addfinalizer(lambda: erasing.disconnect(page.forget))
@@ -109,3 +110,23 @@ def test_retention(page, drained, monkeypatch, request):
     assert (page.erasure.is_complete, page.erasure.erased) == (True, [run.pk])
     page.Ticket.objects.filter.assert_any_call(run_id__in=[run.pk])
     page.Ticket.objects.filter.assert_any_call(email__iexact="ada@example.org")
+    erase_about("bo@example.org", labels={"tenant": 7})
+    page.Ticket.objects.filter.assert_called_with(email__iexact="bo@example.org", tenant=7)
+
+
+def deployed(section):
+    [text] = [one.text for one in markdown.named("deploying.md").blocks if one.section == section]
+    return text
+
+
+@pytest.mark.django_db
+def test_deploying_outlasts_a_call_and_starts_while_no_worker_is_alive():
+    unit = ConfigParser()
+    unit.read_string(deployed("systemd"))
+    service = unit["Service"]
+    pod = yaml.safe_load(deployed("Kubernetes"))["spec"]["template"]["spec"]
+
+    grace = min(service.getint("TimeoutStopSec"), pod["terminationGracePeriodSeconds"])
+    assert grace > max(PaidTask.timeout, SendTask.timeout)
+    for command in shlex.split(service["ExecStartPre"]), pod["initContainers"][0]["command"]:
+        call_command(*command[2:])  # It raises if a check fails.
