@@ -340,10 +340,10 @@ def revise(
     changes, until you name it in `keep` or `resend`. A cancelled run is refused, and so is one with
     an operation that is in flight, unknown or disputed.
 
-    A fan-out keeps its completed children whose input is unchanged, and starts the others from
-    their beginning. It blocks if a child that has sent is changed or dropped. The runs that a step
-    started make no paid call or send until the revision reaches that step, and are cancelled if it
-    never does.
+    A fan-out keeps its completed children whose input is unchanged. If any child's input changes,
+    that one and all the unfinished ones start from their beginning. The fan-out blocks if a child
+    that has sent is changed or dropped. The runs that a step started make no paid call or send
+    until the revision reaches that step, and are cancelled if it never does.
 
     Args:
         run: The run. It may have completed, failed or been rejected.

@@ -28,7 +28,11 @@ _NO_PAUSE = ("paused", "nothing")
 
 
 class Status(Verb):
-    """Show runs, workers and what needs a person. Exits 1 if anything but a review does."""
+    """Show runs, workers and what needs a person. Exits 1 if anything but a review does.
+
+    That is a blocked run, an unknown outcome, a dispute, or an approved send that has been stuck
+    for 30 minutes. Dead workers are for `health` to report in its exit code.
+    """
 
     def run(self, options: Namespace, output: Output) -> Report:
         viewer = Viewer(lookup.acting(options))
