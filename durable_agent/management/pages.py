@@ -66,7 +66,7 @@ def operation(shown: Document, *, with_run: bool) -> Iterator[RenderableType]:
             ("provider key", shown["key"]["detail"]),
             ("effects", "\n".join(map(_effect, shown["effects"])) or "none known"),
             *shown["who_may"].items(),
-            ("halted", shown["halted"]),
+            ("but", shown["halted"]),
             ("error", error_text(shown["error"])),
             *(("resolved", _decision(one)) for one in shown["resolutions"]),
         ]
