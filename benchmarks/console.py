@@ -67,7 +67,7 @@ OWN = {
         "kind__exact=send",
         "needs=stuck",
     ],
-    "approval": ["state=all", "state=approved", "state=void", "careful__exact=1"],
+    "approval": ["state=all", "state=approved", "state=unsent", "state=void", "careful__exact=1"],
     "receipt": ["kind__exact=intent", "kind__exact=decision", "kind__exact=resolution"],
 }
 OTHERS = ["activity/", "activity/?q=all", "activity/?q=none", "channel/"]

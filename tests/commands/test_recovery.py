@@ -1,10 +1,13 @@
 """Disputes, outages, contracts and shared operations, as the commands show them."""
 
+from uuid import uuid4
+
 import pytest
 
 import durable_agent
 from durable_agent import Absent, Backoff, Found, ProviderKey, Review, SendTask, StepTask
 from durable_agent.models import Run
+from durable_agent.sweeper import workers
 from tests.conftest import on_sqlite
 from tests.support.provider import provider
 from tests.support.world import advance, approved, drain, started
@@ -64,6 +67,8 @@ def test_status_tells_an_outage_from_a_persons_pause(manage, send):
     for _ in range(5):
         started(send(channel="cards").s())
     durable_agent.pause("mail")
+    assert "cards, by an outage. No worker is alive" in manage("status").words
+    workers.report(uuid4(), "w@host", ["celery"], is_sweeping=True)
 
     status = manage("status", "--json").json
     assert (status["paused"], status["outages"]) == (["cards", "mail"], ["cards"])
