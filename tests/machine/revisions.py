@@ -101,7 +101,7 @@ class Revisions(RuleBasedStateMachine):
             self.approve(works=True)
             if not (left := [*Run.objects.unfinished(), *Approval.objects.held()]):
                 break
-            advance(PAUSE + 1)
+            self.time_passes(PAUSE + 1)
         assert not left, f"These never end: {left}"
         self.the_promises_hold()
         assert [problem for run in self.runs for problem in verification.problems(run)] == []
@@ -137,7 +137,7 @@ class Revisions(RuleBasedStateMachine):
             latest = self.top.steps.current().filter(task=draft.name, state="completed").first()
             if (current().run_id, text) not in self.approved:
                 self.objections.append("unapproved")
-            if not (latest and latest.result == text):
+            if not (latest and _letter_of(latest.result) == text):
                 self.objections.append("not the latest draft")
 
         def beside_a_letter(signature, text):
@@ -147,9 +147,9 @@ class Revisions(RuleBasedStateMachine):
         def answer():
             if (text := draft()) == WAITS:
                 durable_agent.sleep(PAUSE)
-            elif text == NO_LETTER:
+            if (text := _letter_of(text)) == NO_LETTER:
                 return
-            elif self.contract == "own":
+            if self.contract == "own":
                 post(text)
             elif self.contract == "child":
                 beside_a_letter(proofread.s(text) | post.s(), text)
@@ -168,6 +168,10 @@ class Revisions(RuleBasedStateMachine):
             task(WorkflowTask, below),
         )
         return task(WorkflowTask, answer, ignore_result=True)
+
+
+def _letter_of(draft):
+    return SAME if draft == WAITS else draft
 
 
 def _with_those_above(run, runs):

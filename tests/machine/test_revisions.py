@@ -57,4 +57,4 @@ def test_a_hold_that_nothing_could_release_is_void(explore, contract, opening):
 
 @pytest.mark.parametrize("contract", ["own", "child", "grandchild", "started"])
 def test_the_promises_hold(explore, contract):
-    assert "held, then void" in explore(contract, [held], rules=Revisions)
+    assert "held, then pending" in explore(contract, [held], rules=Revisions)
