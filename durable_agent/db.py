@@ -1,12 +1,14 @@
 """The connection to the configured database, its transactions and its clock."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from django.core.exceptions import EmptyResultSet
 from django.db import Error, connections, models
 from django.db import transaction as django_transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -15,6 +17,7 @@ from django.utils import timezone
 from durable_agent import clock_changes, conf, failover
 
 T = TypeVar("T")
+_Find = Callable[..., "models.QuerySet[Any, Any]"]
 
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
@@ -157,6 +160,30 @@ def _restore_synchronous(driver: sqlite3.Connection, synchronous: int) -> None:
 def _execute(current: BaseDatabaseWrapper, sql: str) -> None:
     with current.cursor() as cursor:
         cursor.execute(sql)
+
+
+def column(find: _Find, *arguments: Hashable, limit: int | None = None) -> list[Any]:
+    """The one column of `find(*arguments)`, as the driver gives it. The SQL is written only once.
+
+    It is for a query that is repeated every second and mostly finds nothing, which takes Django
+    longer to write than the database to answer. So `find` must depend on its arguments alone.
+    """
+    current = connection()
+    if (statement := _compiled(current.alias, limit, find, *arguments)) is None:
+        return []
+    with current.cursor() as cursor:
+        cursor.execute(*statement)
+        return [row[0] for row in cursor.fetchall()]
+
+
+@lru_cache(maxsize=256)
+def _compiled(
+    alias: str, limit: int | None, find: _Find, *arguments: Hashable
+) -> tuple[str, Any] | None:
+    try:
+        return find(*arguments)[:limit].query.get_compiler(alias).as_sql()
+    except EmptyResultSet:
+        return None
 
 
 def by_size(items: Sequence[T], size: Callable[[T], int]) -> Iterator[list[T]]:

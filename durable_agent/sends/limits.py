@@ -89,9 +89,13 @@ def leave(lease: Lease, bucket_id: str, position: int) -> list[Run]:
 
 def admit_waiting() -> list[Run]:
     """For the sweeper: room also comes with time, and with a holder's death."""
-    due = Bucket.objects.filter(due_at__lte=db.Now()).order_by("due_at")
-    ids = list(due.values_list("pk", flat=True)[:BATCH])
+    ids = db.column(_due_buckets, limit=BATCH)
     return [run for pk in ids for run in _call_next(pk, skip_locked=True)]
+
+
+def _due_buckets() -> QuerySet[Bucket, str]:
+    due = Bucket.objects.filter(due_at__lte=db.Now()).order_by("due_at")
+    return due.values_list("pk", flat=True)
 
 
 def _call_next(bucket_id: str, *, skip_locked: bool) -> list[Run]:

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
+from durable_agent import db
 from durable_agent.errors import Conflict
 from durable_agent.models import BudgetUsage, Channel, Operation, Run
 from durable_agent.rules.causes import Stop
@@ -76,16 +79,25 @@ def wake_awaiting() -> list[Run]:
     Whoever made that change could not wake them in the same transaction, since locking other runs
     there could deadlock.
     """
+    in_outage = tuple(Channel(name_hash=one).id for one in db.column(_channels_in_outage))
+    return queue_batch(_awaits_no_more(in_outage))
+
+
+def _channels_in_outage() -> QuerySet[Channel, str]:
+    return Channel.objects.filter(by_outage=True).values_list("name_hash", flat=True)
+
+
+@lru_cache(maxsize=1)
+def _awaits_no_more(in_outage: tuple[UUID, ...]) -> Q:
     newer = Q(pk=OuterRef("awaited_id"), revision__gt=OuterRef("awaited_revision"))
     changed = Exists(Operation.objects.filter(newer)) | Exists(BudgetUsage.objects.filter(newer))
     reasons = [Reason.SAME_KEY, Reason.UNUSABLE_RESULT, Reason.BUDGET, *DISPUTES]
     switch = Subquery(Channel.objects.filter(pk=pauses.SWITCH).values("revision"))
     switched = Q(awaited_revision=None) | Q(awaited_revision__lt=switch)
-    in_outage = Channel.objects.filter(by_outage=True).only("name_hash")
     # A run that an outage holds awaits its channel, and until that ends `sends.outages` frees it.
-    is_released = ~Q(awaited_id__in=[channel.id for channel in in_outage])
+    is_released = ~Q(awaited_id__in=in_outage)
     has_children = Exists(Run.objects.awaited().filter(parent=OuterRef("pk")))
-    return queue_batch(
+    return (
         Q(changed, reason__in=reasons)
         | Q(switched, is_released, reason=Reason.PAUSED)
         | Q(~has_children, reason=Reason.CHILDREN)
@@ -105,13 +117,17 @@ def batch(which: Q) -> Iterator[list[LoadedRun]]:
 
     It looks without a lock first, so that finding nothing writes nothing.
     """
-    if ids := list(Run.objects.filter(which).values_list("pk", flat=True)[:BATCH]):
+    if ids := db.column(ids_of, which, limit=BATCH):
         with locked_together(
             Run.objects.locked(skip_locked=True).filter(which, pk__in=ids)
         ) as runs:
             yield runs
     else:
         yield []
+
+
+def ids_of(which: Q) -> QuerySet[Run, UUID]:
+    return Run.objects.filter(which).values_list("pk", flat=True)
 
 
 def route_columns(step: str, route: Route) -> dict[str, Any]:

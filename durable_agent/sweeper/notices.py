@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from django.db import connections
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.dispatch import Signal
 
+from durable_agent import db
 from durable_agent.models import Approval, Decision, Notice, Operation, Run
 from durable_agent.models.notices import Medium
 from durable_agent.models.querysets import NEEDS_RESOLVING
@@ -51,8 +52,12 @@ class Teller:
 
 
 def _due_media() -> list[Medium]:
-    found = set(outbox.due(*Medium).order_by().values_list("medium", flat=True).distinct())
+    found = db.column(_media_of_due_notices)
     return [medium for medium in Medium if medium in found]
+
+
+def _media_of_due_notices() -> QuerySet[Notice, str]:
+    return outbox.due(*Medium).order_by().values_list("medium", flat=True).distinct()
 
 
 def _in_a_thread(medium: Medium) -> None:

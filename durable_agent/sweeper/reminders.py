@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import cache
 from uuid import UUID
 
-from django.db.models import BooleanField, ExpressionWrapper, Q
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from durable_agent import conf, db
 from durable_agent.celery import wakeups
@@ -52,13 +52,17 @@ def _is_power_of_two(number: int) -> bool:
 
 def _heads() -> Iterator[list[tuple[UUID, str, bool]]]:
     """For each lane, the id and the route of its first runs, and whether a reminder is due."""
-    queued = Run.objects.filter(state=RunState.QUEUED)
-    lanes = queued.order_by("lane").values_list("lane", flat=True)
-    lane: str | None = ""
-    while lane := lanes.filter(lane__gt=lane).first():
-        in_order = queued.filter(lane=lane).order_by(*claims.ORDER)
+    lane = ""
+    while following := db.column(_lane_after, lane, limit=1):
+        [lane] = following
+        in_order = Run.objects.filter(state=RunState.QUEUED, lane=lane).order_by(*claims.ORDER)
         is_due = ExpressionWrapper(Q(due_at__lte=db.Now()), BooleanField())
         yield list(in_order.values_list("pk", "route_json", is_due)[:LANE_HEAD])
+
+
+def _lane_after(lane: str) -> QuerySet[Run, str]:
+    later = Run.objects.filter(state=RunState.QUEUED, lane__gt=lane)
+    return later.order_by("lane").values_list("lane", flat=True)
 
 
 def remind_unreported() -> list[Run]:

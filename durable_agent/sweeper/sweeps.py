@@ -5,8 +5,9 @@ skipped, so any number of sweepers can work at once.
 """
 
 from collections.abc import Callable
+from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from durable_agent import db
 from durable_agent.celery import wakeups
@@ -48,9 +49,13 @@ def take_from_the_dead() -> list[Run]:
     """Take back the runs of processes on this host that have died."""
     if not (here := holders.here()):
         return []
-    running = Run.objects.filter(state=RunState.RUNNING, holder__startswith=here)
-    dead = list(filter(holders.is_dead, set(running.values_list("holder", flat=True))))
+    dead = list(filter(holders.is_dead, set(db.column(_holders, here))))
     return _take_back(Q(state=RunState.RUNNING, holder__in=dead[:BATCH]), "its worker died")
+
+
+def _holders(here: str) -> QuerySet[Run, str]:
+    running = Run.objects.filter(state=RunState.RUNNING, holder__startswith=here)
+    return running.values_list("holder", flat=True)
 
 
 def expire_leases() -> list[Run]:
@@ -63,21 +68,28 @@ def expire_attempts() -> list[Run]:
 
     That takes the run from its worker, so the calls of its other branches get their time first.
     """
-    in_flight = Operation.objects.filter(state=OperationState.IN_FLIGHT)
-    in_time = in_flight.filter(run=OuterRef("run"), deadline__gte=db.Now())
-    overdue = in_flight.filter(~Exists(in_time), deadline__lt=db.Now())
     return _take_back(
-        Q(pk__in=list(overdue.values_list("run_id", flat=True)[:BATCH])),
+        Q(pk__in=db.column(_runs_with_overdue_calls, limit=BATCH)),
         "its deadline passed",
         is_crash=False,
-        only_if=lambda run: overdue.filter(run=run.id).exists(),
+        only_if=lambda run: _overdue_calls().filter(run=run.id).exists(),
     )
+
+
+def _overdue_calls() -> QuerySet[Operation]:
+    in_flight = Operation.objects.filter(state=OperationState.IN_FLIGHT)
+    in_time = in_flight.filter(run=OuterRef("run"), deadline__gte=db.Now())
+    return in_flight.filter(~Exists(in_time), deadline__lt=db.Now())
+
+
+def _runs_with_overdue_calls() -> QuerySet[Operation, UUID]:
+    return _overdue_calls().values_list("run_id", flat=True)
 
 
 def expire_runs() -> list[Run]:
     """One to a transaction, since a cancel locks the run's children too."""
     overdue, cancelled = Q(deadline_at__lte=db.Now(), finished_at=None), []
-    for pk in Run.objects.filter(overdue).values_list("pk", flat=True)[:BATCH]:
+    for pk in db.column(transitions.ids_of, overdue, limit=BATCH):
         with transitions.batch(overdue & Q(pk=pk)) as runs:
             for run in runs:
                 endings.cancel(run, causes.DEADLINE_PASSED())

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from django.apps import apps
-from django.db.models import DateTimeField, F, Min, Q, QuerySet
+from django.db.models import DateTimeField, F, Min, Model, Q, QuerySet
 
 from durable_agent import codec, db
 from durable_agent.errors import Unreadable
@@ -25,7 +25,8 @@ _MOMENTS_IN_PLANS = ("eta", "expires")
 def shift(seconds: float) -> None:
     """Let this much time pass for every run. Nothing is woken."""
     for model in apps.get_app_config("durable_agent").get_models():
-        age(model._default_manager.all(), seconds)
+        if db.column(_keys, model, limit=1):
+            age(model._default_manager.all(), seconds)
     timed = Q(plan_json__contains='"eta"') | Q(plan_json__contains='"expires"')
     timed |= Q(plan_json__startswith=codec.NOT_JSON)
     for run in Run.objects.filter(timed, finished_at=None):
@@ -33,6 +34,10 @@ def shift(seconds: float) -> None:
             _age_plan(plan := run.plan, seconds)
             if plan != run.plan:
                 Run.objects.filter(pk=run.pk).update(plan_json=plan.dumps(run.pk))
+
+
+def _keys(model: type[Model]) -> QuerySet[Any, Any]:
+    return model._default_manager.order_by().values_list("pk")
 
 
 def age(rows: QuerySet[Any], seconds: float) -> None:
