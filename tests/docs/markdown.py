@@ -15,7 +15,6 @@ class Block:
     language: str
     text: str
     line: int
-    section: str
 
 
 class Document:
@@ -31,19 +30,15 @@ class Document:
 
     @cached_property
     def blocks(self):
-        blocks, section = [], ""
-        for index, token in enumerate(self._tokens):
-            if token.type == "heading_open":
-                section = self._tokens[index + 1].content
-            elif token.type in ("fence", "code_block"):
-                blocks.append(Block(token.info, token.content, token.map[0] + 1, section))
-        return blocks
+        code = [token for token in self._tokens if token.type in ("fence", "code_block")]
+        return [Block(token.info, token.content, token.map[0] + 1) for token in code]
 
     @property
     def examples(self):
-        """Its Python, but for the quick start, which .ci/quick_start.py follows in a new site."""
-        theirs = "Quick start" if self.path == ROOT / "README.md" else None
-        return [one for one in self.blocks if one.language == "python" and one.section != theirs]
+        """Its Python, unless it is the tutorial, which .ci/quick_start.py follows in a new site."""
+        if self.path.name == "tutorial.md":
+            return []
+        return [one for one in self.blocks if one.language == "python"]
 
     @property
     def spans(self):

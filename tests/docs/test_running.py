@@ -1,23 +1,24 @@
-"""The pages on runs and workflows."""
+"""The README, and the pages on tasks, runs and workflows."""
 
-import asyncio
 import json
+import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import async_to_sync
-from django.http import JsonResponse
+from celery import Task
 from pydantic import BaseModel
 
 from durable_agent import (
     Conflict,
     PaidTask,
+    ProviderKey,
     SendTask,
     StepTask,
     WorkflowTask,
     current,
     start,
-    wait_for,
 )
 from durable_agent.models import Run
 from tests.docs.conftest import Context, Reply
@@ -27,44 +28,98 @@ from tests.site.models import Note
 
 class Move(BaseModel):
     tool: str = ""
-    args: dict = {}
     answer: str = ""
 
 
-class Job(BaseModel):
-    tenant: str
+@pytest.fixture(autouse=True)
+def desk(page, monkeypatch):
+    """The reader's own modules, from which a page imports what its test has given it."""
+
+    class Module:
+        pass
+
+    module = Module()
+    module.__dict__ = page.names
+    for name in ("desk.models", "desk.services", "desk.tasks"):
+        monkeypatch.setitem(sys.modules, name, module)
+    page.given(Ticket=Note, ask_model=str.upper)
 
 
 @follows("README.md")
-def test_readme(page, durable, drained, task):
+def test_readme(page, durable, drained):
     page.run("# Free to repeat")
-    durable.stub(page.gather, [Context(text="Where is my card?")] * 2)
+    durable.stub(page.gather, [Context(text="Where is my card?")])
     durable.stub(page.draft, [Reply(body="On its way.")])
     durable.stub(page.deliver, ["message-1"])
     assert (run := drained()).reason == "approval"
     assert durable.approve(run, page.user).result == "message-1"
 
-    def think(history: list) -> Move:
-        if len(history) > 1:
-            return Move(answer=f"I was told: {history[-1]}")
-        return Move(tool="reply", args={"reply": {"body": "No."}})
 
-    page.given(think=task(PaidTask, think), TOOLS={"reply": page.deliver})
-    page.run("def support_agent")
-    run = durable.reject(start(page.support_agent.s(42)), page.user, note="Too curt.")
-    assert run.result == "I was told: Too curt."
-    assert len(durable.calls(page.deliver)) == 1
+@follows("install.md")
+def test_install(page):
+    page.given(INSTALLED_APPS=[])
+    page.run("INSTALLED_APPS")
+    assert page.INSTALLED_APPS == ["durable_agent"]
+
+
+@follows("migrating.md")
+def test_migrating(page, drained, mailoutbox):
+    tickets = Mock()
+    tickets.objects.values().get.return_value = {"email": "ada@example.com", "text": "Hello"}
+    page.given(Ticket=tickets)
+    page.run("def load")
+    assert drained().state == "completed"
+    assert [(one.to, one.body) for one in mailoutbox] == [(["ada@example.com"], "HELLO")]
 
 
 @follows("tasks.md")
 def test_tasks(page, durable, drained):
-    page.given(ask_model=str.upper, Ticket=Note)
+    Note.objects.create(pk=42, text="Hello")
+    page.given(send_text=Mock(return_value=None))
     page.run("def summarize")
+    assert durable.approve(drained(), page.user).state == "completed"
+    page.send_text.assert_called_once_with("+15550100", "HELLO")
+
+    page.run("def open_ticket")
+    durable.crash(page.open_ticket)
+    assert drained(start(page.open_ticket.s("New"))).result == Note.objects.get(text="New").pk
+
+    send = Mock(side_effect=[BlockingIOError, "sms-1", LookupError])
+    page.given(sms=Mock(send=send, RateLimited=BlockingIOError, InvalidNumber=LookupError))
+    page.run("def text_customer")
+    run = durable.approve(start(page.text_customer.s("1", "Hello")), page.user)
+    durable.advance(60)
+    assert drained(run).result == "sms-1"
+    assert durable.approve(start(page.text_customer.s("0", "Hello")), page.user).state == "failed"
+
     page.run("def brief")
-    assert durable.approve(start(page.brief.s("Hello")), page.user).result == "HELLO"
+    assert durable.approve(start(page.brief.s("Hello")), page.user).result.text == "HELLO"
+
+
+@follows("base-class.md")
+def test_base_class(page, durable, drained, task, caplog):
+    page.given(send_text=Mock(side_effect=page.Refused))
+    page.run("class AlertingTask")
+    assert durable.approve(start(page.remind.s("1")), page.user).state == "failed"
+    assert "Tell the billing team." in caplog.text
 
     page.run("class WithTicket")
     assert drained(start(page.read.s(Note.objects.create(text="Hello").pk))).result == "Hello"
+
+    published = []
+
+    class Counting(Task):
+        def apply_async(self, *args, **options):
+            published.append(self.name)
+            return super().apply_async(*args, **options)
+
+    class CountingStep(Counting, StepTask): ...
+
+    def work() -> None: ...
+
+    first, second = (task(CountingStep, work, name=name) for name in ("first", "second"))
+    assert drained(start(first.si() | second.si())).state == "completed"
+    assert published == ["first"]
 
 
 @follows("runs.md")
@@ -78,26 +133,27 @@ def test_runs(page, durable, drained):
     with pytest.raises(Conflict):
         start(page.gather.s(43) | page.draft.s(), key="ticket:42", labels=first.labels)
 
-    page.given(Run=Run)
+    page.given(run=drained(start(page.deliver.s(Reply(body="Hello")))))
+    page.run("cancel(run)")
+    assert drained(page.names["run"]).state == "cancelled"
+
     page.run("Run.objects.about(")
-    assert [run.title for run in page.names["theirs"]] == ["Where is my card?"]
+    assert [run.title for run in page.theirs] == ["Where is my card?"]
     page.run("describe(title=")
     assert drained(start(page.identify.s("bob@example.com"))).title == "Mail from bob@example.com"
 
     async def auser():
         return page.user
 
-    page.given(JsonResponse=JsonResponse)
     page.run("astart(")
     response = async_to_sync(page.ask)(SimpleNamespace(auser=auser), 7)
     run = drained(Run.objects.get(pk=json.loads(response.content)["run"]))
     assert (run.result, run.started_by) == (Reply(body="Re: Ticket 7"), page.user)
 
-    page.given(Job=Job)
-    page.run("Limit(")
-    durable.stub(page.transcribe, lambda job: job.tenant)
-    run = start(page.transcribe.s(Job(tenant="acme")))
-    assert drained(run).result == "acme"
+    page.given(draft=SimpleNamespace(s=lambda: page.deliver.si(Reply(body="Hello"))))
+    page.run("deadline=")
+    durable.advance(3 * 3600)
+    assert drained(page.names["run"]).state == "cancelled"
 
 
 @follows("workflows.md")
@@ -111,34 +167,41 @@ def test_workflows(page, durable, drained, task):
     assert durable.approve(run, page.user).result == "Sent Re: Ticket 42, kindly"
     Run.objects.update(key_hash=None)  # The next block means another run by the same key.
 
-    def listen():
-        return wait_for("message")
-
-    run = drained(start(task(WorkflowTask, listen).s(), key="ticket:42"))
+    page.run("def follow_up")
+    run = drained(start(page.follow_up.s(42), key="ticket:42"))
     page.run("notify(")
-    assert drained(run).result == {"text": "Any news?"}
+    durable.advance(300)
+    assert durable.approve(run, page.user).result == "Reopen ticket 42: Any news?"
 
     def think(history: list) -> Move:
         return Move(tool="search") if len(history) < 5 else Move(answer="Found.")
 
-    def summarize(page: str) -> str:
-        return page[0]
+    page.given(think=task(PaidTask, think), use_tool=lambda move: move.tool)
+    page.run("def investigate")
+    assert drained(start(page.investigate.s(42))).result == "Found."
 
-    def fragments():
-        page.run("history = [")
-        page.run("parallel(")
-        return [page.move.answer, len(page.history), page.summaries]
+    def summarize(text: str) -> str:
+        return text[0]
 
-    page.given(think=task(PaidTask, think), use=lambda move: move.tool, ticket_id=42)
-    page.given(summarize=task(StepTask, summarize), pages=["one", "two"])
-    assert drained(start(task(WorkflowTask, fragments).s())).result == ["Found.", 5, ["o", "t"]]
+    page.given(summarize=task(StepTask, summarize))
+    page.run("def digest")
+    assert drained(start(page.digest.s(["one", "two"]))).result == ["o", "t"]
 
     async def search(query):
         return query.upper()
 
-    page.given(asyncio=asyncio, provider=SimpleNamespace(search=search))
+    page.given(provider=SimpleNamespace(search=search))
     page.run("def research")
     assert drained(start(page.research.s(["a", "b"]))).result == ["A", "B"]
+
+
+@follows("concurrency.md")
+def test_concurrency(page, drained):
+    page.run("def classify_all")
+    page.run("MAX_STEPS_AT_ONCE")
+    assert drained(start(page.classify_all.s(["a", "b"]))).result == ["A", "B"]
+    page.run("def translate")
+    assert drained(start(page.translate.s("acme", "a"))).result == "TRANSLATE: A"
 
 
 @follows("changes.md")
@@ -149,19 +212,24 @@ def test_changes(page, durable, drained, task):
     def enrich(context: Context) -> Context:
         return Context(text=f"{context.text}, enriched")
 
-    old = drained(start(task(WorkflowTask, answer, version=1).s(1)))
+    old = drained(start(task(WorkflowTask, answer).s(1)))
     page.given(enrich=task(StepTask, enrich))
     page.run("version=2")
     new = start(page.answer.s(2))
     assert durable.approve(old, page.user).result == "Sent Re: Ticket 1"
     assert durable.approve(new, page.user).result == "Sent Re: Ticket 2, enriched"
 
-    run = drained(start(page.gather.s(3) | page.draft.s()))
-    page.given(run=run, corrected_ticket=4)
-    for _ in page.statements("revise("):
-        assert drained(run).result == Reply(body="Re: Ticket 4")
+    run = durable.approve(start(page.gather.s(3) | page.draft.s() | page.deliver.s()), page.user)
+    page.given(run=run, corrected_ticket_id=4)
+    assert [drained(run).reason for _ in page.statements("redo=")][1:] == ["input_changed"] * 2
     assert durable.calls(page.gather) == [(1,), (2,), (3,), (4,)]
     assert len(durable.calls(page.draft)) == 5
+
+    choices = page.statements("resend=")
+    next(choices)
+    assert drained(run).result == "Sent Re: Ticket 3"
+    list(choices)
+    assert durable.approve(run, page.user).result == "Sent Re: Ticket 4"
 
 
 @follows("testing.md")
@@ -174,16 +242,7 @@ def test_testing(page, durable, task):
     def refund(order: str, usd: int) -> None:
         refunds[current().idempotency_key] = usd
 
-    def support_agent(ticket_id: int) -> None:
-        wait_for("message")
-        page.refund("order-7", 15)
-
-    key = page.ProviderKey("bank", retention=86_400)
-    page.given(refund=task(SendTask, refund, provider_key=key), durable=durable)
-    page.given(support_agent=task(WorkflowTask, support_agent))
+    page.given(refund=task(SendTask, refund, provider_key=ProviderKey("bank", retention=86_400)))
     page.run("def test_a_refund")
     bank = SimpleNamespace(refunds=refunds, clear=refunds.clear)
     page.test_a_refund_survives_any_crash(durable, page.user, bank)
-
-    durable.approve(start(page.refund.s("order-7", 15)), page.user)
-    page.run("durable.calls(refund)")

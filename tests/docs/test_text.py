@@ -54,7 +54,7 @@ def test_each_page_with_python_has_a_test():
 
 @each_document
 def test_no_block_hides_under_another_language(document):
-    known = {"python", "text", "csv", "yaml", "html", "js", *SHELLS}
+    known = {"python", "text", "csv", "ini", "yaml", "html", "js", *SHELLS}
     assert [block for block in document.blocks if block.language not in known] == []
 
 
@@ -76,7 +76,7 @@ def test_the_sites_menu_lists_each_page_once():
 @each_document
 def test_commands_parse(document):
     for line in shell_lines(document):
-        if found := COMMAND.fullmatch(line):
+        if found := COMMAND.fullmatch(line.strip()):
             arguments = shlex.split(found[2].partition(" > ")[0], comments=True)
             PARSERS[found[1]].parse_args(arguments)
         else:
