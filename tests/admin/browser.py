@@ -1,15 +1,18 @@
 """Chromium, on the live server and nowhere else."""
 
+import asyncio
+import atexit
 import shutil
 from contextlib import contextmanager
-from urllib.parse import urlsplit
+from functools import cache
 
 from django.conf import settings
 from django.db import connections
 from django.test import Client
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-CHROMIUM = shutil.which("chromium")
+# The shell draws no window around its pages, which halves what a test costs.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 PHONE = 375
 OFFLINE = [
     "--disable-gpu",
@@ -18,7 +21,41 @@ OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--no-proxy-server",
+    # Refusing other hosts with Playwright's `route` would turn the browser's cache off.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
 ]
+# In milliseconds, and only there so that a failure ends. A busy machine exceeds Playwright's own.
+PATIENCE = 60_000
+expect.set_options(timeout=PATIENCE)
+
+
+@cache
+def _launched():
+    playwright = sync_playwright().start()
+    loop = asyncio.get_running_loop()
+
+    @atexit.register
+    def stop():
+        asyncio._set_running_loop(loop)
+        playwright.stop()
+
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE), loop
+
+
+@contextmanager
+def chromium():
+    """This process's one browser. The contexts that a test opens in it end with the test."""
+    browser, loop = _launched()
+    # Playwright's event loop counts as running in this thread, where other tests must run theirs.
+    asyncio._set_running_loop(loop)
+    try:
+        yield browser
+    finally:
+        for context in browser.contexts:
+            context.close()
+        connections.close_all()  # Those that were opened under that loop.
+        asyncio._set_running_loop(None)
 
 
 @contextmanager
@@ -40,6 +77,7 @@ def open_browser(site):
             viewport={"width": width, "height": 800},
             color_scheme="dark" if dark else "light",
         )
+        context.set_default_timeout(PATIENCE)
         context.on("request", note_if_outside)
         if user:
             (client := Client()).force_login(user)
@@ -51,14 +89,8 @@ def open_browser(site):
         page.goto(address)
         return page
 
-    with sync_playwright() as playwright:
-        # Refusing other hosts with Playwright's `route` would turn the browser's cache off.
-        rules = f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {urlsplit(site).hostname}"
-        args = [*OFFLINE, "--no-proxy-server", rules]
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=args)
+    with chromium() as browser:
         yield visit
-        browser.close()
-        connections.close_all()  # Those that were opened under Playwright's event loop.
     assert faults == []
 
 

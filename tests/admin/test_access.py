@@ -10,6 +10,7 @@ from django.urls import reverse
 import durable_agent
 from durable_agent import SendTask
 from durable_agent.models import Activity, Approval, Operation, Receipt, Run, Step
+from durable_agent.testing import clock
 from tests.admin import walking
 from tests.admin.pages import MODELS, Page, app_index, everything_stored, list_url, url
 from tests.admin.walking import PLANTED, Walk, gist
@@ -150,7 +151,10 @@ def opens_only_its_own(client, requests, codename):
 
 
 def test_another_tenant_is_told_the_same_whether_or_not_the_rows_exist(walker, task, reviewer):
+    # Pages say how long rows have waited. In hours, that stays the same while this test runs.
+    clock.shift(3 * 3600)
     walking.fill(task, "other", reviewer)
+    clock.shift(3600)
     durable_agent.pause("acme-cards")
     client, requests = walker("other-olga", *EVERY_PERMISSION)
     theirs = Run.objects.filter(labels__tenant="acme")
@@ -196,8 +200,8 @@ def test_payloads_need_their_permission(walker):
         return {one.view for one in requests if PLANTED.encode() in one.by(client).content}
 
     client, requests = walker("ada", *EVERY_PERMISSION, every_row=True)
-    shown = leaks(client, [one for one in requests if one.view in READS and not one.fields])
-    assert shown >= {"run_change", "run_export", "step_change", "approval_change"}
+    for view in ("run_change", "run_export", "step_change", "approval_change"):
+        assert any(leaks(client, [one]) for one in requests if one.view == view), view
 
     client, requests = walker("una", *all_but("view_payload", "decide_approval"), every_row=True)
     assert leaks(client, sorted(requests, key=lambda one: one.method)) == set()

@@ -102,19 +102,25 @@ class Walk:
         self.unknown = next(one for one in self.rows["operation"] if one.state == "unknown")
         self.pending = next(one for one in self.rows["approval"] if one.state == "pending")
         self.failed = runs.get(state="failed")
+        self.quotes = {
+            row.pk: quotes.of(row)
+            for model in (Run, Operation)
+            for row in quotes.quotable(model.objects.all())
+        }
 
     def requests(self, *, every_row=False):
         yield Request("index", "get", reverse("admin:index"), {})
         yield Request("overview", "get", app_index(), {})
         for view, takes_id in patterns().items():
+            form = self._form(view)
             for ids in self._ids(view, every_row) if takes_id else [[]]:
                 address = reverse(f"admin:{PREFIX}{view}", args=ids)
                 yield Request(view, "get", address, {})
                 if view.endswith("_changelist"):
                     yield from (Request(view, "get", address, query) for query in self._queries())
                 else:
-                    yield Request(view, "get", address, self._form(view))
-                    yield Request(view, "post", address, self._form(view))
+                    yield Request(view, "get", address, form)
+                    yield Request(view, "post", address, form)
         for view in self.actions:
             name, _, action = view.partition(":")
             ticked = {"action": action, "_selected_action": [row.pk for row in self.rows[name]]}
@@ -152,20 +158,16 @@ class Walk:
         elif verb == "budget":
             form["seen"] = quotes.of(BudgetUsage.objects.get(pk=self.failed.pk))
         elif name in ("run", "operation"):
-            form["seen"] = quote_of(self.failed if name == "run" else self.unknown)
+            form["seen"] = self.quotes[(self.failed if name == "run" else self.unknown).pk]
         if verb == "next":
             form["after"] = self.pending.pk
         if view.endswith("_many"):
             shown = [
-                [str(row.pk), getattr(row, "attempt_count", None), quote_of(row)]
+                [str(row.pk), getattr(row, "attempt_count", None), self.quotes[row.pk]]
                 for row in self.rows[name]
             ]
             form["shown"] = bulk.pack(self, verb, shown)
         return form
-
-
-def quote_of(row):
-    return quotes.of(quotes.quotable(type(row).objects.all()).get(pk=row.pk))
 
 
 def gist(response):

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 from urllib.parse import urljoin
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.admin.browser import CHROMIUM, OFFLINE, PHONE, fits
+from tests.admin.browser import CHROMIUM, PATIENCE, PHONE, chromium, fits
 from tests.example.test_demo import groups_led_by_children_of, wait_until_gone
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
@@ -31,7 +31,6 @@ runpy.run_module("project.demo", run_name="__main__")
 MARKUP = "<img src=x onerror=alert(1)> Hello"
 INTRODUCTION = re.compile(r"^I am a stand-in for a model, [^I]+ I will ask [^I]+ latest order\.$")
 LOOKING = "Let me look up your orders."
-PATIENCE = 60_000
 
 
 class Terminal:
@@ -69,14 +68,12 @@ def demo_at_a_terminal(site):
 def browser():
     """One person's browser. No script in it raises, and none opens a dialog."""
     faults = []
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-        context = chromium.new_context(viewport={"width": PHONE, "height": 700})
+    with chromium() as shared:
+        context = shared.new_context(viewport={"width": PHONE, "height": 700})
         context.set_default_timeout(PATIENCE)
         context.on("weberror", faults.append)
         context.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         yield context
-        chromium.close()
     assert faults == []
 
 
@@ -108,8 +105,8 @@ def write(page, text):
 
 def shows(page, *lines, status):
     """The whole conversation is these lines, and no others."""
-    expect(page.locator("#log p")).to_have_text(list(lines), timeout=PATIENCE)
-    expect(page.get_by_role("status")).to_have_text(re.compile(status), timeout=PATIENCE)
+    expect(page.locator("#log p")).to_have_text(list(lines))
+    expect(page.get_by_role("status")).to_have_text(re.compile(status))
 
 
 def test_a_conversation_outlasts_a_reload_and_a_kill_and_refunds_once(site, browser):
