@@ -6,8 +6,13 @@ PSYCOPG2 := .psycopg2/psycopg2
 CELERY_TYPES := $(VENV)/celery-types/celery-stubs
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
+# Without npm, the tests that need the Stripe mock or AG-UI's client are skipped.
+FOR_TESTS := $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(NPM_PACKAGES))
 
-.PHONY: demo soak chaos outage real-model bench test test-providers lint docs
+# Or each pytest that a test starts would rewrite the assertions of every installed plugin again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo soak chaos outage real-model bench test test-kills test-providers lint docs
 .DEFAULT_GOAL := test
 
 demo: $(VENV)/.demo
@@ -29,9 +34,14 @@ real-model: $(VENV)/.demo $(MODEL_VENV)/.installed
 bench: $(BENCH_VENV)/.installed
 	@exec $(BENCH_VENV)/bin/python -u -m benchmarks.peers $(ARGS)
 
-# Without npm, the tests that need the Stripe mock or AG-UI's client are skipped.
-test: $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(NPM_PACKAGES))
-	$(BIN)/python -m pytest $(ARGS)
+# Three processes keep two cores busy. For another number: make test ARGS="-n 8"
+test: $(FOR_TESTS)
+	$(BIN)/python -m pytest -m "not kills" -n 3 --dist loadfile $(ARGS)
+
+# These mostly wait, so they get more processes, each of which collects only their files.
+test-kills: $(FOR_TESTS)
+	$(BIN)/python -m pytest -m kills -n 6 --dist loadfile \
+		-o testpaths="$$(grep -rl --include='test_*.py' mark.kills tests | sort)" $(ARGS)
 
 # These reach real services, and each is skipped unless its keys are set. A long traceback would
 # print the arguments of each call, keys included.

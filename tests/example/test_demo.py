@@ -165,6 +165,7 @@ def test_an_interrupted_demo_leaves_no_process(site, number):
     wait_until_gone(groups)
 
 
+@pytest.mark.kills
 @services.needs("postgresql", "redis")
 def test_the_soak_kills_workers_outlasts_an_outage_and_finds_nothing_sent_twice(site):
     servers = ["--postgresql", services.url("postgresql"), "--redis", services.url("redis")]

@@ -15,6 +15,8 @@ from tests.support import services
 from tests.workers.harness.processes import Worker
 from tests.workers.harness.waiting import eventually
 
+pytestmark = pytest.mark.kills
+
 REFUNDS = 50
 POOL = 10
 

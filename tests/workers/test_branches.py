@@ -1,11 +1,13 @@
 """Steps of one run that are in flight together when their worker dies, or runs out of time."""
 
+import pytest
+
 from durable_agent import start
 from tests.workers import branch_tasks
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
-pytestmark = runs_on(USUAL)
+pytestmark = [pytest.mark.kills, runs_on(USUAL)]
 
 OPTIONS = f"--include={branch_tasks.__name__}"
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.workers.harness.processes import ROOT
 
+pytestmark = pytest.mark.kills
+
 # The package imports the example site and makes a Celery app, so it stays out of this process.
 CHAOS = [sys.executable, "-m", "benchmarks.chaos"]
 

@@ -1,5 +1,7 @@
 """Workers die by SIGKILL at the worst moments."""
 
+import pytest
+
 from durable_agent import cancel, resolve, resume, start
 from durable_agent.models import Operation
 from durable_agent.reports import verification
@@ -7,6 +9,8 @@ from tests.site.models import Note
 from tests.workers.harness.stacks import MARIADB, RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import reaches
 from tests.workers.tasks import add_one, die, draft, gather, plain, polish, send, write_note
+
+pytestmark = pytest.mark.kills
 
 
 @runs_on(USUAL, RABBITMQ, MARIADB, SERVERLESS)

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from durable_agent import db, start
 from durable_agent.models import Attempt, Run
 from durable_agent.reports import verification
@@ -9,6 +11,8 @@ from tests.workers.harness.site import LEASE_SECONDS
 from tests.workers.harness.stacks import MARIADB, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import add_one, gather, polish, send, send_briefly, take_ticket
+
+pytestmark = pytest.mark.kills
 
 
 def freeze(worker, run):

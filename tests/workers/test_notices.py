@@ -1,5 +1,7 @@
 """Real sweepers tell people, whatever happens to the process that tells."""
 
+import pytest
+
 from durable_agent import start
 from durable_agent.models import Notice
 from durable_agent.testing import clock
@@ -8,6 +10,8 @@ from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.slack_tasks import refund
 from tests.workers.tasks import add_one, send, send_reviewed
+
+pytestmark = pytest.mark.kills
 
 
 @runs_on(USUAL)

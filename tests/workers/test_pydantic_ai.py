@@ -1,12 +1,14 @@
 """A pydantic-ai agent whose worker is killed."""
 
+import pytest
+
 from durable_agent import approve, start
 from tests.support.model_server import ModelServer, Reply
 from tests.workers import pydantic_ai_tasks
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
-pytestmark = runs_on(USUAL)
+pytestmark = [pytest.mark.kills, runs_on(USUAL)]
 
 
 def script(request):

@@ -15,6 +15,8 @@ from tests.workers.harness.waiting import reaches
 from tests.workers.payment_tasks import RETENTION, pay_under_key, pay_with_lookup
 from tests.workers.tasks import polish
 
+pytestmark = pytest.mark.kills
+
 
 def results(run):
     return [attempt.result for attempt in run.operations.get().attempts.all()]

@@ -4,6 +4,8 @@ import os
 import signal
 from datetime import timedelta
 
+import pytest
+
 from durable_agent import start
 from durable_agent.models import Run, Worker
 from durable_agent.reports.liveness import liveness
@@ -14,6 +16,8 @@ from tests.workers.harness.stacks import RABBITMQ, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import elsewhere, gather, plain
 from tests.workers.test_broker_outages import server  # noqa: F401
+
+pytestmark = pytest.mark.kills
 
 
 def becomes_well():

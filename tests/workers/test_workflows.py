@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+import pytest
 from django.utils import timezone
 
 from durable_agent import approve, notify, reject, start
@@ -11,7 +12,7 @@ from tests.workers.agent_tasks import careless, concurrent, redraft, renamed, sc
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
-pytestmark = runs_on(USUAL)
+pytestmark = [pytest.mark.kills, runs_on(USUAL)]
 
 
 def test_three_drafts_get_three_reviews_and_one_is_sent(site, provider, reviewer):
