@@ -43,8 +43,13 @@ def tries(durable, task):
 
 
 @works(TASK, "max_retries")
-@every_step
-@pytest.mark.parametrize(("max_retries", "expected"), [(0, 1), (6, 7), (None, 12)])
+@pytest.mark.parametrize(
+    ("base", "max_retries", "expected"),
+    [
+        *[(base, *case) for base in (StepTask, PaidTask) for case in [(0, 1), (6, 7), (None, 12)]],
+        (Unreviewed, 6, 7),  # The ledger counts a send's tries as it does a paid call's.
+    ],
+)
 @pytest.mark.parametrize(
     "way", [{}, {"autoretry_for": [NotSent]}, {"function": asks_again}], ids=["", "auto", "self"]
 )

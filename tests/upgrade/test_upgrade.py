@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import sqlite3
 import tarfile
 from datetime import datetime
 from importlib import import_module
@@ -12,13 +13,15 @@ from pathlib import Path
 import pytest
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Permission
+from django.contrib.contenttypes.models import ContentType
+from django.db import connections
 from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
 from durable_agent import Conflict, erase_about
 from durable_agent.models import Approval, Notice, Operation, Run
-from tests.conftest import on_sqlite
+from tests.conftest import on, on_postgresql, on_sqlite
 from tests.site import app
 from tests.upgrade import tables
 from tests.upgrade.outside import provider
@@ -26,6 +29,7 @@ from tests.upgrade.record import STORED
 from tests.upgrade.site import Upgraded, cases_of, command, installed
 
 RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/recording.py"))
+COPIES = {}
 
 
 @pytest.fixture(params=RELEASES)
@@ -52,14 +56,27 @@ def stored(folder):
 def migrated(release, stored, folder, database, settings):
     with installed(release, settings, folder):
         try:
-            tables.rebuild(database, release.MIGRATION)
-            tables.load(database, release.MIGRATION, stored["tables"])
-            tables.migrate(database)
+            upgrade(release, stored, database)
         except BaseException:
             tables.rebuild(database)  # The tests that follow need today's tables.
             raise
         provider.restore(stored["provider"])
         yield
+
+
+def upgrade(release, stored, alias):
+    """On SQLite it is done once for each release, and later tests get a copy of the outcome."""
+    connection = connections[alias]
+    if connection.vendor == "sqlite" and release in COPIES:
+        connection.ensure_connection()
+        COPIES[release].backup(connection.connection)
+        ContentType.objects.clear_cache()
+        return
+    tables.rebuild(alias, release.MIGRATION)
+    tables.load(alias, release.MIGRATION, stored["tables"])
+    tables.migrate(alias)
+    if connection.vendor == "sqlite":
+        connection.connection.backup(COPIES.setdefault(release, sqlite3.connect(":memory:")))
 
 
 def test_the_release_left_rows_in_every_state_and_for_every_reason(release, stored):
@@ -165,6 +182,18 @@ def test_old_waits_stay_as_they_are_and_get_their_causes_when_they_next_stop(
     assert report("status")["unknown_tasks"] == [{"task": "v0_1_0.newly_deployed", "runs": 1}]
 
 
+@pytest.mark.parametrize("database", [on("sqlite"), on("mariadb")], indirect=True)
+def test_the_other_databases_read_verify_and_move_the_old_runs(stored, migrated, durable):
+    """What differs between databases is the migration, and how they store the old rows."""
+    rows_read_as_before(stored)
+    assert report("verify")["problems"] == []
+    tables.move_times(timezone.now() - datetime.fromisoformat(stored["stopped_at"]))
+    check_stops_no_other_run(stored)
+    old_wake_ups_move_the_queued_runs(stored)
+    assert report("verify")["problems"] == []
+
+
+@on_postgresql
 def test_an_upgraded_site_finishes_every_run_and_repeats_no_call(
     release, stored, folder, migrated, durable, subtests
 ):
@@ -178,8 +207,7 @@ def test_an_upgraded_site_finishes_every_run_and_repeats_no_call(
     # From here on it is the moment after the release stopped, whatever today's date is.
     tables.move_times(timezone.now() - datetime.fromisoformat(stored["stopped_at"]))
     with subtests.test("check"):
-        stopped = report("check", "--limit", 1000)["runs"]
-        assert [run for run in stopped if run["id"] not in stored["stopped_by_check"]] == []
+        check_stops_no_other_run(stored)
     with subtests.test("wake-ups"):
         old_wake_ups_move_the_queued_runs(stored)
 
@@ -240,6 +268,11 @@ def the_ledger_is_judged_as_before(stored, folder):
     for source in ([folder / "ledger.ndjson"], []):
         operations = report("audit", *source)["operations"]
         assert {one["operationId"]: one["verdict"] for one in operations} == stored["verdicts"]
+
+
+def check_stops_no_other_run(stored):
+    stopped = report("check", "--limit", 1000)["runs"]
+    assert [run for run in stopped if run["id"] not in stored["stopped_by_check"]] == []
 
 
 def old_wake_ups_move_the_queued_runs(stored):
