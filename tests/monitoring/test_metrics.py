@@ -133,6 +133,9 @@ def test_rare_tasks_share_one_label(database, client):
 
 @only_on_postgresql
 def test_no_figure_reads_the_runs_that_ended_long_ago(database):
+    with connections[database].cursor() as cursor:
+        # The rows that earlier tests deleted have left the indexes large, and so dear to read.
+        cursor.execute("TRUNCATE durable_agent_run CASCADE")
     run = started(gather.s("a"))
     Run.objects.bulk_create(copies(run, 3000, finished_at=db.after(-3600)))
     with connections[database].cursor() as cursor:

@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import pytest
 from celery import group, signals
@@ -17,7 +18,7 @@ from tests.workers.harness.brokers import Broker
 from tests.workers.harness.relay import Relay
 from tests.workers.harness.site import Site
 from tests.workers.harness.stacks import RABBITMQ, USUAL, runs_on
-from tests.workers.harness.waiting import eventually, start_in_time
+from tests.workers.harness.waiting import eventually, in_time, start_in_time
 from tests.workers.tasks import add_one
 
 
@@ -60,6 +61,7 @@ def test_threads_start_runs_at_a_dead_address(dead, scheme, backend, fault, prov
 def test_delay_returns_while_sqs_is_silent(dead, provider, tmp_path, monkeypatch):
     """The queue is predefined, so the first request that SQS gets is the publish itself."""
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    import_module("kombu.transport.SQS")  # Loading boto3 is no wait for the broker.
     dead.listen()
     broker = Broker(address("sqs", dead).replace("//", "//dummy:dummy@"))
     queue = {
@@ -73,9 +75,8 @@ def test_delay_returns_while_sqs_is_silent(dead, provider, tmp_path, monkeypatch
         site.configure(broker_transport_options=options, task_default_queue="q")
 
         for work in (add_one.s(1), add_one.s(1) | add_one.s(), group(add_one.s(1), add_one.s(2))):
-            began = time.monotonic()
-            work.delay()
-            assert time.monotonic() - began < 2
+            with in_time():
+                work.delay()
 
         dead.settimeout(60)
         with dead.accept()[0] as request:

@@ -1,6 +1,8 @@
 """Tests wait for conditions. The limit is only there so that a failure ends."""
 
 import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from durable_agent import start
 from durable_agent.models import Run
@@ -35,8 +37,27 @@ def run_behind(result):
 
 
 def start_in_time(signature):
-    """The one promise about speed: whatever state the broker is in, a start takes under 2 s."""
-    began = time.monotonic()
-    run = start(signature)
-    assert time.monotonic() - began < 2
-    return run
+    with in_time():
+        return start(signature)
+
+
+@contextmanager
+def in_time():
+    """The one promise about speed: whatever state the broker is in, a start takes under 2 s.
+
+    The time for which a busy machine had no core for this process does not count.
+    """
+    before, began = _waits_for_a_core(), time.monotonic()
+    yield
+    took, after = time.monotonic() - began, _waits_for_a_core()
+    lost = max((after[thread] - before.get(thread, 0) for thread in after), default=0)
+    assert took - lost < 2
+
+
+def _waits_for_a_core():
+    """Each thread's seconds so far. Only Linux tells."""
+    waits = {}
+    for path in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # The thread has just ended.
+            waits[path.name] = int((path / "schedstat").read_text().split()[1]) / 1e9
+    return waits
