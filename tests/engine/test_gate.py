@@ -103,6 +103,7 @@ def test_a_verify_that_returns_false_holds_the_send(task):
     assert (run.reason, provider.count("send")) == ("held", 0)
 
 
+@on_postgresql
 @pytest.mark.parametrize(
     ("verify", "finding"), [(None, "none"), (lambda text: {"tls": 1}, {"returned": {"tls": 1}})]
 )
@@ -125,6 +126,7 @@ def test_a_false_precondition_opens_no_review(task):
     assert (run.state, run.error.name, run.approvals.count()) == ("cancelled", "Stale", 0)
 
 
+@on_postgresql
 @pytest.mark.parametrize("answers", [[True, False], [True, True, False]])
 def test_the_precondition_is_checked_before_each_attempt(task, reviewer, answers):
     answers = iter(answers)
@@ -136,6 +138,7 @@ def test_the_precondition_is_checked_before_each_attempt(task, reviewer, answers
     assert provider.count("send") == 0
 
 
+@on_postgresql
 def test_a_copy_under_another_key_pays_and_sends_nothing(settings, reviewer):
     waiting, unstarted = started(main_job()), durable_agent.start(main_job())
     original, settings.SECRET_KEY = settings.SECRET_KEY, "the staging site's key"

@@ -27,6 +27,7 @@ def approved_as_it_changes(task, reviewer):
     return run
 
 
+@on_postgresql
 @pytest.mark.parametrize(
     "stricter",
     [

@@ -71,6 +71,7 @@ def test_a_step_that_runs_again_does_not_start_its_runs_again(task, mishap):
     assert Run.objects.filter(labels__tenant="acme").count() == 3
 
 
+@on_postgresql
 def test_a_retry_that_has_less_left_to_start_starts_the_rest(task):
     left = ["a", "b", "c"]
 
@@ -130,6 +131,7 @@ def test_a_start_that_has_expired_is_revoked():
     assert provider.count("gather") == 0
 
 
+@on_postgresql
 def test_the_members_of_a_leading_group_are_runs():
     result = group(gather.s("a"), gather.s("b")).delay()
     drain()

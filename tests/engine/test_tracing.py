@@ -22,6 +22,7 @@ def echo(value):
     return value
 
 
+@on_postgresql
 def test_a_run_continues_its_callers_trace_after_an_approval(database, task, monkeypatch, reviewer):
     spans = traced(monkeypatch)
 

@@ -110,6 +110,7 @@ def test_a_value_just_under_the_limit_is_stored_whole(task):
     assert started(task(PaidTask, untyped).s(value)).result == value
 
 
+@on_postgresql
 def test_an_effect_with_a_mistyped_result_is_done_and_goes_on_once_that_is_mended(task):
     def buy() -> int:
         provider.call("buy")
@@ -124,6 +125,7 @@ def test_an_effect_with_a_mistyped_result_is_done_and_goes_on_once_that_is_mende
     assert (fresh(run).result, provider.count("buy")) == ("receipt-1", 1)
 
 
+@on_postgresql
 def test_a_person_can_supply_a_result_that_could_not_be_stored(task, reviewer):
     def buy():
         provider.call("buy")

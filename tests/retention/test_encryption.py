@@ -77,6 +77,7 @@ def test_the_files_of_a_running_run_wait_for_the_next_time(keys, echo, files, ma
     assert (manage("reencrypt").code, readable(files)) == (0, set())
 
 
+@on_postgresql
 @pytest.mark.parametrize("text", [SECRET, LARGE], ids=["small", "large"])
 def test_a_missing_key_holds_a_run_and_loses_nothing(keys, files, manage, reviewer, text):
     keys(OLD_KEY)

@@ -26,6 +26,7 @@ from durable_agent.models import Activity, BudgetUsage, Run
 from durable_agent.rules.money import money
 from durable_agent.runs import runner
 from durable_agent.store import claims
+from tests.conftest import on_postgresql
 from tests.support.provider import Crash
 from tests.support.races import race, work, work_elsewhere
 from tests.support.world import advance, drain, fresh, started
@@ -81,6 +82,7 @@ def test_it_blocks_before_the_call_and_a_person_raises_it(
     assert (logged.username, logged.subject) == ("cfo", "$1.00, 1,000 tokens, 10 paid calls")
 
 
+@on_postgresql
 def test_with_no_budget_a_runaway_loop_stops_at_the_sites_cap(database, agent, calls, configure):
     configure(MAX_PAID_CALLS=4)
     run = started(agent.s(10**9))
@@ -107,6 +109,7 @@ def test_children_and_their_children_share_it(database, task, agent, calls):
     assert (fresh(run).result, len(calls)) == ([1, 1, 1], 6)
 
 
+@on_postgresql
 @pytest.mark.parametrize(
     ("outer", "inner", "made"),
     [(Budget(calls=3), None, 3), (None, None, 6), (Budget(calls=1), Budget(calls=2), 6)],
@@ -123,6 +126,7 @@ def test_runs_that_a_step_starts(database, task, agent, calls, configure, outer,
     assert len(calls) == made
 
 
+@on_postgresql
 def test_an_unknown_attempt_counts_as_the_dearest_call(database, task, think, calls):
     def flaky() -> None:
         calls.append("lost")
@@ -137,6 +141,7 @@ def test_an_unknown_attempt_counts_as_the_dearest_call(database, task, think, ca
     assert "$0.30 of $0.25 is used, counting 2 call(s) of unknown cost" in fresh(run).detail
 
 
+@on_postgresql
 def test_a_call_that_was_turned_away_is_given_back(database, task, calls):
     def busy() -> str:
         calls.append("try")
@@ -165,6 +170,7 @@ def test_a_call_in_flight_counts_until_it_reports(database, task, think, calls):
     assert (calls, fresh(run).state) == ([1, ["budget"], 2], "completed")
 
 
+@on_postgresql
 def test_tokens_with_no_price_do_not_slip_past_a_budget_in_dollars(database, task, think, calls):
     def local() -> int:
         current().spend(tokens=10)
@@ -179,6 +185,7 @@ def test_tokens_with_no_price_do_not_slip_past_a_budget_in_dollars(database, tas
     assert (fresh(run).state, BudgetUsage.objects.get().limits.nano_usd) == ("completed", 5 * 10**9)
 
 
+@on_postgresql
 @pytest.mark.parametrize(
     ("budget", "thinks", "searches"),
     [
@@ -226,6 +233,7 @@ def test_a_budget_is_pruned_with_the_last_run_that_shares_it(database, task, age
     assert (BudgetUsage.objects.count(), prune("--label", "turn=first"), prune()) == (2, 2, 0)
 
 
+@on_postgresql
 @pytest.mark.parametrize("atomic", [False, True])
 def test_each_try_of_a_plain_step_is_charged_once(database, task, atomic):
     def search():
@@ -271,6 +279,7 @@ def test_a_raise_just_before_the_run_blocks_is_not_missed(database, agent, calls
     assert (fresh(run).state, calls) == ("completed", [0, 1])
 
 
+@on_postgresql
 def test_a_workflows_own_function_cannot_spend(database, task):
     def careless():
         current().spend(usd=1)
@@ -279,6 +288,7 @@ def test_a_workflows_own_function_cannot_spend(database, task):
     assert (run.state, run.error.name) == ("failed", "Unsupported")
 
 
+@on_postgresql
 def test_who_may_raise_it_and_when(database, agent, staff):
     run = started(agent.s(1), budget=Budget(calls=0))
     with pytest.raises(PermissionDenied, match="may not set a budget"):

@@ -104,6 +104,7 @@ def test_a_cancel_takes_few_statements_however_many_children_await_approval(
     assert statements(300) <= statements(50) + 5
 
 
+@on_postgresql
 def test_groups_and_chords_nest_in_chains(double, total):
     def job():
         inner = chord([double.s(), double.s() | double.s()], total.s())
@@ -114,6 +115,7 @@ def test_groups_and_chords_nest_in_chains(double, total):
     assert result.get(timeout=1) == run.result == [32, 2]
 
 
+@on_postgresql
 def test_a_leading_chord_reports_to_celerys_own_once(double, total, post, reviewer):
     result = chord([double.s(1), double.s(2) | double.s()], total.s()).delay()
     drain()
@@ -189,6 +191,7 @@ def test_a_child_whose_lock_hid_the_queued_parent_repeats_its_wake_up(double, to
     assert (claim.result(), woken) == (None, [run.pk])
 
 
+@on_postgresql
 def test_a_link_starts_once_and_errbacks_fire_on_an_end_but_not_on_a_wait(task, double, post):
     def by_id(task_id):
         provider.call("by_id", task_id)

@@ -18,6 +18,7 @@ from durable_agent.runs import runner
 from durable_agent.store import claims
 from durable_agent.sweeper import sweeps
 from durable_agent.worker import beat
+from tests.conftest import on_postgresql
 from tests.site import app
 from tests.support.provider import Crash, provider
 from tests.support.races import race
@@ -162,6 +163,7 @@ def test_a_doubled_tick_starts_one_run(task, monkeypatch):
     assert Run.objects.count() == 2
 
 
+@on_postgresql
 def test_large_values_go_by_reference_and_are_checked_against_their_hash(
     settings, configure, tmp_path, post, write, reviewer
 ):

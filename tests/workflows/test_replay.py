@@ -37,6 +37,7 @@ def test_a_loop_goes_on_after_a_crash_without_repeating_a_stored_step(workflow, 
     assert [step.name for step in run.steps.all()][3:] == ["test.double#4", "last", "test.double#5"]
 
 
+@on_postgresql
 def test_reject_redraft_and_ask_again_gives_each_draft_its_own_approval(
     workflow, write, post, reviewer
 ):
@@ -225,6 +226,7 @@ def test_one_name_for_two_kinds_of_task_does_not_pass_for_a_send(workflow, write
     assert provider.received["post"] == ["x"]
 
 
+@on_postgresql
 def test_async_workflows_and_steps_replay_in_the_same_order(workflow, task, double):
     async def note(self, text: str) -> str:
         await asyncio.sleep(0)

@@ -7,6 +7,7 @@ from django.core.exceptions import PermissionDenied
 import durable_agent
 from durable_agent import Conflict, InvalidValue, revise
 from durable_agent.reports import verification
+from tests.conftest import on_postgresql
 from tests.support.provider import provider
 from tests.support.world import approved, drain, fresh, pending, started
 
@@ -37,6 +38,7 @@ def test_an_approval_given_just_before_the_revision_sends_nothing(write, post, r
     assert (provider.count("post"), pending(run).content["text"]) == (0, "cats, draft 2")
 
 
+@on_postgresql
 def test_unchanged_steps_and_their_approval_are_reused(double, write, post):
     run = started(double.s(1) | write.si("cats") | post.s())
     opened = pending(run)
@@ -44,6 +46,7 @@ def test_unchanged_steps_and_their_approval_are_reused(double, write, post):
     assert (pending(run), provider.count("write"), provider.count("double")) == (opened, 1, 2)
 
 
+@on_postgresql
 def test_a_rejected_run_is_drafted_and_reviewed_again(write, post, reviewer):
     run = started(write.s("cats") | post.s())
     durable_agent.reject(pending(run), user=reviewer, note="No.")
@@ -53,6 +56,7 @@ def test_a_rejected_run_is_drafted_and_reviewed_again(write, post, reviewer):
     assert (provider.received["post"], verification.problems(run)) == (["cats, draft 2"], [])
 
 
+@on_postgresql
 @pytest.mark.parametrize(("choice", "posts"), [("keep", 1), ("resend", 2)])
 def test_a_done_send_with_other_input_waits_for_a_person(
     write, post_at_once, reviewer, choice, posts
@@ -73,6 +77,7 @@ def test_children_that_have_sent_are_not_started_again(write, post_at_once):
     assert (revised(run, input="dogs").reason, provider.count("post")) == ("input_changed", 2)
 
 
+@on_postgresql
 def test_it_is_refused_while_an_outcome_is_unknown(write):
     provider.after("write", TimeoutError())
     run = started(write.s("cats"))
@@ -80,6 +85,7 @@ def test_it_is_refused_while_an_outcome_is_unknown(write):
         revise(run, input="dogs")
 
 
+@on_postgresql
 def test_a_wrong_name_or_input_changes_nothing(write):
     run = started(write.s("cats"))
     for wrong in ({"redo": ["wirte"]}, {"redo": "write"}, {"input": 7}):
@@ -88,6 +94,7 @@ def test_a_wrong_name_or_input_changes_nothing(write):
     assert (fresh(run).state, fresh(run).revision) == ("completed", 0)
 
 
+@on_postgresql
 def test_a_deploy_after_a_revision_blocks_like_any_other(workflow, write):
     def deploy(topic):
         @workflow

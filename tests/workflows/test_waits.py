@@ -20,6 +20,7 @@ from durable_agent import (
 )
 from durable_agent.models import Step
 from durable_agent.reports import verification
+from tests.conftest import on_postgresql
 from tests.site.tasks import Reply
 from tests.support.provider import provider
 from tests.support.races import before_commit_of, race
@@ -28,6 +29,7 @@ from tests.support.world import advance, approved, drain, fresh, pending, starte
 pytestmark = pytest.mark.usefixtures("database")
 
 
+@on_postgresql
 def test_a_sleep_keeps_its_deadline_through_events_and_replays(workflow):
     @workflow
     def nap():
@@ -118,6 +120,7 @@ def test_no_event_falls_between_the_look_and_the_wait(workflow, event_wins):
     assert fresh(run).result == 7
 
 
+@on_postgresql
 def test_a_workflow_that_notifies_does_so_once(workflow, listener):
     heard = started(listener.s(timeout=100), key="listener")
 
@@ -132,6 +135,7 @@ def test_a_workflow_that_notifies_does_so_once(workflow, listener):
     assert fresh(heard).result == ["hi", "silence"]
 
 
+@on_postgresql
 def test_an_event_makes_a_waiting_send_check_its_precondition(workflow, task):
     def reply(to_message: int):
         provider.call("reply", to_message)
@@ -154,6 +158,7 @@ def test_an_event_makes_a_waiting_send_check_its_precondition(workflow, task):
     assert (fresh(first).state, pending(run).content) == ("void", {"to_message": 1})
 
 
+@on_postgresql
 def test_an_approval_returns_the_content_as_edited_and_typed(workflow, staff, reviewer, configure):
     configure(SEND_ENABLED=False)
     review = Review(who=lambda user, run: user.username == "legal", editable=["body"])
@@ -174,6 +179,7 @@ def test_an_approval_returns_the_content_as_edited_and_typed(workflow, staff, re
     assert (run.result, verification.problems(run)) == ("Hello", [])
 
 
+@on_postgresql
 def test_a_rejected_approval_ends_the_run(workflow, reviewer):
     @workflow
     def ask():
@@ -201,6 +207,7 @@ def test_an_event_reaches_the_precondition_of_a_childs_send(workflow, task):
     assert run.children.get().error.name == "Stale"
 
 
+@on_postgresql
 @pytest.mark.parametrize("edits", [None, {"0.body": "Hello"}])
 def test_an_approval_keeps_the_types_inside_its_content(workflow, reviewer, edits):
     @workflow
