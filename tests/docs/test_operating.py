@@ -114,17 +114,18 @@ def test_retention(page, drained, monkeypatch, request):
     page.Ticket.objects.filter.assert_called_with(email__iexact="bo@example.org", tenant=7)
 
 
-def deployed(section):
-    [text] = [one.text for one in markdown.named("deploying.md").blocks if one.section == section]
+def deployed(language):
+    blocks = markdown.named("deploying.md").blocks
+    [text] = [one.text for one in blocks if one.language == language]
     return text
 
 
 @pytest.mark.django_db
 def test_deploying_outlasts_a_call_and_starts_while_no_worker_is_alive():
     unit = ConfigParser()
-    unit.read_string(deployed("systemd"))
+    unit.read_string(deployed("ini"))
     service = unit["Service"]
-    pod = yaml.safe_load(deployed("Kubernetes"))["spec"]["template"]["spec"]
+    pod = yaml.safe_load(deployed("yaml"))["spec"]["template"]["spec"]
 
     grace = min(service.getint("TimeoutStopSec"), pod["terminationGracePeriodSeconds"])
     assert grace > max(PaidTask.timeout, SendTask.timeout)
