@@ -31,6 +31,9 @@ for _server, _test in [("postgresql", {}), ("mariadb", {"CHARSET": "utf8mb4"})]:
         DATABASES[_server] = dj_database_url.parse(
             services.url(_server), test_options={"NAME": _NAME, "DEPENDENCIES": [], **_test}
         )
+if "mariadb" in DATABASES and services.url("mariadb") == services.DEFAULTS["mariadb"]:
+    # Or PyMySQL reads every certificate authority for each connection, which outlasts most tests.
+    DATABASES["mariadb"]["OPTIONS"] = {"ssl_disabled": True}
 
 SECRET_KEY = "for tests only"
 USE_TZ = True

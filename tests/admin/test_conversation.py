@@ -12,8 +12,8 @@ from tests.admin.browser import PHONE, fits
 from tests.admin.pages import url
 from tests.admin.test_queries import queries_of
 from tests.conftest import on_sqlite
+from tests.integrations.conftest import server  # noqa: F401
 from tests.integrations.sdks.apis import calling, each_api, tool_loop
-from tests.integrations.sdks.conftest import server  # noqa: F401
 from tests.support.world import approved, fresh, pending, started
 
 MARKUP = '<img src="http://127.0.0.1:9/x.png"> ![x](http://127.0.0.1:9/y.png)'

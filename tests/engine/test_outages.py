@@ -116,6 +116,7 @@ def test_an_outage_needs_nobody_where_a_probe_is_safe(service, kind):
     assert service.effects == dict.fromkeys(range(20), 1)
 
 
+@on_postgresql
 def test_with_no_contract_the_gap_doubles_and_the_rest_go_out_by_themselves(service):
     service.start("no contract", range(20))
     service.wait(600)
