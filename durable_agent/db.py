@@ -181,9 +181,10 @@ def _compiled(
     alias: str, limit: int | None, find: _Find, *arguments: Hashable
 ) -> tuple[str, Any] | None:
     try:
-        return find(*arguments)[:limit].query.get_compiler(alias).as_sql()
+        sql, params = find(*arguments)[:limit].query.get_compiler(alias).as_sql()
     except EmptyResultSet:
         return None
+    return sql, params
 
 
 def by_size(items: Sequence[T], size: Callable[[T], int]) -> Iterator[list[T]]:
