@@ -267,9 +267,15 @@ class Execution:
 
 
 def cause_of(error: Exception) -> Exception:
-    """The error behind a `retry(exc=...)`."""
-    if isinstance(error, Retry) and isinstance(error.exc, Exception):
-        return error.exc
+    """The error behind a `retry(exc=...)`.
+
+    If that error cannot be pickled, Celery puts a stand-in in `exc`, which lacks the HTTP response
+    that shows whether the call had an effect. The original stays in `args`.
+    """
+    if isinstance(error, Retry):
+        for cause in (*error.args[1:2], error.exc):
+            if isinstance(cause, Exception):
+                return cause
     return error
 
 

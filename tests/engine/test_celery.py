@@ -2,6 +2,7 @@
 
 from functools import wraps
 
+import httpx
 import pytest
 from celery import Task, signals
 from celery.app.trace import build_tracer
@@ -11,7 +12,7 @@ from django.db import transaction
 from django_celery_results.models import TaskResult
 
 import durable_agent
-from durable_agent import NotSent, SendTask, StepTask, Unsupported
+from durable_agent import NotSent, PaidTask, SendTask, StepTask, Unsupported
 from durable_agent.celery import results
 from durable_agent.models import Run
 from tests.conftest import on_postgresql
@@ -102,6 +103,25 @@ def test_autoretry_cannot_repeat_a_send_whose_outcome_is_unknown(task):
     advance(3600)
     assert (fresh(run).reason, provider.count("work")) == ("unknown_outcome", 1)
     assert run.operations.get().attempt_count == 2
+
+
+def rate_limited():
+    """An error that cannot be pickled, like those of most HTTP clients and model SDKs."""
+    request = httpx.Request("POST", "https://model.example")
+    return httpx.HTTPStatusError("Busy", request=request, response=httpx.Response(429))
+
+
+def test_autoretry_does_not_hide_what_an_error_proves(task):
+    provider.before("work", rate_limited())
+    run = started(task(PaidTask, work, autoretry_for=[httpx.HTTPError]).s())
+    advance(3600)
+    assert (fresh(run).state, provider.count("work")) == ("completed", 1)
+
+
+def test_a_step_that_waits_to_retry_shows_its_own_error(task):
+    provider.before("work", rate_limited())
+    run = started(task(StepTask, work, autoretry_for=[httpx.HTTPError]).s())
+    assert run.steps.get().error.name == "HTTPStatusError"
 
 
 def test_ignore_ends_the_chain(task):
