@@ -28,6 +28,17 @@ pytestmark = only_on_postgresql
 COPIES = 4_000
 
 
+@pytest.fixture(autouse=True)
+def _new_tables(database):
+    """Deleted rows would leave the indexes large, and so give other tests a say in the plans."""
+    tables = "durable_agent_run, durable_agent_activity"
+    with connections[database].cursor() as cursor:
+        cursor.execute(f"TRUNCATE {tables} CASCADE")
+    yield
+    with connections[database].cursor() as cursor:
+        cursor.execute(f"TRUNCATE {tables} CASCADE")
+
+
 def multiply(row, **changed):
     """Copies of the row, with the SQL in `changed` for those columns."""
     table, alias = row._meta.db_table, row._state.db

@@ -45,6 +45,11 @@ def test_on_a_phone_the_filters_are_folded_above_each_list(browse, admin_user):
 
 @pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 def test_the_console_works_under_django_unfold():
-    tour = ["--ds=tests.admin.themed.settings", "-q", "tests/admin/themed/tour.py"]
+    tour = [
+        "--ds=tests.admin.themed.settings",
+        "--no-migrations",
+        "-q",
+        "tests/admin/themed/tour.py",
+    ]
     done = subprocess.run([sys.executable, "-m", "pytest", *tour], capture_output=True, text=True)
     assert "1 passed" in done.stdout, done.stdout + done.stderr

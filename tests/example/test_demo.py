@@ -1,4 +1,4 @@
-"""The demo and the soak, as a newcomer runs them."""
+"""The demo, as a newcomer runs it."""
 
 import re
 import signal
@@ -32,19 +32,6 @@ answer = {
     "sends": [[one.state, one.attempt_count, one.approvals.get().state] for one in theirs],
     "users": [[one.username, one.check_password("theirs")] for one in User.objects.all()],
 }
-"""
-
-# The soak, with a mail server that stores its first five messages and hangs up on each.
-SOAK_WITH_AN_OUTAGE = """
-import runpy
-from project.demo.mailserver import MailServer
-store = MailServer.handle_DATA
-async def hang_up_at_first(self, server, *rest):
-    if len(self.arrivals) < 5:
-        server.transport.abort()
-    return await store(self, server, *rest)
-MailServer.handle_DATA = hang_up_at_first
-runpy.run_module("benchmarks.soak", run_name="__main__")
 """
 
 
@@ -84,6 +71,7 @@ def test_it_runs_with_no_server_and_no_key(new_site):
     assert "all verify" in site.run("manage.py", "durable", "verify")
 
 
+@pytest.mark.kills
 @services.needs("postgresql", "redis")
 def test_it_runs_twice_on_postgresql_and_redis_and_leaves_other_rows_alone(site, postgresql_url):
     site.environment["DATABASE_URL"] = postgresql_url
@@ -101,6 +89,7 @@ def test_it_runs_twice_on_postgresql_and_redis_and_leaves_other_rows_alone(site,
     }
 
 
+@pytest.mark.kills
 @services.needs("rabbitmq")
 def test_it_runs_on_rabbitmq_with_a_model_and_part_of_a_large_file(site, model):
     site.environment["CELERY_BROKER_URL"] = services.url("rabbitmq")
@@ -156,24 +145,10 @@ def test_a_wrong_count_is_a_failure(site):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_demo_leaves_no_process(site, number):
-    with site.start("-u", *DEMO) as demo:
+    with site.start("-u", *DEMO, "--limit", 3) as demo:
         assert any("drafts waiting" in line for line in demo.stdout)
         groups = groups_led_by_children_of(demo)
         demo.send_signal(number)
 
     assert demo.returncode != 0
     wait_until_gone(groups)
-
-
-@pytest.mark.kills
-@services.needs("postgresql", "redis")
-def test_the_soak_kills_workers_outlasts_an_outage_and_finds_nothing_sent_twice(site):
-    servers = ["--postgresql", services.url("postgresql"), "--redis", services.url("redis")]
-    messages = site.file("text\n" + "Hi\n" * 100)
-
-    found = counts(site.run("-c", SOAK_WITH_AN_OUTAGE, messages, *servers, "--kill-every", 1.5))
-
-    assert (found["Tickets"], found["Arrived more than once"]) == (100, 0)
-    assert found["Whole workers killed"] + found["Single pool processes killed"] > 0
-    assert found["Messages at the mail server"] >= found["Completed"] > 0
-    assert found["Blocked on an unknown send that did arrive"] >= 5

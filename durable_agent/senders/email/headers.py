@@ -6,6 +6,7 @@ from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.utils import quote
 from encodings.idna import nameprep
+from functools import lru_cache
 from typing import Any, cast
 
 from django.core.exceptions import ValidationError
@@ -42,6 +43,7 @@ def line(value: str, limit: int = MAX_LINE) -> str:
     return value
 
 
+@lru_cache(maxsize=128)  # The parser is slow, and each pass validates the same few addresses often.
 def mailbox(value: str) -> headerregistry.Address:
     """The one mailbox that `value` names."""
     value = line(_with_its_name_decoded(value))
