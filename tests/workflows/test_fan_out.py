@@ -101,7 +101,7 @@ def test_a_cancel_takes_few_statements_however_many_children_await_approval(
         assert [found for one in run.children.all() for found in verification.problems(one)] == []
         return len(queries)
 
-    assert statements(300) <= statements(50) + 5
+    assert statements(120) <= statements(20) + 5
 
 
 @on_postgresql

@@ -4,8 +4,9 @@ Celery makes an attribute of any keyword, so a misspelt option would leave its d
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 from celery import Task
@@ -54,7 +55,7 @@ def _refuse_keywords(task: type[Task], checks: Checks) -> None:
     for base in task.__mro__[1:]:
         declared |= {*vars(base), *inspect.get_annotations(base)}
     for name in sorted(own_options(task) - declared):
-        public = {one for one in declared if not one.startswith("_")}
+        public = tuple(one for one in declared if not one.startswith("_"))
         nearest = _option_for(name, vars(task)[name], checks) or _nearest(name, public, 0.6)
         advice = f"Did you mean {nearest}=?" if nearest else "Remove it."
         raise InvalidValue(
@@ -97,14 +98,16 @@ def _option_for(name: str, value: Any, checks: Checks) -> str | None:
     if (option := _POLICIES.get(type(value))) in checks:
         return option
     # Short names resemble ordinary words, as `key` does `keys`, so there the value must fit too.
-    long_names = [one for one in (*checks, *_CELERYS_SETTINGS) if len(one) >= 10]
+    long_names = tuple(one for one in (*checks, *_CELERYS_SETTINGS) if len(one) >= 10)
     if option := _nearest(name, long_names, 0.9):
         return option
-    option = _nearest(name, checks, 0.83)
+    option = _nearest(name, tuple(checks), 0.83)
     return option if option and _fits(value, checks[option]) else None
 
 
-def _nearest(name: str, options: Collection[str], cutoff: float) -> str | None:
+@cache
+def _nearest(name: str, options: tuple[str, ...], cutoff: float) -> str | None:
+    """Every task asks this about each attribute of its base classes."""
     return next(iter(get_close_matches(name, options, n=1, cutoff=cutoff)), None)
 
 
