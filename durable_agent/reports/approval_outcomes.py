@@ -32,7 +32,7 @@ from durable_agent.models import (
 )
 from durable_agent.models.querysets import IS_DISPUTED
 from durable_agent.reports import sentences, statements
-from durable_agent.reports.joins import by_operation
+from durable_agent.reports.joins import any_of
 from durable_agent.reports.operation_record import WITNESSES, when
 from durable_agent.reports.run_rows import if_small
 from durable_agent.reports.viewers import ANYONE, ID, Viewer
@@ -122,14 +122,16 @@ def votes() -> Coalesce:
 def approved_but_not_sent(approvals: QuerySet[Approval]) -> QuerySet[Approval]:
     """Those whose send has not wholly left, is in doubt or is disputed, and has no newer approval.
 
-    The operations' partial indexes hold just such rows.
+    The operations' partial indexes hold just such rows, so the search begins there. In the list's
+    own order, a site with no such row would have every approval read.
     """
-    unsent = Q(state__in=[one for one in OperationState if one != OperationState.DONE])
-    unsent |= IS_DISPUTED | Q(is_partial=True)
+    not_done = Q(state__in=[one for one in OperationState if one != OperationState.DONE])
     was_approved = Q(state=ApprovalState.APPROVED) | Q(
-        GreaterThanOrEqual(votes(), F("quorum")), ~_is_replaced(), state=ApprovalState.VOID
+        Q(state=ApprovalState.VOID), GreaterThanOrEqual(votes(), F("quorum")), ~_is_replaced()
     )
-    return by_operation(approvals.filter(was_approved), Q(unsent, kind=Kind.SEND))
+    sends = Operation.objects.filter(kind=Kind.SEND).values("pk")
+    unsent = (sends.filter(one) for one in (not_done, IS_DISPUTED, Q(is_partial=True)))
+    return any_of(approvals, [Q(was_approved, operation__in=some) for some in unsent])
 
 
 # Loading
