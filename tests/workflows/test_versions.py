@@ -160,5 +160,8 @@ def test_old_code_neither_decides_nor_voids_a_later_versions_approval(task, revi
         approved(run, reviewer, edits={"usd": 4})
     durable_agent.revise(run)
     drain()
+    assert (fresh(run).reason, fresh(approval).state) == ("unknown_task", "held")
 
-    assert (fresh(run).reason, pending(run)) == ("unknown_task", approval)
+    task(WorkflowTask, job, version=2)
+    advance(60)
+    assert (fresh(run).reason, pending(run)) == ("approval", approval)
