@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import threading
 import time
 import urllib.request
 from datetime import UTC, datetime, timedelta
@@ -132,7 +133,9 @@ each_client = pytest.mark.parametrize("client", CLIENTS)
 
 @pytest.fixture(autouse=True)
 def no_waits(monkeypatch):
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    """Only in this thread. Those that earlier tests have started would spin without their sleep."""
+    ours, sleep = threading.get_ident(), time.sleep
+    monkeypatch.setattr(time, "sleep", lambda wait: threading.get_ident() == ours or sleep(wait))
 
 
 @pytest.fixture
