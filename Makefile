@@ -1,19 +1,26 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
+LOWEST_PYTHON ?= python3.11
 VENV := .venv
 BIN := $(VENV)/bin
 NPM_PACKAGES := .npm/node_modules/@ag-ui/client
-PSYCOPG2 := .psycopg2/psycopg2
+PSYCOPG2 := $(VENV)/psycopg2-binary/psycopg2
 CELERY_TYPES := $(VENV)/celery-types/celery-stubs
 MODEL_VENV ?= $(VENV)/model
 BENCH_VENV ?= $(VENV)/bench
+LOWEST_VERSIONS := $(VENV)/lowest.txt
+USERS_EXTRAS := anthropic anymail demo http langchain openai-agents opentelemetry prometheus \
+	pydantic-ai slack
 # Without npm, the tests that need the Stripe mock or AG-UI's client are skipped.
 FOR_TESTS := $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(NPM_PACKAGES))
 
 # Or each pytest that a test starts would rewrite the assertions of every installed plugin again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo soak chaos outage real-model bench test test-kills test-providers lint docs
+.PHONY: demo soak chaos outage real-model bench test test-kills test-newest test-lowest \
+	test-providers lint docs
 .DEFAULT_GOAL := test
+.DELETE_ON_ERROR:
 
 demo: $(VENV)/.demo
 	@exec $(BIN)/python -m project.demo $(if $(TICKETS),"$(TICKETS)") $(ARGS)
@@ -43,6 +50,14 @@ test-kills: $(FOR_TESTS)
 	$(BIN)/python -m pytest -m kills -n 6 --dist loadfile \
 		-o testpaths="$$(grep -rl --include='test_*.py' mark.kills tests | sort)" $(ARGS)
 
+# Both kinds of tests in an environment of their own. On this Python, pip takes the newest Django.
+test-newest:
+	$(MAKE) --keep-going test test-kills PYTHON=$(NEWEST_PYTHON) VENV=$(VENV)/newest
+
+test-lowest: $(LOWEST_VERSIONS)
+	$(MAKE) --keep-going test test-kills PYTHON=$(LOWEST_PYTHON) VENV=$(VENV)/lowest \
+		PIP_OPTIONS="--constraint $<"
+
 # These reach real services, and each is skipped unless its keys are set. A long traceback would
 # print the arguments of each call, keys included.
 test-providers: $(VENV)/.dev
@@ -63,8 +78,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$*]"
 	touch $@
+
+# The lowest versions of our own dependencies that can be installed together, which pip cannot find.
+$(LOWEST_VERSIONS): pyproject.toml | $(VENV)/.dev
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct $(USERS_EXTRAS:%=--extra %) \
+		--no-header --annotation-style line $< | grep -F $< > $@
 
 $(MODEL_VENV)/.installed: | $(BIN)/python
 	$(PYTHON) -m venv $(MODEL_VENV)

@@ -1,7 +1,9 @@
 """The engine's few connections, with each pool, pooler and driver that a site may use."""
 
+import sys
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -13,13 +15,12 @@ from durable_agent.reports import verification
 from tests.site.models import Note
 from tests.workers.database_tasks import a_bit_of_everything, count_notes, driver, query_and_call
 from tests.workers.harness import pgbouncer
-from tests.workers.harness.processes import ROOT
 from tests.workers.harness.sessions import Sessions
 from tests.workers.harness.stacks import MARIADB, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import draft, gather
 
-PSYCOPG2 = ROOT / ".psycopg2"
+PSYCOPG2 = Path(sys.prefix, "psycopg2-binary")
 MOST_CONNECTIONS = 7 + 1  # The engine's in one process, and the sweeper's.
 
 
