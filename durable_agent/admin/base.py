@@ -179,7 +179,8 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def confirmation_view(self, request: HttpRequest, name: Any) -> HttpResponse:
         """The page of the list's action of this name, if that is one of `detours.asking`."""
-        show, *_ = self.get_actions(request).get(name) or [None]
+        action = self.get_actions(request).get(name, (None,))
+        show = action[0] if isinstance(action, tuple) else action.func  # An object from Django 6.1.
         if not detours.only_asks(show) or request.method == "POST":
             return self.back_to_list(request, "This list offers you no such action.")
         rows = self.get_changelist_instance(request).queryset
