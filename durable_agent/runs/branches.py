@@ -181,7 +181,7 @@ class Branches:
             ) and self._may_others_call():
                 if await self._has_news_within(seconds):
                     return True
-                self.calls.has_caught_up = True
+                self.calls.is_done_catching_up = True
             self._queued.remove(called)
             self._begin(called, runs_at_once=called.runs_at_once)
         else:

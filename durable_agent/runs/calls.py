@@ -85,7 +85,7 @@ class Calls:
         #: A wait has been raised through the function, which may take no further step.
         self.is_over = False
         #: It has waited in vain for other branches to come to their stored steps.
-        self.has_caught_up = order.is_trial
+        self.is_done_catching_up = order.is_trial
         self._halted_by: BaseException | None = None
         self._waiting: dict[Called, None] = {}
         self._thread = threading.get_ident()
@@ -183,7 +183,7 @@ class Calls:
 
     def seconds_to_catch_up(self, request: StepRequest | None) -> float:
         """How long to let other branches come to the stored steps before this one, or to all."""
-        if self.has_caught_up:
+        if self.is_done_catching_up:
             return 0
         before = request.stored.position if request and request.stored else None
         if (step := self.replay.journal.first_unpassed(self.replay.position, before)) is None:
@@ -194,7 +194,7 @@ class Calls:
         """For a branch that is a thread."""
         began = time.monotonic()
         while (seconds := self.seconds_to_catch_up(request)) and not self.is_halted:
-            self.has_caught_up |= time.monotonic() > began + seconds
+            self.is_done_catching_up |= time.monotonic() > began + seconds
             time.sleep(0.002)
 
     # A step

@@ -33,7 +33,7 @@ def hash_of(spec: StepSpec | None, args: Sequence[Tree], kwargs: Mapping[str, Tr
     return conversation_hash(spec.conversation.within(lasting))
 
 
-class StoredTurns:
+class StoredModelCalls:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         # The turns that this pass gave to a call with other settings, by their task and input.

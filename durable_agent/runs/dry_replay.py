@@ -46,7 +46,7 @@ class _DryReplay(Replay):
         super().__init__(claims.unclaimed(run), None)
         self.unfinished: list[_Reached] = []  # One for each branch.
 
-    def be_in_place(self, name: str, node: PlanNode, *, is_new: bool) -> None:
+    def hand_over_if_needed(self, name: str, node: PlanNode, *, is_new: bool) -> None:
         pass
 
     def execute(self, request: StepRequest, name: str, stored: Step | None) -> None:

@@ -60,7 +60,7 @@ def _end(
     if state == RunState.CANCELLED or run.row.revision or run.has_unfinished_children:
         run.require_lock()
         if state == RunState.CANCELLED:  # Below a child that has ended, a run may be resumed.
-            ancestry.stop_calls_of([run.id])
+            ancestry.lock_with_descendants([run.id])
         _tidy_up_after([run.row])
 
 
@@ -122,6 +122,6 @@ def disown(run_ids: Sequence[UUID], revised: UUID) -> None:
 
     One that has failed cannot be cancelled, but it may have an approval or children that wait.
     """
-    for ids in db.chunks(ancestry.stop_calls_of(run_ids)):
+    for ids in db.chunks(ancestry.lock_with_descendants(run_ids)):
         cancel_all(Run.objects.filter(pk__in=ids), lambda _: causes.STARTER_REVISED(run=revised))
     holds.update_families(run_ids)

@@ -23,7 +23,7 @@ from durable_agent.rules.causes import Stop
 from durable_agent.rules.plan import Plan
 from durable_agent.rules.states import Kind, StepState
 from durable_agent.runs import revising
-from durable_agent.runs.conversations import StoredTurns
+from durable_agent.runs.conversations import StoredModelCalls
 from durable_agent.sends import results
 from durable_agent.steps import context
 from durable_agent.steps.call import Suspend
@@ -39,7 +39,7 @@ _MAX_COMPARED = 100
 class Journal:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self._model_calls = StoredTurns(lease)
+        self._model_calls = StoredModelCalls(lease)
         self._attempted: set[int] = set()  # The positions of steps whose call has been attempted.
         self._disputed: set[int] = set()
         steps = self._load() if lease.has_steps else []

@@ -114,7 +114,7 @@ class Replay:
         self.reached = None
         routed_to = int(self.lease.routed_step.partition(":")[0] or -1)
         if max(self.journal.last_node, routed_to) < self.position:
-            self.be_in_place(node.task, node, is_new=True)
+            self.hand_over_if_needed(node.task, node, is_new=True)
         if stop := versions.why_too_old(node, self.lease if self.should_yield else None):
             raise Suspend(stop)
 
@@ -161,7 +161,7 @@ class Replay:
         hooks.active.before_step(self.lease.run_id, name)
         if spec is None:
             if not self.lease.routed_step.startswith(f"{self.position}:"):
-                self.be_in_place(name, node, is_new=not stored)
+                self.hand_over_if_needed(name, node, is_new=not stored)
             raise Suspend(causes.UNKNOWN_TASK(task=node.task))
         step = stored or self._new_step(request, spec, name)
         step.end_order = request.turn.turns.next_order() if request.turn else None
@@ -189,7 +189,7 @@ class Replay:
             raise call.retry_after(left, step.shown_error)
         step.wake_at = None
         try:
-            self.be_in_place(step.name, call.node, is_new=call.is_new)
+            self.hand_over_if_needed(step.name, call.node, is_new=call.is_new)
         except Suspend:
             is_a_branch = call.turn and call.turn.turns.has_branched
             if is_a_branch and step.operation_id and (stop := gate.open_review(call)):
@@ -220,7 +220,7 @@ class Replay:
         call.is_local, call.is_first_since_claim = not self.should_yield, not self.executed
         return call
 
-    def be_in_place(self, name: str, node: PlanNode, *, is_new: bool) -> None:
+    def hand_over_if_needed(self, name: str, node: PlanNode, *, is_new: bool) -> None:
         """Return if the step may start here and now. Otherwise hand the run over."""
         if (
             is_new

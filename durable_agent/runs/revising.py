@@ -191,8 +191,10 @@ def _to_keep(run: Run, steps: Sequence[Step], names: Sequence[str], but: set[Ste
 
 def _check_settled(run: LoadedRun) -> None:
     """The runs below it are locked first, so that none begins a call after it was looked at."""
-    ancestry.stop_calls_of(list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True)))
-    refusals.enforce(refusals.of_revising(run.row, ancestry.stop_calls_of([run.id])))
+    ancestry.lock_with_descendants(
+        list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True))
+    )
+    refusals.enforce(refusals.of_revising(run.row, ancestry.lock_with_descendants([run.id])))
 
 
 def _check_named(redo: Sequence[Step], keep: Sequence[Step]) -> None:
@@ -251,7 +253,7 @@ def supersede(step: Step, run: LoadedRun, successors: Sequence[Plan] | None = No
     For a fan-out, `successors` are the plans of the one that takes its place.
     """
     run.require_lock()
-    ancestry.stop_calls_of(_runs_of(step))
+    ancestry.lock_with_descendants(_runs_of(step))
     can_go = not has_sent(step) if successors is None else can_replace(step, successors)
     if can_go:
         set_aside(run, step)

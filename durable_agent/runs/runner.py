@@ -103,7 +103,7 @@ def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
             try:
                 _within_its_headers(replay)
             except StartOver:
-                _release(replay, Suspend(None))
+                _suspend(replay, Suspend(None))
             except (Exception, SystemExit, KeyboardInterrupt):
                 with suppress(StartOver):
                     lease.flush()  # It may hold the outcome of a call.
@@ -126,7 +126,7 @@ def _within_its_headers(replay: Replay) -> None:
     try:
         given = headers.of(lease.plan)
     except Unreadable as error:
-        _release(replay, Suspend(causes.UNREADABLE(finding=str(error))))
+        _suspend(replay, Suspend(causes.UNREADABLE(finding=str(error))))
     else:
         headers.call_within(given, lease.run_id, partial(_advance, replay))
 
@@ -141,9 +141,9 @@ def _advance(replay: Replay) -> None:
             return
         result_json = codec.dumps(chains.walk(plan, replay), run=lease.run_id)
     except Unreadable as error:
-        _release(replay, Suspend(causes.UNREADABLE(finding=str(error))))
+        _suspend(replay, Suspend(causes.UNREADABLE(finding=str(error))))
     except Suspend as suspend:
-        _release(replay, suspend)
+        _suspend(replay, suspend)
     except StepFailed as failed:
         _fail(replay, failed)
     else:
@@ -179,7 +179,7 @@ def release(lease: Lease, suspend: Suspend) -> Run:
     return lease.run.row
 
 
-def _release(replay: Replay, suspend: Suspend) -> None:
+def _suspend(replay: Replay, suspend: Suspend) -> None:
     run = release(replay.lease, suspend)
     if suspend.stop and (run.reason or suspend.stop.reason == Reason.RETRY):
         logs.parked(run, suspend.stop, replay.reached)

@@ -38,7 +38,7 @@ def update(run: LoadedRun) -> None:
 def update_families(run_ids: Sequence[UUID]) -> None:
     """The same for these runs and their descendants, in a few statements for each 500."""
     above: dict[object, ancestry.Ancestry] = {}  # The children of a fan-out have the same.
-    for ids in db.chunks(ancestry.stop_calls_of(run_ids)):
+    for ids in db.chunks(ancestry.lock_with_descendants(run_ids)):
         in_review = Approval.objects.undecided().filter(run__in=ids).values_list("run", flat=True)
         with locked_together(Run.objects.locked().filter(pk__in=set(in_review))) as loaded:
             load_for_ending(loaded)

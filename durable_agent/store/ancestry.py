@@ -90,7 +90,7 @@ def _steps_at(places: Sequence[_Place]) -> QuerySet[Step]:
     return Step.objects.filter(at).select_related("run").only(*_OF_A_PARENT).order_by()
 
 
-def stop_calls_of(run_ids: Sequence[UUID]) -> list[UUID]:
+def lock_with_descendants(run_ids: Sequence[UUID]) -> list[UUID]:
     """Lock these runs and their descendants, so that none commits an attempt meanwhile.
 
     Their workers read their ancestry once, so this counts as a change that they must see.

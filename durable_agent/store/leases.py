@@ -245,7 +245,7 @@ class Lease:
         assert self._run.changes is not None
         with db.transaction():
             if any(fence.model is Channel for fence in self._run.changes.fences):
-                pauses.hold_still()  # It is locked before the run.
+                pauses.lock_shared()  # It is locked before the run.
             asked_at = clock.monotonic()
             run = LoadedRun(Run.objects.locked().get(pk=self.run_id))
             self.clock = Clock(run.now, asked_at, clock.monotonic())

@@ -27,7 +27,7 @@ class Pauses(NamedTuple):
 def load(*, lock: bool) -> Pauses:
     """The switch is read first. If a pause comes between the two reads, the fence then fails."""
     if lock:
-        hold_still()
+        lock_shared()
     return Pauses(_switch(Channel.objects.all()), paused())
 
 
@@ -39,7 +39,7 @@ def paused() -> dict[str, bool]:
     return dict(Channel.objects.exclude(paused_at=None).values_list("name", "by_outage"))
 
 
-def hold_still() -> None:
+def lock_shared() -> None:
     """No pause can change until this transaction ends."""
     _lock("pg_advisory_xact_lock_shared")
 
