@@ -103,7 +103,7 @@ def has_completed(label: str, kwargs: Mapping[str, Any]) -> bool:
 def notify(name: str, facts: Tree, deliver: Callable[[], bool]) -> Any:
     request = StepRequest(PlanNode("notify", "", [facts]), waits.NOTIFY, f"notify:{name}")
     request.perform = partial(waits.notify, deliver)
-    return _flow("notify()").take_unawaited(request, bool)
+    return _flow("notify()").take(request, bool, must_be_awaited=False)
 
 
 def _with_length(branch: str, length: float | None) -> str:

@@ -51,28 +51,30 @@ class Flow:
         self.emitted, self.emitting = Counter[str](), threading.Lock()
         self.event_names: set[str] = set()
         self._branches: dict[asyncio.AbstractEventLoop, Branches] = {}
-        self._threads: set[Called] = set()
+        self._open_on_threads: set[Called] = set()
         self._connection = db.connection()
         self._open_transactions = len(self._connection.atomic_blocks)
 
-    def take(self, request: StepRequest, typed: Callable[[Tree], Any]) -> Any:
-        """The step's result or, inside an event loop, a coroutine that gives it."""
-        if (branches := self._branches_here()) is None:
-            return self._take_on_this_thread(Called(request, typed))
-        called = Called(request, typed)
-        return branches.result_of(called, branches.add(called))
+    def take(
+        self, request: StepRequest, typed: Callable[[Tree], Any], *, must_be_awaited: bool = True
+    ) -> Any:
+        """Take a step and return its result, which `typed` converts from its stored form.
 
-    def take_unawaited(self, request: StepRequest, typed: Callable[[Tree], Any]) -> Any:
-        """The same, but inside an event loop it gives a future, which need not be awaited."""
+        Inside an event loop, the step is queued and this returns a coroutine that gives the result.
+        Python warns of a coroutine that nobody awaits, so a call that need not be awaited, such as
+        `notify()`, gets a future instead.
+        """
+        called = Called(request, typed)
         if (branches := self._branches_here()) is None:
-            return self._take_on_this_thread(Called(request, typed))
-        return branches.add(Called(request, typed))
+            return self._take_on_this_thread(called)
+        pending = branches.add(called)
+        return branches.result_of(called, pending) if must_be_awaited else pending
 
     def start(self, plan: Plan, terms: Tree, begin: Callable[[], Run]) -> Any:
         """Start a run as a step. Awaiting it is optional, since `chain.delay()` gives no way to."""
         self.refuse_transactions("start()")
         request = children.request_start(plan, f"start:{plan.title}", begin, terms)
-        started = self.take_unawaited(request, lambda run_id: Run.objects.get(pk=run_id))
+        started = self.take(request, lambda pk: Run.objects.get(pk=pk), must_be_awaited=False)
         if not isinstance(started, Run):
             started.result_id = plan.nodes[-1].id
         return started
@@ -133,18 +135,18 @@ class Flow:
         """Any thread but the worker's is a branch, whose wait lets the others go on."""
         calls, is_a_branch = self.calls, not self.calls.is_workers_thread()
         if is_a_branch and not calls.is_halted:
-            calls.match(called, are_others_open=bool(self._threads))
+            calls.match(called, are_others_open=bool(self._open_on_threads))
         else:
             calls.latest_errors.clear()
         if (stop := calls.stop) and not (is_a_branch and self._may_pass_a_wait(called.request)):
             raise stop  # Someone caught even that, and went on.
-        self._threads.add(called)
+        self._open_on_threads.add(called)
         try:
             if is_a_branch:
                 calls.catch_up(called.request)
             calls.work_on(called, Turn(self.turns, runs_at_once=is_a_branch))
         finally:
-            self._threads.remove(called)
+            self._open_on_threads.remove(called)
         if is_a_branch:
             _last_step.set((calls, bool(called.wait)))
         if called.wait or not called.has_ended:
@@ -222,16 +224,7 @@ def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
             raise stop or error from None
         flow.order.expect_nothing_left()
         execution.current.flow = None
-        behind = flow.failure_behind(error)
-        if behind and type(error).__qualname__ == behind.failure.name:
-            failed = behind
-        else:
-            failed = StepFailed(behind.step if behind else spec.types.task, Failure.of(error))
-        failed.others = [
-            one.step
-            for one in flow.calls.uncaught_failures()
-            if one.step != failed.step and one.failure.ends == RunState.FAILED and behind
-        ]
+        failed = _failure_of(flow, error, spec)
         is_news = failed.failure.ends == RunState.FAILED and failed not in flow.calls.reported
         execution.failed(error, is_news=is_news)
         raise failed from None
@@ -241,3 +234,17 @@ def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
     execution.current.flow = None
     execution.succeeded(value)
     return result
+
+
+def _failure_of(flow: Flow, error: Exception, spec: StepSpec) -> StepFailed:
+    behind = flow.failure_behind(error)
+    if behind and type(error).__qualname__ == behind.failure.name:
+        failed = behind
+    else:
+        failed = StepFailed(behind.step if behind else spec.types.task, Failure.of(error))
+    failed.others = [
+        one.step
+        for one in flow.calls.uncaught_failures()
+        if one.step != failed.step and one.failure.ends == RunState.FAILED and behind
+    ]
+    return failed
