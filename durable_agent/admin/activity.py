@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import urlencode
 from uuid import UUID
 
-from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
@@ -27,8 +26,7 @@ class ActivityAdmin(ReadOnlyAdmin):
         return [self.route("", self.changelist_view, "changelist")]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+        self.require_view_permission(request)
         typed = {name: storable(request.GET.get(name, "").strip()) for name in _FILTERS}
         after, query = request.GET.get("after", ""), {k: v for k, v in typed.items() if v}
         try:

@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import OuterRef, Subquery
 from django.http import (
     Http404,
@@ -186,6 +185,5 @@ class ApprovalAdmin(ActionAdmin):
         return {**kept, "left_out": left_out}
 
     def unless_posted(self, request: HttpRequest) -> HttpResponse | None:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+        self.require_view_permission(request)
         return None if request.method == "POST" else HttpResponseNotAllowed(["POST"])

@@ -90,6 +90,10 @@ class ReadOnlyAdmin(ModelAdmin):
         permissions = [f"durable_agent.view_{self.opts.model_name}", *self.acting_permissions]
         return any(request.user.has_perm(permission) for permission in permissions)
 
+    def require_view_permission(self, request: HttpRequest) -> None:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 
@@ -162,8 +166,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return [self.route("", self.changelist_view, "changelist"), *theirs]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+        self.require_view_permission(request)
         title, asked = capfirst(self.opts.verbose_name_plural), request.GET
         context = {"title": title, **self.permissions_context(request), **(extra_context or {})}
         try:
@@ -232,8 +235,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return self.page(request, row, extra_context or {})
 
     def row_or_404(self, request: HttpRequest, object_id: str) -> Any:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+        self.require_view_permission(request)
         rows = self.for_page(self.get_queryset(request))
         try:
             return rows.get(pk=unquote(object_id))

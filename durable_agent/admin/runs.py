@@ -109,7 +109,7 @@ def _status(request: HttpRequest, steps: NextSteps) -> PageContext:
     run, viewer = steps.run, steps.viewer
     return {
         "run": run,
-        "title": storable(run.title if viewer.sees_payloads else run.chain, MAX_TITLE),
+        "title": storable(viewer.title_of(run), MAX_TITLE),
         "whom": concerning.of(run, viewer),
         **shared.payloads(viewer),
         **status.of(run, viewer, steps),

@@ -15,6 +15,7 @@ from durable_agent.rules.people import Person
 from durable_agent.rules.states import (
     ENDED,
     FINAL,
+    IN_DOUBT,
     IN_LEDGER,
     UNDECIDED,
     ApprovalState,
@@ -26,14 +27,16 @@ from durable_agent.rules.states import (
 if TYPE_CHECKING:
     from durable_agent.models import Approval, Operation, Run, Step  # noqa: F401  Type arguments.
 
-# Written as a range, so that every database finds these rows by their index.
 #: A run's columns that may be large, and that no rule reads.
 OUTCOME_COLUMNS = ("result_json", "error_json", "earlier_error_json")
 
+# Written as a range, so that every database finds these rows by their index.
 IS_DISPUTED = Q(dispute__gt="")
 IS_UNKNOWN = Q(state=OperationState.UNKNOWN)
 NEEDS_RESOLVING = IS_UNKNOWN | IS_DISPUTED
 IS_UNSETTLED = Q(state=OperationState.IN_FLIGHT) | NEEDS_RESOLVING
+#: A condition on attempts: `Attempt.result` is one of `IN_DOUBT`, so it may have had an effect.
+ATTEMPT_IN_DOUBT = Q(reported__in=IN_DOUBT) | Q(reported="", lost_at__isnull=False)
 IS_PENDING_APPROVAL = Q(state=ApprovalState.PENDING)
 IS_SUPERSEDED = Q(state=StepState.SUPERSEDED)
 

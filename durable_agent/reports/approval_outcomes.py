@@ -30,7 +30,7 @@ from durable_agent.models import (
     Run,
     Step,
 )
-from durable_agent.models.querysets import IS_DISPUTED
+from durable_agent.models.querysets import ATTEMPT_IN_DOUBT, IS_DISPUTED
 from durable_agent.reports import sentences, statements
 from durable_agent.reports.joins import any_of
 from durable_agent.reports.operation_record import WITNESSES, when
@@ -39,7 +39,6 @@ from durable_agent.reports.viewers import ANYONE, ID, Viewer
 from durable_agent.rules import mail, withdrawals
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.states import (
-    IN_DOUBT,
     UNDECIDED,
     Action,
     ApprovalState,
@@ -143,8 +142,7 @@ def _is_replaced() -> Exists:
 
 def _load(ids: Sequence[int]) -> list[Any]:
     """An operation and its run are read by one statement, so their states fit each other."""
-    in_doubt = Q(reported__in=IN_DOUBT) | Q(reported="", lost_at__isnull=False)
-    attempts = Attempt.objects.filter(operation=OuterRef("pk"))
+    in_doubt = Attempt.objects.filter(ATTEMPT_IN_DOUBT, operation=OuterRef("pk"))
     steps = Step.objects.filter(operation=OuterRef("pk"), run=OuterRef("run"))
     of_run = [f"run__{name}" for name in (*sentences.COLUMNS, "failed_step", "erased_at")]
     operations = (
@@ -155,7 +153,7 @@ def _load(ids: Sequence[int]) -> list[Any]:
             own_result=if_small("payload__result_json"),
             run_result=if_small("run__result_json"),
             has_failed=Exists(steps.filter(state=StepState.FAILED)),
-            is_in_doubt=Exists(attempts.filter(in_doubt, number__gt=OuterRef("cleared_count"))),
+            is_in_doubt=Exists(in_doubt.filter(number__gt=OuterRef("cleared_count"))),
         )
         .prefetch_related(
             "observations",

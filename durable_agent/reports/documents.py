@@ -40,7 +40,7 @@ def run(row: Run, viewer: Viewer = ANYONE) -> Document:
     """It reads none of `family.LARGE_COLUMNS`."""
     return {
         "id": str(row.id),
-        "title": row.title if viewer.sees_payloads else row.chain,
+        "title": viewer.title_of(row),
         "chain": row.chain,
         "state": row.state,
         "reason": row.reason or None,

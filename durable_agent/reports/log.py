@@ -127,7 +127,7 @@ def _of_decision(entry: Entry) -> Entry:
 
 def _with_titles(entries: list[Entry], viewer: Viewer) -> list[Entry]:
     titles = {
-        run.pk: run.title if viewer.sees_payloads else run.chain
+        run.pk: viewer.title_of(run)
         for ids in db.chunks(list({one.run for one in entries if one.run}))
         for run in Run.objects.filter(pk__in=ids).only("chain", "given_title")
     }

@@ -86,13 +86,14 @@ def _a_resume_reaches(seen: LoadedOperation) -> bool:
 
 def _unattended(seen: LoadedOperation, spec: StepSpec) -> Iterator[str]:
     """The ways in which an unknown outcome is repeated with no person."""
-    needs, key = spec.timeout + spec.settle, _key(seen, spec)
-    now = replace(seen.facts(key, needs), state=OperationState.UNKNOWN)
+    key = _key(seen, spec)
+    now = replace(seen.facts(key, spec.seconds_to_land), state=OperationState.UNKNOWN)
     move = recovery.next_move(now, spec.retries, spec.repeat_unknown)
     if seen.run.row.state == RunState.BLOCKED:  # A worker has looked already, and stopped.
         move = Move.STOP
     if key and move == Move.CALL_UNDER_KEY:
-        latest = recovery.key_expiry(key, seen.attempts, seen.run.now) - timedelta(seconds=needs)
+        expiry = recovery.key_expiry(key, seen.attempts, seen.run.now)
+        latest = expiry - timedelta(seconds=spec.seconds_to_land)
         yield f"A worker, under the provider key, until {when(latest)}."
     elif move == Move.CALL:
         yield "A worker, because the task has repeat_unknown left."

@@ -11,7 +11,7 @@ from durable_agent.models import Attempt, BudgetUsage, Run
 from durable_agent.reports.viewers import Viewer
 from durable_agent.rules import budgets
 from durable_agent.rules.money import money
-from durable_agent.rules.states import Kind, Outcome, StepState
+from durable_agent.rules.states import WITHOUT_EFFECT, Kind, StepState
 from durable_agent.text import count
 
 
@@ -83,7 +83,7 @@ def bill(run: Run) -> Bill:
         if state == StepState.COMPLETED:
             reused.add((position, last))  # Its earlier attempts were paid again all the same.
     made = Attempt.objects.filter(operation__run=run, operation__kind=Kind.PAID)
-    made = made.exclude(reported__in=[Outcome.NOT_SENT, Outcome.REFUSED]).order_by()
+    made = made.exclude(reported__in=WITHOUT_EFFECT).order_by()
     for operation, number in made.values_list("operation", "number"):
         found.attempts[found.positions.get(operation, -1)][number] = Spend(unknown=1)
     for one in run.charges.all():

@@ -60,6 +60,10 @@ class Viewer:
         """This viewer on the run's pages. If it is erased, the placeholders are not shown."""
         return replace(self, is_run_erased=True) if run.erased_at else self
 
+    def title_of(self, run: Run) -> str:
+        """A title may name a customer, so a viewer who sees no payloads gets the tasks' names."""
+        return run.title if self.sees_payloads else run.chain
+
     def limit(self, rows: R, run: str = "run_id") -> R:
         """Those of `rows` whose run this viewer may see. `run` is the path to a row's run."""
         return cast(R, visibility.limit(rows, self.user, run)) if self.is_limited else rows

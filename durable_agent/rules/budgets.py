@@ -27,6 +27,11 @@ class BudgetLimits(NamedTuple):
     tokens: int | None = None
     calls: int | None = None
 
+    @property
+    def columns(self) -> dict[str, int]:
+        """The limits that are given, by the names of their columns in `BudgetUsage`."""
+        return {f"max_{name}": limit for name, limit in self._asdict().items() if limit is not None}
+
     def __str__(self) -> str:
         parts = [
             self.nano_usd is not None and money(self.nano_usd),

@@ -240,6 +240,8 @@ class Outcome(StrEnum):
 
 # The outcomes after which an effect may or may not exist.
 IN_DOUBT = (Outcome.UNKNOWN, Outcome.KEY_CONFLICT)
+# The outcomes that prove that the attempt had no effect.
+WITHOUT_EFFECT = (Outcome.NOT_SENT, Outcome.REFUSED)
 
 
 class Presumed(StrEnum):

@@ -160,10 +160,8 @@ def _without_values(key: str, origin: Run | None) -> str:
 def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
     """A run that a step starts with no budget of its own shares its origin's, if that has one."""
     if draft.limits:
-        limits = {f"max_{name}": limit for name, limit in draft.limits._asdict().items()}
-        BudgetUsage.objects.create(
-            id=run.id, is_set=True, **limits
-        )  # First, so no call can precede it.
+        # The budget is inserted before the run, so that no paid call can start without it.
+        BudgetUsage.objects.create(id=run.id, is_set=True, **draft.limits.columns)
     elif (
         origin
         and run.origin_id

@@ -45,7 +45,7 @@ def _execute(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
     crashes = call.lease.crashes if spec.kind == Kind.STEP and call.is_first_since_claim else 0
     step.attempts += crashes
     call.lease.confirm()
-    call.return_connections_to_pool()
+    call.tidy_connections(keep_for=1.0)
     with Execution(call, call.current(step.attempts), args, kwargs) as execution:
         try:
             if spec.atomic:

@@ -10,14 +10,14 @@ from datetime import datetime
 from django.db.models import Exists, OuterRef, Q
 
 from durable_agent.models import Attempt, Decision, Observation, Operation
-from durable_agent.rules.states import IN_DOUBT, Action, Kind
+from durable_agent.models.querysets import ATTEMPT_IN_DOUBT
+from durable_agent.rules.states import Action, Kind
 from durable_agent.store.loaded_operation import LoadedOperation
 
 
 def of(own: Operation, *, is_revised: bool) -> list[Operation]:
     """`is_revised` says that the operation's step replaces an earlier one."""
-    doubtful = Q(reported__in=IN_DOUBT) | Q(reported="", lost_at__isnull=False)
-    attempts = Attempt.objects.filter(doubtful, operation=OuterRef("pk"))
+    attempts = Attempt.objects.filter(ATTEMPT_IN_DOUBT, operation=OuterRef("pk"))
     once_in_doubt = Operation.objects.filter(Exists(attempts)).select_related("payload")
     found: list[Operation] = []
     if own.key_hash:

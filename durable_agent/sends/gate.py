@@ -82,7 +82,7 @@ class AtGate:
     @property
     def stake(self) -> recovery.Stake:
         spec = self.spec
-        facts = self.operation.facts(self.key, spec.timeout + spec.settle)
+        facts = self.operation.facts(self.key, spec.seconds_to_land)
         return recovery.stake_of(facts, spec.retries, spec.repeat_unknown)
 
     @cached_property

@@ -54,11 +54,6 @@ class Terms:
     is_probe: bool = False  # Its channel is in an outage, which an answer would end.
     is_risky_probe: bool = False  # And its own failure may need a person.
 
-    @property
-    def needs(self) -> float:
-        """The seconds within which it may still reach the provider."""
-        return self.timeout + self.settle_seconds
-
 
 @dataclass(frozen=True)
 class Effect:

@@ -121,7 +121,8 @@ def commit_attempt(call: Call, send: gate.AtGate, terms: Terms) -> Attempt:
     def decide(run: LoadedRun) -> Attempt | Stop:
         if not send.is_unchanged_in(run):
             return causes.LOOK_AGAIN()
-        if terms.relies_on_key and not send.operation.facts(terms.key, terms.needs).key_covers:
+        seconds = send.spec.seconds_to_land
+        if terms.relies_on_key and not send.operation.facts(terms.key, seconds).key_covers:
             return causes.LOOK_AGAIN()
         if send.is_in_an_outage:
             run.require_lock()  # Or every worker could take the same turn.
@@ -145,7 +146,7 @@ def call_provider(call: Call, attempt: Attempt, terms: Terms, arguments: Argumen
     current = call.current(attempt.number)
     current.deadline = time.monotonic() + call.lease.clock.seconds_until(attempt.deadline)
     current.key_number = attempt.key_number
-    call.release_connections()
+    call.tidy_connections()
     with Execution(call, current, *arguments) as execution:
         try:
             if not current.remaining:
@@ -256,7 +257,7 @@ def _next_move(call: Call, key: ProviderKey | None) -> Move:
     row = operation.row
     if row.state == OperationState.UNKNOWN and row.key_hash and not row.held_key:
         return Move.STOP  # Another run has taken its business key.
-    facts = operation.facts(key, spec.timeout + spec.settle)
+    facts = operation.facts(key, spec.seconds_to_land)
     return recovery.next_move(facts, spec.retries, spec.repeat_unknown)
 
 

@@ -8,12 +8,10 @@ from durable_agent.errors import Conflict
 from durable_agent.models import BudgetUsage, Charge, Run
 from durable_agent.rules.budgets import BudgetLimits, Cost
 from durable_agent.rules.people import Person
-from durable_agent.rules.states import FINAL, Outcome
+from durable_agent.rules.states import FINAL, WITHOUT_EFFECT, Outcome
 from durable_agent.store import activity, budgets, transitions
 from durable_agent.store.changes import Verb
 from durable_agent.store.loaded import LoadedRun
-
-_NOT_APPLIED = (Outcome.NOT_SENT, Outcome.REFUSED)
 
 
 def open_call(run: LoadedRun) -> None:
@@ -28,7 +26,7 @@ def close_call(run: LoadedRun, outcome: Outcome, cost: Cost | None) -> None:
     """A call that was turned away is given back. One of unknown outcome and cost stays open."""
 
     def count(usage: BudgetUsage) -> None:
-        usage.calls -= cost is None and outcome in _NOT_APPLIED
+        usage.calls -= cost is None and outcome in WITHOUT_EFFECT
         usage.open_calls -= 1
         usage.revision += 1
 
@@ -60,9 +58,8 @@ def set_limits(run_id: UUID, limits: BudgetLimits, by: Person | None) -> None:
         run = Run.objects.only("state", "shared_budget_id").get(pk=run_id)
         if run.state in FINAL:
             raise Conflict(f"The run {run.id} is {run.state}, so it will spend nothing more.")
-        given = {f"max_{name}": it for name, it in limits._asdict().items() if it is not None}
         usage = budgets.lock(run.budget_id)
         row = BudgetUsage.objects.filter(pk=usage.id)
-        row.update(is_set=True, revision=usage.revision + 1, **given)
+        row.update(is_set=True, revision=usage.revision + 1, **limits.columns)
         activity.record("budget", by, run.id, str(limits))
     db.on_commit(lambda: wakeups.announce_each(transitions.wake_awaiting()))

@@ -95,15 +95,14 @@ class Call:
             stop = causes.OPTION_FAILED(step=self.step.name, option=option, finding=finding)
             raise Suspend(stop) from None
 
-    def release_connections(self) -> None:
-        """Before a call that may take long, close what earlier steps opened, as Celery would."""
-        if self.may_close_connections:
-            self.lease.callers.tidy()
+    def tidy_connections(self, *, keep_for: float = 0.0) -> None:
+        """Before a body, close the connections that earlier steps opened, as Celery would.
 
-    def return_connections_to_pool(self) -> None:
-        """Before any other step. It may be quick, so it shares a connection that is still new."""
+        One that is due for closing stays open for `keep_for` seconds more, so that quick steps in a
+        row do not each reconnect.
+        """
         if self.may_close_connections:
-            self.lease.callers.tidy(keep_for=1.0)
+            self.lease.callers.tidy(keep_for=keep_for)
 
     def save(self, also: Callable[[LoadedRun], None] | None = None) -> None:
         """Checkpoint the step as it is now. That commits before more of the user's code runs."""

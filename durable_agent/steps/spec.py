@@ -57,6 +57,11 @@ class StepSpec:
     text_of: Callable[[Any], str] | None = None
     as_messages: Option | None = None  # From its arguments to chat messages, for the run's page.
 
+    @property
+    def seconds_to_land(self) -> float:
+        """For how long after its start an attempt may still take effect at the provider."""
+        return self.timeout + self.settle
+
     def ask(self, option: Option, payload: Mapping[str, Tree]) -> Any:
         """Call an option with fresh copies of the task's arguments, which it is free to change.
 

@@ -127,8 +127,8 @@ class LoadedOperation:
         """All that its run's next move depends on. When this changes, that run is woken."""
         return self.row.state, self.row.dispute, self.payload.result_json
 
-    def facts(self, key: ProviderKey | None, needs: float) -> recovery.Facts:
-        """For the recovery table. Another attempt would `need` so many seconds to settle."""
+    def facts(self, key: ProviderKey | None, seconds_to_land: float) -> recovery.Facts:
+        """What `rules.recovery` needs to decide whether another attempt may start now."""
         row = self.row
         tries = self.tries
         outages = [attempt for attempt in tries if attempt.is_outage]
@@ -142,5 +142,7 @@ class LoadedOperation:
             ),
             self.elapsed,
             (tries[-1].started_at - tries[0].started_at).total_seconds() if tries else 0,
-            recovery.key_covers(key, self.attempts, row.cleared_count, self.run.now, needs),
+            recovery.key_covers(
+                key, self.attempts, row.cleared_count, self.run.now, seconds_to_land
+            ),
         )

@@ -144,7 +144,7 @@ def _decide(request: HttpRequest, approval: Approval) -> Approval | Problem:
     except NoteNeeded:
         return Problem.NOTE_NEEDED
     except InvalidEdit as error:
-        vars(request)["edit_findings"] = error.findings  # For the form that is shown again.
+        editing.keep_findings(request, error)
         return Problem.BAD_EDIT
     except InvalidValue:
         return Problem.NOTE_TOO_LONG if len(note) > MAX_NOTE else Problem.BAD_EDIT
@@ -160,8 +160,7 @@ def _decide(request: HttpRequest, approval: Approval) -> Approval | Problem:
 
 
 def _approve(request: HttpRequest, approval: Approval, note: str) -> Approval:
-    typed = request.POST.dict()
-    edits = editing.EditForm(approval, typed).edits() if editing.typed_edits(typed) else None
+    edits = editing.edits_of(request, approval)
     return deciding.approve(approval, request.user, approval.digest, edits, note, by_sight=True)
 
 

@@ -76,6 +76,17 @@ def context(
     return {"edit_form": form, "edit_errors": findings.get(""), "unsaved": form.strays}
 
 
+def edits_of(request: HttpRequest, approval: Approval) -> dict[str, Any] | None:
+    """The values that the posted form has changed, by path. None if it has no fields to edit."""
+    typed = request.POST.dict()
+    return EditForm(approval, typed).edits() if typed_edits(typed) else None
+
+
+def keep_findings(request: HttpRequest, error: InvalidEdit) -> None:
+    """Have `context` put each finding beside its field, when this request shows the form again."""
+    vars(request)["edit_findings"] = error.findings
+
+
 def note_of(request: HttpRequest) -> str:
     """Browsers send a line break as two characters, but count it as one against `maxlength`."""
     return request.POST.get("note", "").replace("\r\n", "\n").strip()

@@ -19,7 +19,7 @@ from durable_agent.rules.edits import InvalidEdit
 from durable_agent.rules.states import Action, ApprovalState
 from durable_agent.runs import deciding
 from durable_agent.web import drafts, repeats
-from durable_agent.web.editing import EditForm, note_of, typed_edits
+from durable_agent.web.editing import edits_of, keep_findings, note_of
 
 Button = Callable[[HttpRequest, Approval], Done]
 
@@ -47,17 +47,16 @@ def _repeatable(action: Action) -> Callable[[Button], Button]:
 
 @_repeatable(Action.APPROVE)
 def approve(request: HttpRequest, approval: Approval) -> Done:
-    typed = request.POST.dict()
     check(approval, request.user)
     layout.reviewed(approval)  # Nobody approves what nobody can read.
     try:
-        edits = EditForm(approval, typed).edits() if typed_edits(typed) else None
-        options = {"digest": typed.get("digest", ""), "edits": edits, "note": note_of(request)}
+        digest, edits = request.POST.get("digest", ""), edits_of(request, approval)
+        options = {"digest": digest, "edits": edits, "note": note_of(request)}
         after, changed = decide(deciding.approve, approval, request.user, by_sight=True, **options)
     except InvalidEdit as error:
         if not error.findings:
             raise
-        vars(request)["edit_findings"] = error.findings  # For the page that shows the refusal.
+        keep_findings(request, error)
         raise InvalidValue("Nothing was approved. Correct your changes below.") from None
     said = f"Approved {approval}." if after == approval else f"Approved {after} with your changes."
     dropped = _dropped(approval, after)

@@ -52,8 +52,7 @@ def was_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
         limits = _typed(request).limits
     except InvalidValue:
         return False
-    given = {f"max_{name}": limit for name, limit in limits._asdict().items() if limit is not None}
-    still_stands = BudgetUsage.objects.filter(pk=run.budget_id, **given).exists()
+    still_stands = BudgetUsage.objects.filter(pk=run.budget_id, **limits.columns).exists()
     return still_stands and record.subject == str(limits)
 
 

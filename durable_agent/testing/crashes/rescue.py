@@ -42,7 +42,7 @@ class Rescue:
             return False
         elif body not in self._waited_for:
             self._waited_for.append(body)
-            _let_settle(operation, body.spec.timeout + body.spec.settle)
+            _let_settle(operation, body.spec.seconds_to_land)
             return True
         else:
             _resolve(operation, body)
