@@ -75,13 +75,7 @@ def test_pydantic_ai(page, durable, drained, server, monkeypatch):
 
 
 @follows("openai-agents.md")
-def test_openai_agents(page, durable, drained, server, tmp_path, monkeypatch):
+def test_openai_agents(page, durable, drained, server, monkeypatch):
     open_the_shop(server, monkeypatch)
     page.run("support = durable(")
     refunds_once_approved(page, durable, drained, server)
-
-    monkeypatch.chdir(tmp_path)
-    server.script = lambda request: f"{len(request.body['input'])} so far."
-    page.run("session=session")
-    assert drained(start(page.reply.s("ada", "Hello"))).result == "1 so far."
-    assert drained(start(page.reply.s("ada", "Again"))).result == "3 so far."

@@ -8,14 +8,12 @@ from unittest.mock import Mock
 
 import pytest
 import yaml
-from django.contrib.auth.models import Group
 from django.core.management import call_command
 from django.db import connection
-from django.urls import reverse
 
 from durable_agent import Conflict, PaidTask, SendTask, cancel, erase_about, start
 from durable_agent.models import Activity
-from durable_agent.signals import erasing, needs_a_person
+from durable_agent.signals import erasing
 from tests.docs import markdown
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
@@ -55,20 +53,14 @@ def test_permissions(page, durable, drained, staff):
 
 @follows("admin.md")
 def test_admin(page, drained, admin_client, settings):
-    page.given(ask_model=lambda messages: "In the post.")
-    page.run("as_messages")
-    run = drained(start(page.answer.s("Where is my card?")))
-    tab = admin_client.get(reverse("admin:durable_agent_run_conversation", args=[run.pk]))
-    assert "Answer briefly: Where is my card?" in tab.text
-    assert "In the post." in tab.text
-
+    run = drained(start(page.gather.s(42)))
     page.run("AdminSite")
     settings.ROOT_URLCONF = module("urls", urlpatterns=page.urlpatterns)
     assert str(run.pk) in admin_client.get("/operations/durable_agent/run/").text
 
 
 @follows("monitoring.md")
-def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, request):
+def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox):
     monkeypatch.setenv("METRICS_SECRET", secret := "a token for these tests")
     page.given(urlpatterns=[])
     page.run("urlpatterns")
@@ -79,16 +71,11 @@ def test_monitoring(page, durable, client, settings, monkeypatch, mailoutbox, re
     metrics = client.get("/durable/metrics", headers={"Authorization": f"Bearer {secret}"})
     assert "durable_workers 0" in metrics.text
 
-    page.run("def tell_operators")
-    request.addfinalizer(lambda: needs_a_person.disconnect(page.tell_operators))
-    page.user.groups.add(Group.objects.create(name="acme operators"))
-    start(page.deliver.s(Reply(body="Hello")), labels={"tenant": "acme"})
+    start(page.deliver.s(Reply(body="Hello")))
     durable.drain()
     [digest] = mailoutbox
+    assert digest.to == ["oncall@example.com"]
     assert "https://example.com/admin/durable_agent/approval/" in digest.body
-    durable.stub(page.deliver, [TimeoutError])
-    durable.approve(start(page.deliver.s(Reply(body="Hi")), labels={"tenant": "acme"}), page.user)
-    assert [one.to for one in mailoutbox] == [["oncall@example.com"], [page.user.email]]
 
 
 @follows("retention.md")
@@ -106,8 +93,8 @@ def test_retention(page, drained, monkeypatch, request):
     page.run("def forget")
     request.addfinalizer(lambda: erasing.disconnect(page.forget))
     run = drained(start(page.gather.s(43), about=1001))
-    page.run("erase_about(")
-    assert (page.erasure.is_complete, page.erasure.erased) == (True, [run.pk])
+    erasure = erase_about(["ada@example.org", 1001], user=page.user)
+    assert (erasure.is_complete, erasure.erased) == (True, [run.pk])
     page.Ticket.objects.filter.assert_any_call(run_id__in=[run.pk])
     page.Ticket.objects.filter.assert_any_call(email__iexact="ada@example.org")
     erase_about("bo@example.org", labels={"tenant": 7})

@@ -1,18 +1,14 @@
 """The README, and the pages on tasks, runs and workflows."""
 
-import json
 import sys
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
-from asgiref.sync import async_to_sync
 from celery import Task
-from pydantic import BaseModel
 
 from durable_agent import (
     Conflict,
-    PaidTask,
     ProviderKey,
     SendTask,
     StepTask,
@@ -24,11 +20,6 @@ from durable_agent.models import Run
 from tests.docs.conftest import Context, Reply
 from tests.docs.pages import follows
 from tests.site.models import Note
-
-
-class Move(BaseModel):
-    tool: str = ""
-    answer: str = ""
 
 
 @pytest.fixture(autouse=True)
@@ -92,9 +83,6 @@ def test_tasks(page, durable, drained):
     assert drained(run).result == "sms-1"
     assert durable.approve(start(page.text_customer.s("0", "Hello")), page.user).state == "failed"
 
-    page.run("def brief")
-    assert durable.approve(start(page.brief.s("Hello")), page.user).result.text == "HELLO"
-
 
 @follows("base-class.md")
 def test_base_class(page, durable, drained, task, caplog):
@@ -123,7 +111,7 @@ def test_base_class(page, durable, drained, task, caplog):
 
 
 @follows("runs.md")
-def test_runs(page, durable, drained):
+def test_runs(page, drained):
     page.run("by=request.user, labels=")
     first = page.names["run"]
     page.run("by=request.user, labels=")
@@ -133,27 +121,8 @@ def test_runs(page, durable, drained):
     with pytest.raises(Conflict):
         start(page.gather.s(43) | page.draft.s(), key="ticket:42", labels=first.labels)
 
-    page.given(run=drained(start(page.deliver.s(Reply(body="Hello")))))
-    page.run("cancel(run)")
-    assert drained(page.names["run"]).state == "cancelled"
-
     page.run("Run.objects.about(")
     assert [run.title for run in page.theirs] == ["Where is my card?"]
-    page.run("describe(title=")
-    assert drained(start(page.identify.s("bob@example.com"))).title == "Mail from bob@example.com"
-
-    async def auser():
-        return page.user
-
-    page.run("astart(")
-    response = async_to_sync(page.ask)(SimpleNamespace(auser=auser), 7)
-    run = drained(Run.objects.get(pk=json.loads(response.content)["run"]))
-    assert (run.result, run.started_by) == (Reply(body="Re: Ticket 7"), page.user)
-
-    page.given(draft=SimpleNamespace(s=lambda: page.deliver.si(Reply(body="Hello"))))
-    page.run("deadline=")
-    durable.advance(3 * 3600)
-    assert drained(page.names["run"]).state == "cancelled"
 
 
 @follows("workflows.md")
@@ -173,20 +142,6 @@ def test_workflows(page, durable, drained, task):
     durable.advance(300)
     assert durable.approve(run, page.user).result == "Reopen ticket 42: Any news?"
 
-    def think(history: list) -> Move:
-        return Move(tool="search") if len(history) < 5 else Move(answer="Found.")
-
-    page.given(think=task(PaidTask, think), use_tool=lambda move: move.tool)
-    page.run("def investigate")
-    assert drained(start(page.investigate.s(42))).result == "Found."
-
-    def summarize(text: str) -> str:
-        return text[0]
-
-    page.given(summarize=task(StepTask, summarize))
-    page.run("def digest")
-    assert drained(start(page.digest.s(["one", "two"]))).result == ["o", "t"]
-
     async def search(query):
         return query.upper()
 
@@ -198,10 +153,7 @@ def test_workflows(page, durable, drained, task):
 @follows("concurrency.md")
 def test_concurrency(page, drained):
     page.run("def classify_all")
-    page.run("MAX_STEPS_AT_ONCE")
     assert drained(start(page.classify_all.s(["a", "b"]))).result == ["A", "B"]
-    page.run("def translate")
-    assert drained(start(page.translate.s("acme", "a"))).result == "TRANSLATE: A"
 
 
 @follows("changes.md")

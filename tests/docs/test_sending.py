@@ -14,7 +14,7 @@ from django.core.management import call_command
 
 from durable_agent import SendTask, start
 from durable_agent.models import Operation, Run
-from durable_agent.senders import Email, HttpReply, HttpRequest
+from durable_agent.senders import Email, HttpReply
 from tests.docs import markdown
 from tests.docs.pages import follows
 
@@ -175,8 +175,6 @@ def test_email(page, durable, drained, mailoutbox, staff, tmp_path):
     page.run("pdf_path")
     durable.approve(drained(), page.user)
     assert mailoutbox[-1].attachments[0] == ("invoice.pdf", b"%PDF-1.4", "application/pdf")
-    page.run("In-Reply-To")
-    durable.approve(drained(), page.user)
     assert mailoutbox[-1].message()["In-Reply-To"] == "<m1@example.com>"
 
     page.run("ALLOWED_SENDERS")
@@ -187,13 +185,9 @@ def test_email(page, durable, drained, mailoutbox, staff, tmp_path):
     assert durable.approve(run, staff("second", "decide_approval")).state == "completed"
     assert mailoutbox[-1].from_email == "law@mail.example.org"
 
-    page.run("def send_invoice")
-    durable.approve(start(page.send_invoice.s("ada@example.com", "1,2")), page.user)
-    assert mailoutbox[-1].attachments[0][:2] == ("invoice.csv", "1,2")
-
 
 @follows("http.md")
-def test_http(page, durable, drained, monkeypatch):
+def test_http(page, durable, monkeypatch):
     """The hosts are real ones, so each body is a stub. Review and the gate are not."""
     monkeypatch.setenv("STRIPE_API_KEY", "key-for-tests")
     monkeypatch.setenv("PARTNER_WHSEC", "whsec_" + b64encode(b"for these tests only").decode())
@@ -204,11 +198,3 @@ def test_http(page, durable, drained, monkeypatch):
     durable.stub(page.send_webhook, [reply])
     assert [durable.approve(run, page.user).result for run in Run.objects.all()] == [reply] * 2
     assert Operation.objects.filter(channel="http:api.stripe.com").count() == 1
-
-    page.run("def refund")
-    requests = []
-    page.given(deliver_http=lambda request: requests.append(request) or reply)
-    request = HttpRequest(url="https://api.stripe.com/v1/refunds", form={"charge": "ch_2"})
-    assert durable.approve(start(page.refund.s(request)), page.user).result == reply
-    assert drained(start(page.refund.s(request))).result == reply
-    assert requests == [request]

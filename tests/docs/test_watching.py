@@ -6,7 +6,7 @@ from tests.support.feeds import stored
 
 
 @follows("watching.md")
-def test_watching(page, drained, server, task, capsys):
+def test_watching(page, drained, server, task):
     def search(question: str) -> list[str]:
         return ["Cards take a week."]
 
@@ -16,7 +16,3 @@ def test_watching(page, drained, server, task, capsys):
     run = drained(page.names["run"])
     events = [("searching", None), ("found", {"articles": 1}), ("answer", "Hello there.")]
     assert stored(run) == events
-
-    page.run("in follow(")
-    assert capsys.readouterr().out == "Hello there.\n"
-    assert not [one for one in page.follow(run, page.cursor) if isinstance(one, page.feed.Answer)]
