@@ -17,7 +17,7 @@ FOR_TESTS := $(VENV)/.dev $(PSYCOPG2) $(if $(shell command -v npm),$(NPM_PACKAGE
 # Or each pytest that a test starts would rewrite the assertions of every installed plugin again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo soak chaos outage real-model bench test test-kills test-newest test-lowest \
+.PHONY: demo soak chaos outage real-model bench test test-slow test-newest test-lowest \
 	test-providers lint docs
 .DEFAULT_GOAL := test
 .DELETE_ON_ERROR:
@@ -43,19 +43,18 @@ bench: $(BENCH_VENV)/.installed
 
 # Three processes keep two cores busy. For another number: make test ARGS="-n 8"
 test: $(FOR_TESTS)
-	$(BIN)/python -m pytest -m "not kills" -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -m "not slow" -n 3 --dist loadfile $(ARGS)
 
-# These mostly wait, so they get more processes, each of which collects only their files.
-test-kills: $(FOR_TESTS)
-	$(BIN)/python -m pytest -m kills -n 6 --dist loadfile \
-		-o testpaths="$$(grep -rl --include='test_*.py' mark.kills tests | sort)" $(ARGS)
+# Half of these wait for a killed worker's lease, so they get more processes.
+test-slow: $(FOR_TESTS)
+	$(BIN)/python -m pytest -m slow -n 5 --dist loadfile $(ARGS)
 
 # Both kinds of tests in an environment of their own. On this Python, pip takes the newest Django.
 test-newest:
-	$(MAKE) --keep-going test test-kills PYTHON=$(NEWEST_PYTHON) VENV=$(VENV)/newest
+	$(MAKE) --keep-going test test-slow PYTHON=$(NEWEST_PYTHON) VENV=$(VENV)/newest
 
 test-lowest: $(LOWEST_VERSIONS)
-	$(MAKE) --keep-going test test-kills PYTHON=$(LOWEST_PYTHON) VENV=$(VENV)/lowest \
+	$(MAKE) --keep-going test test-slow PYTHON=$(LOWEST_PYTHON) VENV=$(VENV)/lowest \
 		PIP_OPTIONS="--constraint $<"
 
 # These reach real services, and each is skipped unless its keys are set. A long traceback would

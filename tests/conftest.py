@@ -20,10 +20,10 @@ SLOW_FOLDERS = ["machine", "example", "upgrade"]
 gc.set_threshold(10_000)
 
 
-def on(name):
+def on(name, *marks):
     """A value of the `database` fixture, for `parametrize("database", [...], indirect=True)`."""
     alias = "default" if name == "sqlite" else name
-    marks = [] if name == "sqlite" else [services.needs(name)]
+    marks = [*marks] if name == "sqlite" else [*marks, services.needs(name)]
     if name == "sqlite" or services.answers(name):
         marks.append(pytest.mark.django_db(transaction=True, databases={"default", alias}))
     return pytest.param(alias, marks=marks, id=name)
@@ -31,7 +31,11 @@ def on(name):
 
 # A bare machine has no PostgreSQL. Where no test may be skipped, nothing stands in for it.
 _FALLS_BACK = not services.answers("postgresql") and not os.environ.get("TEST_SKIPS_FAIL")
-POSTGRESQL_IF_ANY = [on("sqlite" if _FALLS_BACK else "postgresql")]
+_FIRST = "sqlite" if _FALLS_BACK else "postgresql"
+POSTGRESQL_IF_ANY = [on(_FIRST)]
+_OTHERS = [
+    on(one, pytest.mark.slow) for one in ("postgresql", "sqlite", "mariadb") if one != _FIRST
+]
 
 # For the engine's rules, which must be tested on the path that production takes.
 on_postgresql = pytest.mark.parametrize("database", POSTGRESQL_IF_ANY, indirect=True)
@@ -41,9 +45,12 @@ only_on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], ind
 on_sqlite = pytest.mark.parametrize("database", [on("sqlite")], indirect=True)
 
 
-@pytest.fixture(params=[on("sqlite"), on("postgresql"), on("mariadb")])
+@pytest.fixture(params=[*POSTGRESQL_IF_ANY, *_OTHERS])
 def database(request, configure):
-    """Runs the test once with the runs in each database. Commits are real."""
+    """Runs the test with the runs in each database, all but the first in `make test-slow`.
+
+    Commits are real.
+    """
     configure(DATABASE=request.param)
     return request.param
 

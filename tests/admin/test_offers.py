@@ -181,6 +181,7 @@ def try_every_button(user, page):
     return pressed
 
 
+@pytest.mark.slow
 def test_every_button_works_and_every_refusal_is_explained(runs, root, visitor):
     reader, resumer = visitor(*LOOKING), visitor("resume_run")
     offered, said = {}, {}

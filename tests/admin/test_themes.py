@@ -44,6 +44,7 @@ def test_on_a_phone_the_filters_are_folded_above_each_list(browse, admin_user):
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
+@pytest.mark.slow
 def test_the_console_works_under_django_unfold():
     tour = [
         "--ds=tests.admin.themed.settings",

@@ -52,6 +52,7 @@ def lose_another_attempt(operation, user):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_four_commands_clear_160_unknown_sends(manage, outage, file):
     outage.hit(range(160))
     assert Operation.objects.filter(state="unknown").count() == 160

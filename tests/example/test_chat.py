@@ -14,7 +14,10 @@ from playwright.sync_api import expect
 from tests.admin.browser import CHROMIUM, PATIENCE, PHONE, chromium, fits
 from tests.example.test_demo import groups_led_by_children_of, wait_until_gone
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH"),
+]
 
 # The demo, with a model that stops after six words for as long as there is a file named `hold`.
 DEMO = """

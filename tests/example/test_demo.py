@@ -71,7 +71,7 @@ def test_it_runs_with_no_server_and_no_key(new_site):
     assert "all verify" in site.run("manage.py", "durable", "verify")
 
 
-@pytest.mark.kills
+@pytest.mark.slow
 @services.needs("postgresql", "redis")
 def test_it_runs_twice_on_postgresql_and_redis_and_leaves_other_rows_alone(site, postgresql_url):
     site.environment["DATABASE_URL"] = postgresql_url
@@ -89,7 +89,7 @@ def test_it_runs_twice_on_postgresql_and_redis_and_leaves_other_rows_alone(site,
     }
 
 
-@pytest.mark.kills
+@pytest.mark.slow
 @services.needs("rabbitmq")
 def test_it_runs_on_rabbitmq_with_a_model_and_part_of_a_large_file(site, model):
     site.environment["CELERY_BROKER_URL"] = services.url("rabbitmq")

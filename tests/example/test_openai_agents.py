@@ -8,6 +8,8 @@ ASK = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
+
+pytestmark = pytest.mark.slow
 user = User.objects.create_superuser("ada")
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_openai_agents", "--input", '"Any lost cards?"')

@@ -2,21 +2,14 @@
 
 import pytest
 
-CRASHES = "project/tests/test_crashes.py"
 
-
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "chosen",
-    [
-        pytest.param(["project/tests", f"--ignore={CRASHES}"], id="but for crashes"),
-        pytest.param([CRASHES], id="crashes", marks=pytest.mark.kills),
-    ],
-)
-def test_the_sites_own_tests_pass(new_site, chosen):
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_sites_own_tests_pass(new_site):
     new_site.install_openai()
     # The other tests of the site run its migrations.
-    output = new_site.run("-m", "pytest", "--ds=project.settings", "--no-migrations", "-q", *chosen)
+    options = ["--ds=project.settings", "--no-migrations", "-q"]
+    output = new_site.run("-m", "pytest", *options, "project/tests")
 
     assert "passed" in output
     assert "skipped" not in output

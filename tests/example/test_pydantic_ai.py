@@ -7,6 +7,8 @@ ASK = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
+
+pytestmark = pytest.mark.slow
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_pydantic_ai", "--input", '"Any lost cards?"')
 run = Run.objects.get()

@@ -15,7 +15,7 @@ from tests.support import services
 from tests.workers.harness.processes import Worker
 from tests.workers.harness.waiting import eventually
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 REFUNDS = 50
 POOL = 10

@@ -1,5 +1,7 @@
 """The site's examples for the plain SDKs, and the site without any of them."""
 
+import pytest
+
 from tests.example.redoing import REDO_EACH_STEP
 from tests.support.model_server import ModelServer, Reply
 
@@ -28,6 +30,7 @@ print(*celery_app.tasks)
 """
 
 
+@pytest.mark.slow
 def test_each_sdks_example_uses_its_tools_and_records_its_tokens(site):
     calls = [
         ("find_tickets", {"text": "card"}),

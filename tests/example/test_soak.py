@@ -19,7 +19,7 @@ runpy.run_module("benchmarks.soak", run_name="__main__")
 """
 
 
-@pytest.mark.kills
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @services.needs("postgresql", "redis")
 def test_the_soak_kills_workers_outlasts_an_outage_and_finds_nothing_sent_twice(site):

@@ -64,6 +64,7 @@ def test_a_stubs_results_go_to_the_calls_in_their_order(durable, task):
 
 
 @pytest.mark.parametrize("kind", [SendTask, StepTask])
+@pytest.mark.slow
 def test_check_crashes_passes_for_branches_unless_an_effect_is_outside_the_ledger(
     durable, task, kind
 ):

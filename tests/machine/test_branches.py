@@ -6,7 +6,7 @@ from durable_agent.runs import branches
 from tests.conftest import on_postgresql
 from tests.machine.branches import Branches, Mishap, ending_calls_in_order
 
-pytestmark = on_postgresql
+pytestmark = [pytest.mark.slow, on_postgresql]
 
 
 @pytest.fixture(autouse=True)

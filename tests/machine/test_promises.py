@@ -5,6 +5,8 @@ import pytest
 from tests.conftest import on_postgresql
 from tests.machine import openings
 
+pytestmark = pytest.mark.slow
+
 ALWAYS = {
     "died before the call",
     "died after the call",

@@ -5,7 +5,7 @@ import pytest
 from tests.conftest import on_postgresql
 from tests.machine.revisions import FAILS, NO_LETTER, OTHER, WAITS, Revisions
 
-pytestmark = on_postgresql
+pytestmark = [pytest.mark.slow, on_postgresql]
 
 TOP, MIDDLE, LOWEST = 0, 2, -1
 

@@ -10,7 +10,7 @@ from durable_agent.sends import approvals, gate, persisting, send
 from tests.conftest import on_sqlite
 from tests.machine import openings, promises
 
-pytestmark = on_sqlite
+pytestmark = [pytest.mark.slow, on_sqlite]
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
 

@@ -28,6 +28,8 @@ from tests.upgrade.outside import provider
 from tests.upgrade.record import STORED
 from tests.upgrade.site import Upgraded, cases_of, command, installed
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/recording.py"))
 COPIES = {}
 

@@ -7,7 +7,7 @@ from tests.workers import branch_tasks
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
-pytestmark = [pytest.mark.kills, runs_on(USUAL)]
+pytestmark = [pytest.mark.slow, runs_on(USUAL)]
 
 OPTIONS = f"--include={branch_tasks.__name__}"
 

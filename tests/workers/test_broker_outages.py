@@ -12,7 +12,7 @@ from tests.workers.harness.redis_server import RedisServer
 from tests.workers.harness.waiting import eventually, reaches, start_in_time
 from tests.workers.tasks import add_one, gather, polish, send
 
-pytestmark = [pytest.mark.kills, only_on_postgresql]
+pytestmark = [pytest.mark.slow, only_on_postgresql]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from tests.workers.harness.processes import ROOT
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 # The package imports the example site and makes a Celery app, so it stays out of this process.
 CHAOS = [sys.executable, "-m", "benchmarks.chaos"]

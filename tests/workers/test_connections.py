@@ -60,6 +60,7 @@ def assert_a_bit_of_everything_works(provider, reviewer, count=4):
 
 
 @runs_on(USUAL)
+@pytest.mark.slow
 def test_steps_that_use_up_djangos_pool_keep_their_leases(site, provider):
     Sessions(site, pool=True)  # Four connections.
     holds = [provider.hold("query_and_call") for _ in range(4)]

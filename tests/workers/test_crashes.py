@@ -10,7 +10,7 @@ from tests.workers.harness.stacks import MARIADB, RABBITMQ, SERVERLESS, USUAL, r
 from tests.workers.harness.waiting import reaches
 from tests.workers.tasks import add_one, die, draft, gather, plain, polish, send, write_note
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 
 @runs_on(USUAL, RABBITMQ, MARIADB, SERVERLESS)

@@ -27,7 +27,7 @@ from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import add_one, draft, gather, plain, send, send_briefly, write_note
 from tests.workers.test_connections import outlast_leases
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 
 def assert_unharmed(runs):

@@ -12,7 +12,7 @@ from tests.workers.harness.stacks import MARIADB, SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import add_one, gather, polish, send, send_briefly, take_ticket
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 
 def freeze(worker, run):

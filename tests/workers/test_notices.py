@@ -11,7 +11,7 @@ from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.slack_tasks import refund
 from tests.workers.tasks import add_one, send, send_reviewed
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 
 @runs_on(USUAL)

@@ -8,7 +8,7 @@ from tests.workers import pydantic_ai_tasks
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
-pytestmark = [pytest.mark.kills, runs_on(USUAL)]
+pytestmark = [pytest.mark.slow, runs_on(USUAL)]
 
 
 def script(request):

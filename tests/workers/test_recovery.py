@@ -15,7 +15,7 @@ from tests.workers.harness.waiting import reaches
 from tests.workers.payment_tasks import RETENTION, pay_under_key, pay_with_lookup
 from tests.workers.tasks import polish
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 
 def results(run):

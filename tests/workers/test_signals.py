@@ -12,7 +12,7 @@ from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import add_one, plain, polish, send
 
-pytestmark = [pytest.mark.kills, runs_on(USUAL)]
+pytestmark = [pytest.mark.slow, runs_on(USUAL)]
 
 INCLUDE = f"--include={signal_tasks.__name__}"
 

@@ -17,7 +17,7 @@ from tests.workers.harness.waiting import eventually, reaches
 from tests.workers.tasks import elsewhere, gather, plain
 from tests.workers.test_broker_outages import server  # noqa: F401
 
-pytestmark = pytest.mark.kills
+pytestmark = pytest.mark.slow
 
 
 def becomes_well():

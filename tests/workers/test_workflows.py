@@ -12,7 +12,7 @@ from tests.workers.agent_tasks import careless, concurrent, redraft, renamed, sc
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches
 
-pytestmark = [pytest.mark.kills, runs_on(USUAL)]
+pytestmark = [pytest.mark.slow, runs_on(USUAL)]
 
 
 def test_three_drafts_get_three_reviews_and_one_is_sent(site, provider, reviewer):

@@ -152,6 +152,7 @@ def test_customers_who_ask_the_same_keep_their_own_answers(server, database, dur
     assert (passes[0], len(server.requests)) == (passes[1], 2)
 
 
+@pytest.mark.slow
 def test_an_agent_that_refunds_survives_any_crash(
     server, durable, admin_user, provider, model, task
 ):

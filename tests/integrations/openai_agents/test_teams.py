@@ -119,6 +119,7 @@ def test_a_tripwire_stops_the_agent_before_it_is_paid_for(play, server):
     assert (run.error.name, steps_of(run)) == ("InputGuardrailTripwireTriggered", ["judge:model"])
 
 
+@pytest.mark.slow
 def test_a_crash_anywhere_repeats_nothing(workflow, durable, server, admin_user, provider):
     agent = wrap(clerk(refund), tools={"refund": SendTask}, repeat_unknown=0)
     server.script = calling(REFUND)

@@ -8,6 +8,8 @@ from tests.workers.conftest import broker, provider_server, site  # noqa: F401
 from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import reaches
 
+pytestmark = pytest.mark.slow
+
 # The turns that are asked for. The answer that a crash loses is bought once more.
 LOST_OR_NOT = [[0, 1], [0, 0, 1], [0, 1, 1]]
 
