@@ -42,10 +42,11 @@ class Execution:
         # An atomic body and its checkpoint are one transaction, in which the lease takes part.
         self.stands_aside = bool(call.turn and call.turn.may_stand_aside and not call.spec.atomic)
         self.id, self.args, self.kwargs = call.node.id, args, kwargs
-        self.has_begun = False  # Any further call of the task is a direct one.
+        # The function was entered, so any further call of the task is a direct one.
+        self.has_begun = False
         self.is_out_of_retries = False  # The body called `retry()` beyond its `max_retries`.
         self.is_replay = False  # A workflow announces its first pass and its end, and no other.
-        self.is_silent = False
+        self.is_silent = False  # A dry replay or a trial sends no signals and calls no handlers.
         self.seconds = 0.0
         self.state: str | None = None
         self.value: Any = None
@@ -144,7 +145,7 @@ class Execution:
         return self._aside(partial(self._wait_for, value)) if inspect.iscoroutine(value) else value
 
     def _aside(self, work: Callable[[], Any], *, begins_the_body: bool = False) -> Any:
-        """While it runs, the run's other steps may use the engine."""
+        """Call `work`, and let the run's other steps use the engine meanwhile if this one may."""
         if not (self.turn and self.stands_aside):
             return work()
         if begins_the_body:  # An async one says so itself, once it is on the event loop.
@@ -216,7 +217,7 @@ class Execution:
         self._send(signals.task_retry, request=self.request, reason=reason, einfo=info)
 
     def failed(self, error: Exception, *, is_news: bool = True) -> None:
-        """An error that a workflow only passes on from a step is no news to Sentry."""
+        """Report the final error. Without `is_news`, Sentry has already had it from a step."""
         self.lease.flush()
         self.state, self.value = states.FAILURE, error
         self._trace(error)
@@ -285,7 +286,7 @@ def countdown_of(retry: Retry) -> float:
 
 
 def _cancel(task: "asyncio.Task[Any]") -> None:
-    """Again and again, since a `finally` block may make a query too."""
+    """Cancel the task every second until it ends, since a `finally` block may make a query too."""
     if task.cancel():
         task.get_loop().call_later(1, _cancel, task)
 

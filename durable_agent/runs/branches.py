@@ -35,7 +35,8 @@ from durable_agent.steps.turns import Turn
 
 # How long the function has to unwind from a wait, before what it still awaits is cancelled.
 _UNWIND_SECONDS = 1.0
-# Waits by what may end them: another call's end, a change to the run, or time.
+# The reasons to wait, grouped by what may end the wait within this pass: the end of another
+# branch's call, a change that somebody makes to the run, or time.
 _FOR_A_SIBLING = (Reason.LIMIT, Reason.SAME_KEY, Reason.BUDGET)
 _FOR_NEWS = (Reason.APPROVAL, Reason.EVENT, Reason.CHILDREN, Reason.UNKNOWN_OUTCOME)
 _BY_THE_CLOCK = (Reason.RETRY, Reason.TIMER, Reason.EVENT)
@@ -68,20 +69,24 @@ class Branches:
         # A plain function may run the loop on the worker's thread, which is then blocked.
         self._is_on_workers_thread = calls.is_workers_thread()
         self._open: dict[Called, PendingStep] = {}
-        # Each open call is in one of these.
+        # Each open call is in one of these five, which are the states of the diagram above.
         self._stored: list[tuple[Any, Called]] = []  # A heap, by the order in which they ended.
         self._queued: deque[Called] = deque()
         self._running: dict[Called, EnginesTask] = {}
         self._waiting: dict[Called, None] = {}
         self._outcomes: deque[Called] = deque()
 
-        self._left_the_engine: deque[Called] = deque()  # The steps' threads add to it.
-        self._holding_up: Called | None = None  # No later step begins before this one allows it.
-        self._for_the_worker: Called | None = None
+        # Steps that have just ended or begun to wait. Their threads add them, and the dispatcher
+        # sorts them out.
+        self._left_the_engine: deque[Called] = deque()
+        # The step that began last. No other begins until it ends or, if it may overlap, starts its
+        # body.
+        self._holding_up: Called | None = None
+        self._for_the_worker: Called | None = None  # The step that has the worker's connections.
         self._failed: list[PendingStep] = []
         self._awaiting: set[asyncio.Task[Any] | None] = set()
         self._is_finishing = False
-        self._news = asyncio.Event()
+        self._news = asyncio.Event()  # Wakes the dispatcher.
         self._dispatcher: EnginesTask | None = None
         self._most = conf.MAX_STEPS_AT_ONCE()
         self._shelter = Shelter(self.loop, lambda: bool(self._open))
@@ -90,9 +95,9 @@ class Branches:
     # For the workflow's function
 
     def add(self, called: Called) -> PendingStep:
-        """Take a call on. Its step runs whether or not anybody awaits the future."""
+        """Queue a call. Its step runs whether or not anybody awaits the future."""
         pending = PendingStep()
-        if self._is_finishing:  # By a branch that has outlived the function.
+        if self._is_finishing:  # The call comes from a branch that has outlived the function.
             pending.cancel()
             return pending
         if not self.calls.is_halted:
@@ -132,7 +137,7 @@ class Branches:
             unseen.result()
 
     def close(self) -> None:
-        """On the worker's thread, after the function. It returns once no call is in flight."""
+        """Call it on the worker's thread after the function. It waits for the open steps."""
         if self._open and not (self.loop.is_running() or self.loop.is_closed()):
             with suppress(BaseException):  # `calls` has kept whatever ends the pass.
                 self.loop.run_until_complete(self.finish(has_failed=False))
@@ -189,9 +194,10 @@ class Branches:
         return True
 
     def _next_to_begin(self) -> Called | None:
-        """After a revision, a call with new input would take the name of an old step.
+        """The queued call to begin next, or None if they should all wait.
 
-        It lets the others go first, since they may yet come to that step.
+        After a revision, a call with new input takes the name of an old step. It lets the other
+        calls go first, since one of them may still match that step.
         """
         free = (one for one in self._queued if not self.calls.may_replace_a_step(one.request))
         if not self._running:
@@ -201,6 +207,7 @@ class Branches:
         return None if called and called.request.spec and called.request.spec.atomic else called
 
     async def _wait_or_end(self) -> None:
+        """No call can move now. Wait for one that can, or end the pass if none ever will."""
         if self._running:
             stops = (one.stop for one in self._waiting)
             times = (one.seconds for one in stops if one and one.reason in _BY_THE_CLOCK)
@@ -224,7 +231,7 @@ class Branches:
         self._unwinding = self._unwinding or self.loop.call_later(_UNWIND_SECONDS, self._unwind)
 
     def _unwind(self) -> None:
-        """The function awaits something that a stopped branch would have done, such as a queue."""
+        """Cancel what the function still awaits, such as a queue that a stopped branch fed."""
         for task in asyncio.all_tasks(self.loop):
             task.cancel()
         self._unwinding = self.loop.call_later(_UNWIND_SECONDS, self._unwind)
@@ -257,7 +264,8 @@ class Branches:
     async def _run(self, called: Called, job: Coroutine[Any, Any, None]) -> None:
         try:
             await job
-        except BaseException as error:  # It never had its turn.
+        # `work_on` catches what a step raises, so this one never began.
+        except BaseException as error:
             if not self.calls.is_halted:
                 self.calls.halt(error)
             self._left_the_engine.append(called)
@@ -269,7 +277,7 @@ class Branches:
             self._news.set()
 
     def _sort_out(self, called: Called) -> None:
-        """A step has left the engine, with an outcome or a wait."""
+        """Move a step whose thread has finished to the outcomes, or to those that wait."""
         if self._running.pop(called, None) is None:
             return
         if self._for_the_worker is called:
@@ -286,7 +294,7 @@ class Branches:
             self._waiting[called] = None
 
     def _try_again(self, may_be_over: Callable[[Stop], bool]) -> None:
-        """Otherwise these would wait until every other branch had stopped too."""
+        """Queue the waiting steps whose wait may be over, so they need not wait for a new pass."""
         again, buckets = [], set()
         for called in self._waiting:
             if (stop := called.stop) is None or not may_be_over(stop):
@@ -301,7 +309,11 @@ class Branches:
             self._queued.appendleft(called)
 
     def _give_up(self, called: Called) -> None:
-        """A step that was called runs. But a run need not wait for a sleep that lost a race."""
+        """Nobody awaits this call any more, so drop it if it is a sleep or a `wait_for`.
+
+        The run need not wait for a sleep that lost a race. Any other step that was called still
+        runs.
+        """
         if called.is_a_plain_wait and called in self._open:
             called.is_given_up = True
             if called in self._waiting:
@@ -309,6 +321,7 @@ class Branches:
                 self._news.set()
 
     def _hand_back(self, called: Called) -> None:
+        """Give the call's result or error to the branch that awaits it."""
         pending = self._open.pop(called)
         if id(called.error) in self.calls.failures:
             self.calls.latest_errors.append(called)
@@ -320,11 +333,12 @@ class Branches:
             pending.cancel()
         else:
             pending.set_exception(called.error)
-            asyncio.Future.exception(pending)  # Now asyncio does not log it. `finish` raises it.
+            # Mark it as retrieved, or asyncio would log it. If nobody reads it, `finish` raises it.
+            asyncio.Future.exception(pending)
             self._failed.append(pending)
 
     def _may_others_call(self) -> bool:
-        """Whether some task is not at a step. It may be on its way to one, or only gathering."""
+        """Whether some task is not awaiting a step, and so may be on its way to call one."""
         if self._is_finishing or self.calls.is_halted:
             return False
         return bool(asyncio.all_tasks() - self._awaiting - {self._dispatcher})
@@ -337,13 +351,13 @@ class Branches:
         return time.monotonic() < until
 
     def _soon(self, callback: Callable[[], None]) -> None:
-        """From any thread."""
+        """Schedule a callback on the event loop. Any thread may call this."""
         with suppress(RuntimeError):  # The loop has closed.
             self.loop.call_soon_threadsafe(callback)
 
 
 def _may_be_over(stop: Stop, *, has_news: bool) -> bool:
-    """Now that a call of another branch has ended."""
+    """Whether this wait is worth another look, now that another branch's body has run."""
     if stop.reason in _BY_THE_CLOCK and stop.is_due:
         return True
     return stop.reason in _FOR_A_SIBLING or (has_news and stop.reason in _FOR_NEWS)

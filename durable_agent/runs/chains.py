@@ -1,4 +1,4 @@
-"""The built-in workflow that every run is: it walks the plan."""
+"""Walking a run's plan: each task of the chain in turn, given the result of the one before."""
 
 from contextlib import suppress
 from functools import partial
@@ -16,7 +16,11 @@ from durable_agent.steps.spec import find_spec
 
 
 def walk(plan: Plan, replay: Replay) -> Tree:
-    """An error in a router holds the run, which goes on by itself once that is mended."""
+    """Take every step of the plan, and return the last result.
+
+    If the project's Celery router raises, the run is held. It goes on by itself once that is
+    mended.
+    """
     try:
         return _walk(plan, replay)
     except Exception as error:
@@ -41,6 +45,7 @@ def _walk(plan: Plan, replay: Replay) -> Tree:
 
 
 def _follow(node: PlanNode, replay: Replay, plan: Plan) -> Tree:
+    """Take one node of the plan: a group, a workflow or a single step."""
     if node.task == GROUP:
         return replay.step(children.request(node.branches))
     spec = find_spec(node.task)
@@ -51,7 +56,7 @@ def _follow(node: PlanNode, replay: Replay, plan: Plan) -> Tree:
 
 
 def _call_back(replay: Replay, plan: Plan) -> None:
-    """What is wrong with a callback is its own failure, and not the chain's."""
+    """Start a task's `link=` callback as a run of its own. Its failure is not the chain's."""
     start = partial(starting.start, plan, here=not replay.should_yield, is_checked=True)
     with suppress(StepFailed):
         replay.step(children.request_start(plan, f"link:{plan.title}", start))

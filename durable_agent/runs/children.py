@@ -28,7 +28,7 @@ from durable_agent.store.loaded import LoadedRun
 
 
 def _parallel(signatures: object) -> None:
-    """Gives the one argument its name, for the sentence that says that it changed."""
+    """Never called. Its parameter names the input in the message that says it has changed."""
 
 
 _SPEC = StepSpec(None, Kind.CHILDREN, Types("parallel", _parallel))
@@ -36,6 +36,7 @@ _START = StepSpec(None, Kind.START, Types("start", _parallel))
 
 
 def request(plans: Sequence[Plan], label: str | None = None) -> StepRequest:
+    """The step that runs these plans as child runs, and waits for them all."""
     node = PlanNode("parallel", "", [[as_tree(plan.input_hash) for plan in plans]])
     return StepRequest(node, _SPEC, label, perform=partial(_fan_out, plans), plans=plans)
 
@@ -43,17 +44,17 @@ def request(plans: Sequence[Plan], label: str | None = None) -> StepRequest:
 def request_start(
     plan: Plan, label: str, start: Callable[[], Run], terms: Tree = None
 ) -> StepRequest:
-    """A run that goes its own way. It is a step, so that the replay's guards cover it."""
+    """The step that starts a run and does not wait for it. As a step, it is not repeated."""
     node = PlanNode("start", "", [[as_tree(plan.input_hash), terms]])
     return StepRequest(node, _START, label, perform=partial(_start, start), plans=[plan])
 
 
 def _start(start: Callable[[], Run], call: Call) -> Tree:
-    """A start belongs to its starter's transaction, so that is where the checkpoint goes too."""
+    """Start the run and store the checkpoint in one transaction, on Django's own connection."""
 
     def start_and_store() -> str:
         with context.inside(call.current(1)), call.lease.in_callers_transaction():
-            call.lease.reload()  # Its lock keeps a cancel from missing the new run.
+            call.lease.reload()  # This locks the run, so that a cancel cannot miss the new one.
             call.mark_completed(codec.dumps(run_id := str(start().id)))
             call.save()
         return run_id
@@ -90,9 +91,10 @@ def _fan_out(plans: Sequence[Plan], call: Call) -> Tree:
 def _spawn(
     step: Step, wanted: Sequence[Draft], replacing: Step | None, parent: LoadedRun
 ) -> list[Run] | None:
-    """Insert the children together with their step. None if that would send again.
+    """Insert the children together with their step, and return them.
 
-    A completed child of the fan-out that it is `replacing` is taken over if its work is the same.
+    After a revision, the step may be `replacing` an earlier fan-out. A completed child of that one
+    is taken over if its work is the same. Returns None if replacing the others would send again.
     """
     parent.require_lock()
     plans, kept = [draft.plan for draft in wanted], [None] * len(wanted)
@@ -119,7 +121,10 @@ def _spawn(
 
 
 def _join(call: Call) -> list[Tree]:
-    """Every child has ended. The first that did not complete speaks for them all."""
+    """Return the results of the children, which have all ended.
+
+    If any did not complete, the step fails with the error of the first of those.
+    """
     ended = Run.objects.children_of(call.step).order_by("place")
     found = call.lease.read(lambda: list(ended.values_list("state", "result_json", "pk")))
     stopped = [pk for state, _, pk in found if state != RunState.COMPLETED]

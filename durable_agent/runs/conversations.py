@@ -34,16 +34,20 @@ def hash_of(spec: StepSpec | None, args: Sequence[Tree], kwargs: Mapping[str, Tr
 
 
 class StoredModelCalls:
+    """Decides for the journal whether a stored call to a model stands for a changed request."""
+
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        # The turns that this pass gave to a call with other settings, by their task and input.
+        # The names of stored turns that this pass gave to calls with other settings, by task and
+        # input.
         self._given_away: dict[tuple[str, str], str] = {}
 
     def note_given(self, stored: Step) -> None:
+        """Note that this stored turn has answered a call whose settings differ from its own."""
         self._given_away[stored.task, without_notes(stored.input_hashes)] = stored.name
 
     def given_away(self, hashes: str, spec: StepSpec | None) -> str | None:
-        """The turn that is exactly this call's, if an earlier call has taken it for its own.
+        """The name of the stored turn with exactly this input, if an earlier call was given it.
 
         A deploy has then added or moved that earlier call, and not merely changed its settings.
         """
@@ -54,7 +58,7 @@ class StoredModelCalls:
     def that_matter(
         self, changed: list[str], stored: Step, hashes: str, spec: StepSpec | None
     ) -> list[str]:
-        """Those of a stored step's `changed` arguments that make this call another one."""
+        """Those of the `changed` arguments that count. A model's settings mostly do not."""
         if not (changed and spec and spec.conversation and stored.kind == spec.kind):
             return changed
         if stored.revision < self.lease.revision and revising.has_new_data_for(stored, self._plan):
@@ -82,7 +86,7 @@ class StoredModelCalls:
         return is_unanswered and (was_resumed or replacements < MAX_REPLACEMENTS)
 
     def _from_payload(self, stored: Step, spec: StepSpec) -> str | None:
-        """Version 0.1.0 stored no hash of the conversation."""
+        """Work out the conversation's hash from the payload, since version 0.1.0 stored none."""
         payload = self._payloads.get(stored.operation_id)
         if payload is None or payload.is_erased:
             return None

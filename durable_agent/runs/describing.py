@@ -10,7 +10,7 @@ from durable_agent.store import connections, identifiers
 
 
 def describe(given: Description) -> None:
-    """It needs no lease: a worker that was given up for dead has still seen this customer."""
+    """Store it without checking the lease. Even a stale worker has seen this customer's data."""
     step = context.active()
     if step is None or not step.is_body or step.flow:
         raise Unsupported(

@@ -48,11 +48,13 @@ class Draft:
     description: Description = field(default_factory=Description)
     deadline: float | None = None
     failure: Failure | None = None
-    origin_position: int | None = None  # Of the step that starts it.
+    origin_position: int | None = None  # The position of the step that starts it.
     trace: str = ""
-    is_local: bool = False  # Its starter works on it, so no backlog serves it.
+    is_local: bool = False  # Its starter works on it in place, so it always needs its own wake-up.
     limits: BudgetLimits | None = None
-    is_routed: bool = True  # Otherwise `route` only takes it to a worker, which routes it again.
+    # False if the router raised. `route` then only takes it to a worker, which asks the router
+    # again.
+    is_routed: bool = True
 
     @property
     def moments(self) -> dict[str, float | None]:
@@ -69,17 +71,17 @@ class Draft:
 
 
 def heritage(run_id: UUID) -> Run:
-    """A run, with only what it passes on to the runs that stem from it."""
+    """Load only those columns of a run that it passes on to the runs that it starts."""
     passed_on = ("labels", "started_by", "signing_key_id", "shared_budget_id", "restored_at")
     return Run.objects.only("state", "salt", "tenant_hash", "has_about", *passed_on).get(pk=run_id)
 
 
 def build(draft: Draft, origin: Run | None) -> Run:
-    """All of the run but its times.
+    """The unsaved row, without its times, which the database's clock sets.
 
-    It keeps its origin's key, or a copy could send through the children of runs that it distrusts.
-    It keeps its origin's `restored_at` too: the origin may have started this same work after the
-    backup was made, and this run would then repeat those calls.
+    It inherits its origin's signing key. Otherwise a copy of the site could send through the
+    children of runs that it does not trust. It inherits `restored_at` too: the origin may have
+    started this same work after the backup was made, and this run would then repeat those calls.
     """
     plan, hold, key, first = draft.plan, draft.hold, draft.key, draft.plan.nodes[0]
     versions = [node.options["version"] for node in plan.nodes if "version" in node.options]
@@ -132,7 +134,7 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
             if (first := key_holders.of_start_key(key, draft.asker)) is None:
                 raise
     if draft.asker and not key_holders.may_share(first, draft.asker):
-        # Before the input is compared, or this would be a test of a guess at it.
+        # This comes before the input is compared, or the error would confirm a guess at that input.
         raise Conflict(
             f"The key {key!r} is taken by a run that this start may not see. Give the run its "
             "tenant's label, or choose another key."
@@ -149,7 +151,7 @@ def create(draft: Draft, origin: Run | None = None) -> Started:
 
 
 def _without_values(key: str, origin: Run | None) -> str:
-    """The key that a step makes up holds a hash of the input, which would confirm a guess at it."""
+    """Salt a key that a step made up, whose hash of the input could confirm a guess at it."""
     if origin is None or not key.startswith(prefix := f"step:{origin.id}:"):
         return key
     if not origin.salt:
@@ -169,7 +171,8 @@ def _insert(run: Run, draft: Draft, origin: Run | None) -> Started:
     ):
         run.shared_budget_id = origin.budget_id
     rows = identifiers.for_new_run(run, draft.description, identifiers.passed_on_by(origin))
-    with db.transaction() if rows else nullcontext():  # Or an erasure could miss the run.
+    # The run and its identifiers commit together, or an erasure could miss the run.
+    with db.transaction() if rows else nullcontext():
         is_in_a_backlog = starts.insert(run, draft.moments, surplus.MAX_FOR_A_LANE)
         identifiers.insert(rows)
     if draft.failure:  # Such a start has a key, so this is in the insert's transaction.

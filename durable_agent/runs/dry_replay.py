@@ -28,6 +28,8 @@ class _Reached(NamedTuple):
 
 
 class _Reading(Journal):
+    """A journal that writes nothing."""
+
     def supersede(self, step: Step) -> bool:
         return not revising.has_sent(step)
 
@@ -39,6 +41,8 @@ class _Reading(Journal):
 
 
 class _DryReplay(Replay):
+    """A replay that notes each step it would have to run, and stops that branch there."""
+
     journal_class = _Reading
     is_real = False
 
@@ -55,7 +59,7 @@ class _DryReplay(Replay):
 
 
 class _ReplayUpTo(_DryReplay):
-    """Goes no further than one step. If that is stored as finished, it keeps its description."""
+    """Goes no further than one step. If that step has ended, it keeps its `StepSpec`."""
 
     def __init__(self, run: Run, step: str) -> None:
         super().__init__(run)
@@ -77,7 +81,7 @@ class _ReplayUpTo(_DryReplay):
             raise Suspend(_GOES_NO_FURTHER)
 
 
-# As a wait does, it lets the workflow's other branches go on.
+# What a dry replay stops with. It is a wait, so that the workflow's other branches go on.
 _GOES_NO_FURTHER = causes.ASLEEP(duration=0)
 
 
@@ -122,7 +126,7 @@ def spec_of(run: Run, step: str) -> StepSpec | None:
 
 
 def _replay(run: Run, replay: Replay) -> None:
-    """Whatever the workflow's own lines write is rolled back."""
+    """Walk the plan in a transaction that is rolled back, in case the workflow's code writes."""
     with db.transaction(), headers.passed_on(headers.of(run.plan)):
         try:
             chains.walk(run.plan, replay)
@@ -131,6 +135,7 @@ def _replay(run: Run, replay: Replay) -> None:
 
 
 def _before_the_next_step(replay: Replay, reached: _Reached) -> str | None:
+    """What would block or fail this unfinished step before its body began, if anything."""
     node, spec, step = reached.request.node, reached.request.spec, reached.step
     if spec is None:
         return causes.UNKNOWN_TASK(task=node.task).detail

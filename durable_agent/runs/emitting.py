@@ -54,15 +54,16 @@ def _data_of(name: str) -> str:
 
 
 def _from_a_step(lease: Lease, name: str, data_json: str) -> None:
-    """If the body has a transaction open, the event is part of that."""
+    """Add the event at once. If the body has a transaction open, the event is part of that."""
     add = partial(feed.add_event, lease.run_id, name, data_json)
     connections.for_worker().run(partial(feed.if_held, lease.run_id, lease.token, add))
 
 
 def _from_a_workflow(flow: Flow, workflow: str, name: str, data_json: str) -> None:
+    """Add the event, unless an earlier pass has or this pass is not a real one."""
     flow.refuse_transactions("emit()")
     error, lease = sys.exception(), flow.replay.lease
-    # A `finally` block also runs when the pass, or one of its threads, ends in a wait.
+    # A `finally` block also runs when a wait unwinds the function. Its events are not due yet.
     is_due = not (flow.calls.is_halted or isinstance(error, Suspend))
     if not is_due or flow.order.is_trial or not flow.replay.is_real:
         return
@@ -92,7 +93,8 @@ def _from_a_workflow(flow: Flow, workflow: str, name: str, data_json: str) -> No
 def _add_once(lease: Lease, key: str, number: int, name: str, data_json: str) -> None:
     """Add the `number`th event with this key if it is new, or a revision has changed its data.
 
-    What the pass has loaded spares a replay the lock. Under the lock, the feed itself is asked.
+    The lease's cached counts are asked first, so a replay of old events takes no lock. Under the
+    lock, the feed itself is asked again.
     """
     run_id, revision, own_key = lease.run_id, lease.revision, f"{key} {number}"
 

@@ -21,6 +21,7 @@ from durable_agent.store.loaded import LoadedRun, load_for_ending, locked_togeth
 
 
 def complete(run: LoadedRun, result_json: str, *, report: bool) -> None:
+    """With `report`, the run stays due until `reporting.py` has told Celery of its end."""
     _end(run, RunState.COMPLETED, None, report=report, result_json=result_json)
 
 
@@ -37,12 +38,12 @@ def fail(run: LoadedRun, failed: StepFailed, *, report: bool) -> None:
 
 
 def cancel(run: LoadedRun, stop: Stop) -> None:
-    """It takes the lease away, so the run's worker stores nothing more but evidence."""
+    """End the run and take its lease away, so that its worker can store only evidence."""
     _end(run, RunState.CANCELLED, stop, report=True)
 
 
 def cancel_all(rows: QuerySet[Run], why: Callable[[Run], Stop]) -> None:
-    """Those that are unfinished, and their descendants, in a few statements for each 500."""
+    """Cancel the unfinished `rows` and their descendants, in a few statements for each 500."""
     for ids in db.chunks(list(rows.unfinished().values_list("pk", flat=True))):  # type: ignore[attr-defined]
         with locked_together(Run.objects.locked().unfinished().filter(pk__in=ids)) as runs:
             load_for_ending(runs)
@@ -54,12 +55,14 @@ def cancel_all(rows: QuerySet[Run], why: Callable[[Run], Stop]) -> None:
 def _end(
     run: LoadedRun, state: RunState, stop: Stop | None, *, report: bool, **fields: Any
 ) -> None:
+    """End the run, and cancel whatever it leaves behind."""
     _end_alone(run, state, stop, report=report, **fields)
     if state == RunState.FAILED:
         return  # It may be resumed, so all that it has begun stays as it is.
     if state == RunState.CANCELLED or run.row.revision or run.has_unfinished_children:
         run.require_lock()
-        if state == RunState.CANCELLED:  # Below a child that has ended, a run may be resumed.
+        # Lock all descendants: one below a child that has ended may have been resumed.
+        if state == RunState.CANCELLED:
             ancestry.lock_with_descendants([run.id])
         _tidy_up_after([run.row])
 
@@ -67,6 +70,7 @@ def _end(
 def _end_alone(
     run: LoadedRun, state: RunState, stop: Stop | None, *, report: bool, **fields: Any
 ) -> None:
+    """End this run, close its operations and sign its closing receipt. Children are left alone."""
     fields["due_at"] = run.now + timedelta(seconds=conf.LEASE_SECONDS()) if report else None
     fields["deadline_at"] = run.row.deadline_at if state == RunState.FAILED else None
     transitions.move(run, state, stop, finished_at=run.now, **fields)
@@ -77,7 +81,7 @@ def _end_alone(
 
 
 def _close_operations(run: LoadedRun) -> None:
-    """What has not left never will, unless the run failed and is resumed."""
+    """Settle the open operations. An unsent one is given up, unless the run may be resumed."""
     for operation in run.open_operations():
         row = operation.row
         if row.state == OperationState.IN_FLIGHT:
@@ -91,7 +95,8 @@ def _close_operations(run: LoadedRun) -> None:
         else:
             notices.note_operation(run, row)
             if row.state == OperationState.UNKNOWN and row.held_key:
-                ledger.change(run, operation)  # Runs that wait on its key must hear of this.
+                # Raising its revision wakes the runs that wait for its business key.
+                ledger.change(run, operation)
 
 
 def _tidy_up_after(ended: Sequence[Run]) -> None:
@@ -110,7 +115,7 @@ def _tidy_up_after(ended: Sequence[Run]) -> None:
 
 
 def disown_unreached(run: Run) -> None:
-    """A revised run can go no further, so it will never ask for what its other steps have made."""
+    """A revised run has ended, so disown the runs of the steps that it did not reach again."""
     unreached = run.steps.filter(revision__lt=run.revision).values("position")
     children = Q(parent=run.id, parent_position__in=unreached)
     made = Run.objects.filter(children | Q(origin_id=run.id, origin_position__in=unreached))
@@ -118,9 +123,10 @@ def disown_unreached(run: Run) -> None:
 
 
 def disown(run_ids: Sequence[UUID], revised: UUID) -> None:
-    """A revision has no use for these runs. Nothing in them, or below, may be left to wait.
+    """Cancel runs that a revision has no use for, with their descendants.
 
-    One that has failed cannot be cancelled, but it may have an approval or children that wait.
+    A failed run cannot be cancelled, but its open approvals are voided and its children are
+    cancelled.
     """
     for ids in db.chunks(ancestry.lock_with_descendants(run_ids)):
         cancel_all(Run.objects.filter(pk__in=ids), lambda _: causes.STARTER_REVISED(run=revised))

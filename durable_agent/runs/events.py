@@ -65,7 +65,11 @@ def _store(
     by: Person | None,
     feed_json: str | None,
 ) -> list[Run] | None:
-    """The runs to wake, or None if it has ended. One `sender` delivers only once."""
+    """Store the event. Returns the runs to wake, or None if the run has ended.
+
+    An event from a `sender` that has delivered before is dropped, so a retried step does not double
+    it.
+    """
     with locked(run_id) as run:
         if run.row.erased_at:
             if data_json.startswith(storage.PREFIX):
@@ -97,7 +101,7 @@ def _store(
 
 
 def _wake_descendants_at_the_gate(run_id: UUID) -> list[Run]:
-    """Their sends may have a precondition that the event ends."""
+    """Wake the descendants whose sends wait, since the event may change a `precondition`."""
     woken = []
     for ids in db.chunks(list(Run.objects.family([run_id]))[1:]):
         with locked_together(

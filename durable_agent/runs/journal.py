@@ -1,4 +1,13 @@
-"""A run's stored steps, found by name, and the two guards of a replay."""
+"""A run's stored steps, as a replay finds them again.
+
+A step's *label* is its task's name, or the one given with `named()`. Its *name* is the label and a
+number for repeats: `draft`, then `draft#2`. A step is *passed* once this pass has given its name to
+a call. Plain code passes steps in order. Branches may call theirs in any order, so they find them
+by input.
+
+Two guards keep a changed workflow from doing harm. `Journal.find` blocks the run if a stored step
+is called with other input, and `Journal.guard` blocks it if an earlier call was skipped.
+"""
 
 import threading
 from collections import Counter, defaultdict, deque
@@ -49,26 +58,33 @@ class Journal:
         set_aside = [step for step in steps if step.state == StepState.SUPERSEDED]
         self.predecessors = Counter(step.name for step in set_aside)
         self._set_aside = {step.name: step for step in set_aside}
+        # The steps that no revision has set aside, by name.
         self._live = {step.name: step for step in steps if step.state != StepState.SUPERSEDED}
         self._kept = {_work(step): step for step in self._live.values() if step.is_kept}
         self._unpassed = {name: step for name, step in self._live.items() if not step.is_kept}
-        self._occurrences: Counter[str] = Counter()  # So many of each label are passed in a row.
-        self._passed_ahead: set[str] = set()  # By branches that were ahead of their order.
+        # For each label, how many steps are passed without a gap.
+        self._occurrences: Counter[str] = Counter()
+        self._passed_ahead: set[str] = set()  # The names that branches passed beyond such a gap.
         self._by_input: dict[str, dict[str, deque[Step]]] = {}
         self._naming = threading.Lock()  # Branches are matched outside the engine's turns.
         self._answers: dict[tuple[object, int], bool] = {}
-        self.is_up_to_date = True  # Until the pass works on a step, which is not noted here.
+        # False once this pass works on a step. The journal does not see what is stored from then
+        # on.
+        self.is_up_to_date = True
         orders = [step.end_order for step in steps if step.end_order is not None]
         self.has_branched, self.next_end_order = bool(orders), max(orders, default=-1) + 1
 
     def name_next(self, label: str) -> str:
-        """`draft`, then `draft#2`: never an attempt number or a time."""
+        """Pass the next step with this label, and return its name: `draft`, then `draft#2`."""
         with self._naming:
             self._pass(name := self._next_name(label), label)
         return name
 
     def name_closest(self, label: str, hashes: str) -> str:
-        """The same for a revised call of a branch, whose old step has most of its arguments."""
+        """Name a branch's call whose input a revision has changed, so that it matches no step.
+
+        It takes the name of the older step with which it has the most arguments in common.
+        """
         wanted = codec.loads(without_notes(hashes)).items()
 
         def likeness(step: Step) -> int:
@@ -83,10 +99,11 @@ class Journal:
     def pass_by_input(
         self, label: str, hashes: str, spec: StepSpec | None, branch: str | None
     ) -> tuple[str, Step | None] | None:
-        """The name of the first unpassed step with this label and input, and it unless set aside.
+        """Pass the first step with this label and input. Returns its name and its row, or None.
 
-        Branches need not call their steps in the order in which they once did. With a `branch`, a
-        step of that one comes first, and one of another does not count.
+        The row is None if a revision has set the step aside. Branches need not call their steps in
+        the order in which they once did. With a `branch`, a step of that one comes first, and one
+        of another does not count.
         """
         with self._naming:
             if (step := self._first_with_input(label, hashes, spec, branch)) is None:
@@ -109,7 +126,7 @@ class Journal:
         )
 
     def first_unpassed(self, node_index: int, before: int | None) -> Step | None:
-        """The oldest step of this revision that no branch has come to, if before that position."""
+        """The oldest unpassed step of this revision, unless it is at or after `before`."""
         with self._naming:
             ours = (one for one in self.unpassed(node_index) if one.revision == self.lease.revision)
             step = next(ours, None)
@@ -123,7 +140,7 @@ class Journal:
             return any(one.revision < self.lease.revision for one in self.unpassed(node_index))
 
     def note_waiting(self, step: Step) -> None:
-        """This pass may come back to it, when another branch's call has ended."""
+        """Keep a step that must wait, since this pass may try it again after another branch."""
         self._live[step.name] = step
 
     def unpassed(self, node_index: int) -> Iterator[Step]:
@@ -131,7 +148,7 @@ class Journal:
         return (step for step in self._unpassed.values() if step.node_index == node_index)
 
     def bookmark(self) -> Callable[[], None]:
-        """A function that goes back to here, so that the steps from here on are found again."""
+        """Returns a function that rewinds to here, so that the later steps can be passed again."""
         occurrences, unpassed = self._occurrences.copy(), self._unpassed.copy()
         ahead = self._passed_ahead.copy()
 
@@ -161,7 +178,8 @@ class Journal:
             if not is_revised:
                 raise Suspend(causes.INPUT_CHANGED(step=name, arguments=changed))
             if spec and spec.kind == step.kind == Kind.CHILDREN:
-                self.replaced[name] = step  # It is set aside as its successor is spawned.
+                # It is set aside in the commit that starts the new children.
+                self.replaced[name] = step
                 can_go = self.lease.read(partial(revising.can_replace, step, plans))
             else:
                 can_go = self.supersede(step)
@@ -214,15 +232,19 @@ class Journal:
             raise Suspend(causes.REPEATS_A_KEPT_SEND(step=step.name, kept_step=kept.name))
 
     def skipped(self, name: str, position: int, call: Kind) -> Stop | None:
-        """A revision may take another path, so of older steps only sends guard, and only sends."""
+        """Why a `call` of this kind must not be made, if an earlier call was skipped.
+
+        A revision may rightly take another path. So a step from before the revision counts only if
+        it has sent, and then it blocks only another send.
+        """
         before = self._set_aside.get(name)
         is_ordered_again = before is not None and self._ask(revising.has_sent, before)
-        # Later steps do not count, as when a failed one is resumed.
+        # Steps stored after this one are not skipped: a resume goes back to an earlier step.
         with self._naming:
             earlier = list(takewhile(lambda one: one.position <= position, self._unpassed.values()))
         for step in earlier:
             if not self._guards(step):
-                with self._naming:  # So that a long run does not look at it again.
+                with self._naming:  # Drop it, so that a long run does not check it at every call.
                     self._unpassed.pop(step.name, None)
             elif step.revision == self.lease.revision or (
                 call == Kind.SEND and not is_ordered_again
@@ -231,6 +253,7 @@ class Journal:
         return None
 
     def _guards(self, step: Step) -> bool:
+        """Whether skipping this step matters, because it or its runs may have made a call."""
         is_attempted = step.position in self._attempted
         if not (is_attempted or step.kind == Kind.CHILDREN or step.position in self._starters):
             return False
@@ -276,7 +299,10 @@ class Journal:
     def _first_with_input(
         self, label: str, hashes: str, spec: StepSpec | None, branch: str | None
     ) -> Step | None:
-        """A step that was set aside counts too, so that its successor takes its name."""
+        """The first unpassed step with this label and input.
+
+        A step that a revision set aside counts too, so that its replacement takes its name.
+        """
         name = self._next_name(label)
         step = self._live.get(name) or self._set_aside.get(name)
         if step is None or (step.input_hashes == hashes and branch in (None, step.branch)):
@@ -312,12 +338,17 @@ class Journal:
         return number <= self._occurrences[label] or name in self._passed_ahead
 
     def _ask(self, question: Callable[[Step], bool], step: Step) -> bool:
+        """Answer a question about a step with a query, at most once in a pass."""
         if (key := (question, step.position)) not in self._answers:
             self._answers[key] = self._read(partial(question, step))
         return self._answers[key]
 
     def _read(self, query: Callable[[], T]) -> T:
-        """The guard also runs when a body starts a run. A transaction is no leak at that point."""
+        """Make a query for a guard.
+
+        A guard also runs when a step's body starts a run. `Lease.read` would then take the body's
+        open transaction for a leak and roll it back, so the body's own connection is used.
+        """
         is_in_a_step = context.active() and not context.flow()
         return CALLERS.run(query) if is_in_a_step else self.lease.read(query)
 
@@ -328,7 +359,7 @@ def has_ended(step: Step) -> bool:
 
 
 def ended_as(step: Step) -> tuple[bool, int, int]:
-    """Sorts steps as they ended. Those that ran one at a time did so in their own order."""
+    """A sort key for the order in which steps ended. With no branches, that is their position."""
     return step.end_order is not None, step.end_order or 0, step.position
 
 
@@ -351,6 +382,7 @@ def _is_volatile(key: str, spec: StepSpec | None) -> bool:
 
 
 def _work(step: Step) -> tuple[str, str]:
+    """What a step does, whatever it is named: its task and its input."""
     return step.task, without_notes(step.input_hashes)
 
 

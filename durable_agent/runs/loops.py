@@ -10,7 +10,7 @@ _MAX_ROUNDS_TO_REST = 200
 
 
 class EnginesTask(asyncio.Task[None]):
-    """`asyncio.run` cancels every task at its end, but a step that was called must still run."""
+    """A task that ignores `cancel()`. `asyncio.run` cancels all at its end, but steps must run."""
 
     def cancel(self, msg: Any = None) -> bool:
         return False
@@ -56,7 +56,7 @@ class _BodysTask(asyncio.Task[Any]):
 
 
 def log_no_waits(loop: asyncio.AbstractEventLoop) -> None:
-    """A wait unwinds each branch, and asyncio would log those that nobody awaits as errors."""
+    """Keep asyncio from logging the `Suspend` that unwinds a branch which nobody awaits."""
     if loop.get_exception_handler() is None:
         loop.set_exception_handler(_unless_a_wait)
 
@@ -67,7 +67,11 @@ def _unless_a_wait(loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> N
 
 
 async def come_to_rest() -> None:
-    """Let each branch go as far as it can. asyncio has no public way to ask if any still can."""
+    """Yield until every branch has gone as far as it can.
+
+    asyncio has no public way to ask whether a task is ready to run, so this reads the loop's
+    `_ready`.
+    """
     loop = asyncio.get_running_loop()
     for _ in range(_MAX_ROUNDS_TO_REST):
         await asyncio.sleep(0)

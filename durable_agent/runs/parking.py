@@ -1,4 +1,4 @@
-"""One wait for a run of which several steps must wait, or go on at another worker."""
+"""Merging the waits of a workflow's branches into the one wait that its run is parked for."""
 
 import time
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from durable_agent.steps.call import Suspend
 
 @dataclass
 class Wait:
+    """A step that could not end in this pass, and the `Suspend` that it raised."""
+
     suspend: Suspend
     request: StepRequest
     reached: Reached | None
@@ -22,7 +24,7 @@ class Wait:
 
     @property
     def stop(self) -> Stop | None:
-        """As of now, since other branches may have run for a long time."""
+        """Its cause, with only the seconds that are left. Other branches may have run long."""
         stop = self.suspend.stop
         if stop is None or not stop.seconds:
             return stop
@@ -30,6 +32,11 @@ class Wait:
 
 
 def for_all(waits: Sequence[Wait], replay: Replay) -> Suspend:
+    """One `Suspend` that covers all these waits.
+
+    If a step belongs on another queue, the run goes there. Otherwise it is parked under the most
+    important cause, and wakes when any of the waits may be over.
+    """
     if len(waits) == 1:
         replay.reached = waits[0].reached
         return Suspend(waits[0].stop, waits[0].suspend.destination)
@@ -49,21 +56,25 @@ def for_all(waits: Sequence[Wait], replay: Replay) -> Suspend:
 
 
 def _keep_retry_time(wait: Wait, seconds: float, replay: Replay) -> None:
-    """The run may wake sooner for another step, and this one must then keep its distance."""
+    """Store when the retry is due, so that it is not made early if the run wakes for another."""
     if wait.reached and (step := wait.reached.row) and not step.wake_at:
         step.wake_at = replay.lease.run.now + timedelta(seconds=seconds)
         replay.journal.save(step)
 
 
 def _next_in_the_round(moves: Sequence[Wait], replay: Replay) -> Wait:
-    """Steps on other queues take turns by name, so that none is passed over for ever."""
+    """The step to hand the run over for. They take turns by name, so that none is starved."""
     in_order = sorted(moves, key=lambda wait: replay.destination_of(wait.request))
     later = (w for w in in_order if replay.destination_of(w.request) > replay.lease.routed_step)
     return next(later, in_order[0])
 
 
 def _would_come_straight_back(stops: Sequence[tuple[Stop, Wait]], replay: Replay) -> bool:
-    """The run came here for a step that still waits, which only this queue's workers can tell."""
+    """Whether the run was handed to this queue for a step that must still wait.
+
+    Only this queue's workers can tell when that wait is over. If the run left at once, the other
+    queue would hand it straight back, in a busy loop.
+    """
     return any(
         replay.destination_of(wait.request) == replay.lease.routed_step
         and stop.reason not in WAITS_ANYWHERE

@@ -27,7 +27,7 @@ MAX_CHILDREN = 500
 
 @dataclass(frozen=True)
 class Refusal:
-    #: It names the run as `{run}`, and the operation that is in the way as `{call}`.
+    #: The message. It names the run as `{run}`, and the operation in the way as `{call}`.
     template: str
     #: The run that is in the way, which may be a descendant of the one that was asked about.
     run_id: UUID
@@ -39,7 +39,7 @@ class Refusal:
         return self._fill(f"the run {self.run_id}", str(self.call))
 
     def told_of(self, run_id: UUID) -> str:
-        """For a reader of that run, who may not be allowed to see its operations or children."""
+        """The message for a viewer of that run, without ids that they may not be allowed to see."""
         if run_id != self.run_id:
             return "A run below it must be dealt with first. That run's page says how."
         return self._fill("the run", short_name(self.call.step_name) if self.call else "")
@@ -60,7 +60,7 @@ def of_cancelling(run: Run) -> Refusal | None:
 
 
 def of_revising(run: Run, family: Sequence[UUID]) -> Refusal | None:
-    """`family` holds the ids of the run and of its descendants."""
+    """Why the run cannot be revised. `family` has its id and those of its descendants."""
     if run.state == RunState.CANCELLED:
         return Refusal("{Run} is cancelled. To do it again, start a new run.", run.pk)
     if refusal := _of_going_on([run]).get(run.pk):
@@ -77,7 +77,7 @@ def of_revising(run: Run, family: Sequence[UUID]) -> Refusal | None:
 
 
 def of_resuming(runs: Sequence[Run], now: datetime) -> dict[UUID, Refusal]:
-    """The refusal of each that has one, in a few queries for them all. Children are not asked."""
+    """By id, why each run cannot be resumed. It takes a few queries, and ignores children."""
     found = _of_going_on(runs)
     for run in runs:
         if run.state not in (*PARKED, RunState.FAILED):
@@ -108,7 +108,7 @@ def of_resuming_with_children(runs: Sequence[Run], now: datetime) -> dict[UUID, 
 
 
 def steps_to_reopen(runs: Sequence[Run]) -> list[Step]:
-    """What a resume tries afresh. An error that a workflow caught is history, and stays."""
+    """The steps that a resume tries again. One whose error the workflow caught stays failed."""
     failed = {run.pk: run.failed_steps for run in runs if run.state != RunState.WAITING}
     states = [StepState.PENDING, StepState.RUNNING, StepState.FAILED]
     rows = Step.objects.filter(run__in=failed, state__in=states)
@@ -120,7 +120,7 @@ def steps_to_reopen(runs: Sequence[Run]) -> list[Step]:
 
 
 def _of_going_on(runs: Sequence[Run]) -> dict[UUID, Refusal]:
-    """What neither resuming nor revising can get past."""
+    """The refusals that hold for both resuming and revising."""
     found, above = {}, ancestry.of_each([run for run in runs if not run.erased_at])
     for run in runs:
         if run.erased_at:
@@ -147,7 +147,7 @@ def _problem_with_plan(run: Run) -> str | None:
 
 
 def _of_calls(runs: Sequence[Run]) -> Iterator[Refusal]:
-    """A resume must not repeat a call that may have had an effect."""
+    """Refuse to resume a run if that could repeat a call which may have had an effect."""
     stopped = {run.pk: run for run in runs if run.state != RunState.WAITING}
     in_doubt = NEEDS_RESOLVING | Q(state=OperationState.ABANDONED)
     calls = list(Operation.objects.filter(in_doubt, run__in=stopped).order_by("-dispute", "pk"))

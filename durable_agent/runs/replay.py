@@ -1,4 +1,4 @@
-"""Steps by name: a stored one gives its result, and a new one runs here or is handed over."""
+"""Taking a step: a stored one gives its result, and a new one runs or is handed over."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -37,19 +37,19 @@ WAITS_ANYWHERE = (Reason.APPROVAL, Reason.RETRY)
 class StepRequest:
     """A step that a chain or a workflow asks for."""
 
-    node: PlanNode  # With all its arguments.
+    node: PlanNode  # The task, with all its arguments filled in.
     spec: StepSpec | None  # None if this worker does not know the task.
     label: str | None = None
     needs_result: bool = False
     is_live: bool = False
-    # For waits and fan-outs, which run wherever the run is. They do their own work.
+    # Set for a step with no task, such as a wait or a fan-out. It does the work, on any worker.
     perform: Callable[[Call], Tree] | None = None
-    plans: Sequence[Plan] = ()  # Of the runs that it makes.
+    plans: Sequence[Plan] = ()  # The plans of the runs that it starts.
     name: str | None = None  # Its label with a number, once that is settled.
-    stored: Step | None = None  # If it was matched by its input.
-    turn: Turn | None = None  # If a workflow calls it.
+    stored: Step | None = None  # Its row, if `Replay.match` found one by its input.
+    turn: Turn | None = None  # None for a step of a chain.
     branch: str = field(default_factory=context.branch.get)
-    has_missed: bool = False  # No step of its own branch has its input.
+    has_missed: bool = False  # The last `Replay.match` found no step with its input.
 
     @cached_property
     def hashes(self) -> str:
@@ -62,7 +62,7 @@ class StepRequest:
 
     @property
     def worst_call(self) -> Kind | None:
-        """The costliest call that it may make, itself or through those runs."""
+        """`SEND` if it or the runs that it starts may send, `PAID` if they may pay, or None."""
         return _worst([self.spec.kind] if self.spec and not self.plans else _kinds(self.plans))
 
 
@@ -96,13 +96,15 @@ class Replay:
         self.routes = routing.Routes()
         self.journal = self.journal_class(lease)
         self.executed = 0
-        self._newest: Step | None = None  # Of the steps with a body that this pass has named.
+        self._newest: Step | None = None  # The last new step with a body that this pass has named.
         self.has_business_key = False
-        # For the log. Not a wait or a fan-out, whose name may be made of a user's values.
+        # The step to name in the log. It is never a wait or a fan-out, whose name may hold a user's
+        # values.
         self.reached: logs.Reached | None = None
-        # Not the connections of a local pass's caller, nor once a workflow's function uses them.
+        # A local pass must not close its caller's connections. Nor may a worker, once the
+        # workflow's function has made a query, since it may still hold a cursor.
         self.may_close_connections = should_yield is not None
-        # Where the pass is in the plan. The chain's walk keeps these.
+        # Where the pass is in the plan. `chains.walk` and `workflows.perform` set these.
         self.position = 0
         self.root_id = ""
         self.parent_id: str | None = None
@@ -119,8 +121,13 @@ class Replay:
             raise Suspend(stop)
 
     def step(self, request: StepRequest) -> Tree:
-        """The step has the whole of a time limit, and so has the code that follows it."""
-        if not self.should_yield:  # A local pass may be inside a step, whose time goes on.
+        """Return the step's result, running it unless it is stored.
+
+        Raises `StepFailed` for its final error, and `Suspend` if the run must wait. Celery's time
+        limit starts afresh for the step, and again for the code that follows it.
+        """
+        # A local pass may run inside a step, and must not reset that one's limit.
+        if not self.should_yield:
             return self._step(request)
         time_limits.restart()
         try:
@@ -129,17 +136,19 @@ class Replay:
             time_limits.restart()
 
     def match(self, request: StepRequest) -> None:
-        """Settle its name now if a stored step has its input. This reads nothing but memory.
+        """Name the request after a stored step that has its input, if any. It makes no query.
 
-        At first it leaves alone the steps of other branches, which may be on their way to them.
+        The first try leaves the steps of other branches alone, since those may be on their way to
+        them. A second try, just before the step is taken, looks at all.
         """
         branch = None if request.has_missed else request.branch
-        with suppress(Unreadable):  # It is met again when the step is taken.
+        with suppress(Unreadable):  # The error is raised again when the step is taken.
             found = self.journal.pass_by_input(request.title, request.hashes, request.spec, branch)
             request.name, request.stored = found or (None, None)
             request.has_missed = not found
 
     def destination_of(self, request: StepRequest) -> str:
+        """How `Run.routed_step` names this step, when the run is handed over for it."""
         return f"{self.position}:{request.name}"
 
     def _step(self, request: StepRequest) -> Tree:
@@ -157,6 +166,7 @@ class Replay:
         return self.execute(request, name, stored)
 
     def execute(self, request: StepRequest, name: str, stored: Step | None) -> Tree:
+        """Work on a step that has no stored outcome. A dry replay overrides this."""
         node, spec = request.node, request.spec
         hooks.active.before_step(self.lease.run_id, name)
         if spec is None:
@@ -174,16 +184,20 @@ class Replay:
         except Suspend:
             self.journal.note_waiting(step)
             raise
-        finally:  # Other steps may have been reached while its body ran.
+        finally:  # Set it again, since other branches may have changed it while the body ran.
             self.reached = None if request.perform else logs.Reached(name, node.task, step)
 
     def _shown(self, request: StepRequest, step: Step, result: Tree) -> Tree:
+        """Return the result, after adding it to the feed if it answers a live model call."""
         if request.is_live and request.spec and self.is_real:
             streaming.show_answer(self.lease, request.spec, step, result)
         return result
 
     def _be_ready(self, call: Call) -> None:
-        """Return if the step may be worked on here and now. The run may have woken for another."""
+        """Raise `Suspend` if the step's retry is not due yet, or it belongs on another queue.
+
+        A run that was woken for one branch replays the others too, so their waits may not be over.
+        """
         step = call.step
         if step.wake_at and (left := (step.wake_at - self.lease.run.now).total_seconds()) > 0:
             raise call.retry_after(left, step.shown_error)
@@ -191,6 +205,7 @@ class Replay:
         try:
             self.hand_over_if_needed(step.name, call.node, is_new=call.is_new)
         except Suspend:
+            # Any worker can see that a review is still open, so the run need not move for it.
             is_a_branch = call.turn and call.turn.turns.has_branched
             if is_a_branch and step.operation_id and (stop := gate.open_review(call)):
                 raise Suspend(stop) from None
@@ -209,7 +224,7 @@ class Replay:
         call.predecessors = self.journal.predecessors[name]
         if request.perform:
             return request.perform(call)
-        if spec.kind not in IN_LEDGER:  # Those have passed the guard already.
+        if spec.kind not in IN_LEDGER:  # A paid call or a send was guarded above.
             call.guard_start = partial(self._guard_start, step)
         self.executed += 1
         return send.perform(call) if spec.kind in IN_LEDGER else steps.perform(call)
@@ -221,7 +236,11 @@ class Replay:
         return call
 
     def hand_over_if_needed(self, name: str, node: PlanNode, *, is_new: bool) -> None:
-        """Return if the step may start here and now. Otherwise hand the run over."""
+        """Raise `Suspend` with a destination, unless the step may start on this worker now.
+
+        The run is handed over if the step has another route or a delay, or if it needs a message of
+        its own. A new step whose `expires` has passed fails instead.
+        """
         if (
             is_new
             and not self.lease.revision
@@ -230,8 +249,8 @@ class Replay:
             expired = causes.EXPIRED(step=name)
             raise StepFailed(name, Failure.of(TaskRevokedError(expired.detail)), expired)
         destination = f"{self.position}:{name}"
-        # If the message was made for this step, trust it. Or two workers whose routes disagree
-        # would pass the run back and forth.
+        # If the wake-up was sent for this very step, trust it. Otherwise two workers whose routes
+        # disagree would pass the run back and forth.
         if not self.should_yield or destination == self.lease.routed_step:
             return
         try:
@@ -245,6 +264,7 @@ class Replay:
             raise Suspend(delay, (destination, route))
 
     def _guard_start(self, step: Step, plan: Plan) -> None:
+        """Guard a run that a step's body starts, as if the step made that run's calls itself."""
         if kind := _worst(_kinds([plan])):
             self.journal.guard(step, kind)
 

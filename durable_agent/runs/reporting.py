@@ -28,13 +28,14 @@ log = logging.getLogger(__name__)
 
 
 def is_needed(lease: Lease, *, failed: bool) -> bool:
+    """Whether the run has errbacks to call or a result to store, now that it ends."""
     if failed and _has_errbacks(lease.plan):
         return True
     return not lease.parent_id and results.is_wanted(lease.plan, failed=failed)
 
 
 def report_later(run_id: UUID, database: Database = CALLERS) -> None:
-    """For a run that somebody other than its worker has ended, or whose worker died then."""
+    """Report a run that somebody other than its worker ended, or whose worker died first."""
     run = database.run(Run.objects.filter(pk=run_id).first)
     if run and run.needs_report:
         wake_parent(run, database)
@@ -42,7 +43,7 @@ def report_later(run_id: UUID, database: Database = CALLERS) -> None:
 
 
 def wake_parent(child: Run, database: Database) -> None:
-    """If that was its last child. Otherwise the sweeper would wake it, about a second later."""
+    """Wake the parent if this was its last child. The sweeper would too, but a second later."""
     if child.parent_id and child.has_ended and (parent := database.run(partial(_wake, child))):
         wakeups.announce(parent)
 
@@ -61,7 +62,10 @@ def report(run: Run, database: Database) -> None:
 
 
 def _wake(child: Run) -> Run | None:
-    """This end has committed, so of the last two children to end, one sees both."""
+    """Wake the parent if no sibling is unfinished, and return it if it is now queued.
+
+    This child's end has committed, so when the last two end together, at least one sees both ends.
+    """
     assert child.parent_id is not None
     awaited = Run.objects.awaited().filter(parent=child.parent_id)
     if awaited.filter(parent_position=child.parent_position).exists():
@@ -72,7 +76,8 @@ def _wake(child: Run) -> Run | None:
             parent.change(parent.row, due_at=parent.now)
         elif parent.row.state == RunState.RUNNING or parent.row.waits_for(Reason.CHILDREN):
             transitions.wake(parent)
-    # Even if a sibling has queued it: the claim for that wake-up may have met this lock.
+    # Announce it even if a sibling queued it: the claim for that wake-up may have skipped the run
+    # because of our lock.
     return parent.row if parent.row.state == RunState.QUEUED else None
 
 
@@ -85,15 +90,17 @@ def _tell_celery(run: Run, ending: str, database: Database) -> None:
             for index, errback in enumerate(node.errbacks):
                 _call_errback(run, node, errback, f"errback:{place}:{index}:{ending}")
     if run.parent_id is None and not results.may_tell_chords_twice(plan):
-        # Once, under the run's lock. With results in the same database, the report also commits
-        # together with the mark that it was made.
+        # This backend counts reports, so tell the chords only once, under the run's lock. With
+        # results in the same database, the report also commits together with the mark that it was
+        # made.
         with locked(run.id) as locked_run:
             if locked_run.row.needs_report:
                 results.tell_chords(run, plan)
                 _mark_reported(run)
         return
     if run.parent_id is None:
-        # In no transaction: the backend would not ask again for a body that was rolled back.
+        # Outside any transaction, since the backend starts a chord's body only once, and a rollback
+        # would lose it.
         results.tell_chords(run, plan)
     database.run(partial(_mark_reported, run))
 
@@ -124,13 +131,13 @@ def _next_in(nodes: list[PlanNode]) -> Iterator[PlanNode]:
 
 
 def _stopped_at(run: Run, plan: Plan) -> int:
+    """The index in the plan of the task at which the run stopped."""
     last = run.steps.current().order_by("node_index", "position").last()
     if last is None:
         return 0
     task = registry.find_task(plan.nodes[last.node_index].task)
-    is_done = (
-        last.state == StepState.COMPLETED or last.kind == Kind.START
-    )  # A callback comes after its task.
+    # The start of a callback is stored after its task, so that task has completed.
+    is_done = last.state == StepState.COMPLETED or last.kind == Kind.START
     is_past = is_done and getattr(task, "step_kind", "") != Kind.WORKFLOW
     return min(last.node_index + is_past, len(plan.nodes) - 1)
 

@@ -1,4 +1,7 @@
-"""What a person does about an unknown outcome or a dispute."""
+"""What a person does about an unknown outcome or a dispute.
+
+This checks their input and wakes the run. `sends/resolutions.py` changes the ledger.
+"""
 
 from typing import Any
 
@@ -59,7 +62,7 @@ def needs_a_result(operation: Operation) -> bool:
 
 
 def example_for(operation: Operation) -> str:
-    """A sentence to end an error with. It is empty if no example is sure to be accepted."""
+    """A sentence with a valid result, to end an error message with. It may be empty."""
     example = examples.of_result(registry.types_of(operation.task))
     return f" One that fits is {example}." if example else ""
 
@@ -86,7 +89,10 @@ def compensator(operation: Operation) -> str | None:
 
 
 def compensate(operation: Operation, effect: str, user: Any, note: str) -> Run:
-    """Asking again gives the same run, unless that one was turned down before it sent anything."""
+    """Start the send that undoes this effect, and return its run.
+
+    Asking again gives the same run, unless that one ended without sending anything.
+    """
     person, undo = resolver(operation, user, note), compensator(operation)
     if undo is None:
         raise Conflict(

@@ -1,4 +1,9 @@
-"""Opening a new revision of a run, and setting its steps aside."""
+"""Revising a run: going through it again, with new input or with some steps done anew.
+
+`revise` raises the run's `revision`, sets aside the steps that are to be redone, and queues the
+run. Its replay then reuses each step whose input is the same, and calls `supersede` for one whose
+input has changed. A step that has sent is never replaced unless a person names it in `resend`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,7 +67,7 @@ class Revision:
 def revise(
     run: Run, new_input: list[Any], names: Mapping[str, Sequence[str]], user: Any, note: str
 ) -> Run:
-    """`new_input` holds the new input, if there is one."""
+    """`new_input` is a list of one value, or empty, since None is a valid input too."""
     for what, listed in names.items():
         if isinstance(listed, str):
             raise InvalidValue(f"{what}= is one string. Write [{listed!r}].")
@@ -78,7 +83,7 @@ def revise(
 
 
 def _revise(run_id: UUID, revision: Revision) -> Run:
-    """A fan-out that ended the run joins again, once the children that ended it have gone on."""
+    """Revise the run and, if a fan-out ended it, the children that failed or were rejected."""
     with locked(run_id) as run:
         stopped_at = run.row.failed_step
         _open_revision(run, revision)
@@ -94,7 +99,7 @@ def _revise(run_id: UUID, revision: Revision) -> Run:
 
 
 def _open_revision(run: LoadedRun, revision: Revision) -> None:
-    """It takes the lease away, so a step that is running now stores nothing."""
+    """Queue the run under its next revision. A worker that holds it loses its lease."""
     row = run.row
     _check_settled(run)
     live = list(row.steps.current().select_related("operation"))
@@ -107,7 +112,8 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
     fields: dict[str, Any] = {"result_json": None}
     if revision.plan or redo or resend:
         fields["plan_json"] = _with_new_data(revision.plan or row.plan, row).dumps(run.id)
-        # What was kept may depend on that data. A send stays kept, unless the input is new.
+        # A result that was kept may depend on the data that changes now, so it is kept no more. A
+        # send stays kept, unless the input is new.
         (row.steps if revision.plan else row.steps.filter(kind=Kind.PAID)).update(is_kept=False)
     if row.deadline_at and row.deadline_at <= run.now:
         fields["deadline_at"] = None
@@ -116,14 +122,15 @@ def _open_revision(run: LoadedRun, revision: Revision) -> None:
     for step in resend:
         _record_order(run, step, revision)
     for step in set(stopped) - {*redo, *resend, *keep}:
-        if step.kind == Kind.CHILDREN:  # It joins again, with the children that it has.
+        if step.kind == Kind.CHILDREN:  # The fan-out keeps its children, and waits for them again.
             row.steps.filter(pk=step.pk).update(state=StepState.PENDING)
         elif not has_sent(step):
             set_aside(run, step)
     for step in {*redo, *resend} - set(keep):
         set_aside(run, step)
         for holder in row.operations.filter(step_name=step.name).exclude(held_key=None):
-            # One with no effect may have a late one, so the key's next holder must find it.
+            # Even a call with no effect so far may land late. It keeps its `key_hash`, so that the
+            # key's next holder finds it among its `forerunners`.
             key_hash = holder.key_hash if holder.verdict == Verdict.NO_EFFECT else ""
             ledger.change(run, run.operation(holder.id), held_key=None, key_hash=key_hash)
     kept = [_undo_redo(run, step) if step in stopped else step for step in set(keep)]
@@ -181,7 +188,7 @@ def _with_new_data(plan: Plan, run: Run) -> Plan:
 
 
 def _to_keep(run: Run, steps: Sequence[Step], names: Sequence[str], but: set[Step]) -> list[Step]:
-    """`ALL_PAID` leaves out the steps in `but`, which are to be done again."""
+    """The steps that `names` means. `ALL_PAID` leaves out those in `but`, which are redone."""
     named = [_named(run, steps, name) for name in names if name != ALL_PAID]
     if ALL_PAID not in names:
         return named
@@ -190,7 +197,10 @@ def _to_keep(run: Run, steps: Sequence[Step], names: Sequence[str], but: set[Ste
 
 
 def _check_settled(run: LoadedRun) -> None:
-    """The runs below it are locked first, so that none begins a call after it was looked at."""
+    """Raise if the run cannot be revised now, as when a call is in flight or in doubt.
+
+    The runs below it are locked first, so that none begins a call after it was checked.
+    """
     ancestry.lock_with_descendants(
         list(Run.objects.filter(origin_id=run.id).values_list("pk", flat=True))
     )
@@ -213,7 +223,10 @@ def _check_named(redo: Sequence[Step], keep: Sequence[Step]) -> None:
 
 
 def _record_order(run: LoadedRun, step: Step, revision: Revision) -> None:
-    """A receipt for each send that is ordered again, but not for one that the step shared."""
+    """Record the decision to resend, on each send of the step and of the runs that it made.
+
+    An operation that the step only shared with another run, by a business key, gets no receipt.
+    """
     person, note = revision.person, revision.note
     assert person is not None
     for sent in [one for one in _calls(step) if one.kind == Kind.SEND]:
@@ -225,7 +238,7 @@ def _record_order(run: LoadedRun, step: Step, revision: Revision) -> None:
 
 
 def _stopped_the_run(run: Run, step: Step) -> bool:
-    """The error that ended the run is asked again. One that a workflow caught stays history."""
+    """Whether the step's error ended the run, or its call was given up. It is then tried anew."""
     given_up = step.operation is not None and step.operation.state == OperationState.ABANDONED
     return step.name in run.failed_steps or (given_up and step.state == StepState.PENDING)
 
@@ -261,7 +274,10 @@ def supersede(step: Step, run: LoadedRun, successors: Sequence[Plan] | None = No
 
 
 def can_replace(fan_out: Step, plans: Sequence[Plan]) -> bool:
-    """Each child that has sent must have completed and be asked for again, so it is taken over."""
+    """Whether a fan-out can be replaced by one with these plans without sending anything again.
+
+    Each child that has sent must have completed and be asked for again, so that it is taken over.
+    """
     if not has_sent(fan_out):
         return True
     others = set(_runs_of(fan_out)) - set(to_take_over(fan_out, plans))
@@ -280,7 +296,7 @@ def to_take_over(fan_out: Step, plans: Sequence[Plan]) -> list[UUID | None]:
 
 
 def reuse(step: Step, run: LoadedRun) -> None:
-    """The revision asks for this step as it was, so what waits for approval in it stands."""
+    """Mark the step as passed by this revision, which releases the approvals held for it."""
     run.require_lock()
     run.save_step(step)
     holds.update(run)
@@ -288,6 +304,7 @@ def reuse(step: Step, run: LoadedRun) -> None:
 
 
 def set_aside(run: LoadedRun, step: Step) -> None:
+    """Mark the step as superseded, and withdraw its text, its runs and its unsent operation."""
     run.row.steps.filter(position=step.position).update(state=StepState.SUPERSEDED)
     if step.state == StepState.COMPLETED:
         feed.end_text(run.id, step.position, "")
@@ -303,6 +320,7 @@ def set_aside(run: LoadedRun, step: Step) -> None:
 
 
 def has_sent(step: Step) -> bool:
+    """Whether the step, or a run that it made, has sent or may have."""
     return _has_a_send(_calls(step), step)
 
 
@@ -312,9 +330,11 @@ def may_have_called(step: Step) -> bool:
 
 
 def _has_a_send(calls: Iterator[Operation], step: Step) -> bool:
-    """A lookup's `Absent()` is enough only for the step's own send, whose successor asks again.
+    """Whether any of these calls is a send that may have had an effect.
 
-    The runs that replace the step's runs know nothing of their calls, so they could not ask.
+    A lookup's `Absent()` clears only the step's own send, because its replacement asks the lookup
+    again. The runs that replace the step's runs know nothing of those runs' calls, so they could
+    not ask.
     """
     return any(
         one.verdict != Verdict.NO_EFFECT
@@ -329,7 +349,8 @@ def _calls(step: Step) -> Iterator[Operation]:
     if step.operation_id:
         operation = Operation.objects.get(pk=step.operation_id)
         if operation.run_id == step.run_id or step.state == StepState.COMPLETED:
-            yield operation  # Otherwise it only waited for another run's.
+            # An unfinished step with another run's operation has only waited for it.
+            yield operation
     yield from _calls_of(_runs_of(step))
 
 

@@ -38,19 +38,22 @@ _is_in_a_pass: ContextVar[bool] = ContextVar("durable_agent.is_in_a_pass", defau
 def on_wake_up(lane: str) -> None:
     """Work on the runs that are queued in this lane, the most urgent first."""
     if this_worker.is_stopping:
-        return  # This may be the very run that it just handed back. A sweeper repeats the message.
+        # It may be for the run that this worker just handed back. A sweeper repeats the wake-up.
+        return
     started = time.monotonic()
     with leaks.as_a_task(on_waiting=time_limits.restart):
         if (lease := claims.claim(lane=lane)) is None:
             return
         is_shared = wakeups.are_shared(route := Route.loads(lease.route_json))
-        # A backlog has fewer wake-ups than runs, so each is passed on, at once if need be.
+        # A backlog has fewer wake-ups than runs. So if more are queued, send another wake-up now,
+        # for another worker to join in.
         if is_passed_on := lease.has_followers and is_shared:
             wakeups.pass_on(lease.run_id, route)
         while lease:
             _work_on(done := lease, _should_yield)
             is_over = _should_yield() or time.monotonic() - started > TURN_SECONDS
             lease = claims.claim(lane=lane) if is_shared and not is_over else None
+            # If the next run is a sibling, the parent cannot go on yet, so the query is spared.
             has_unfinished_sibling = lease and lease.fan_out == done.fan_out
             if not has_unfinished_sibling:
                 reporting.wake_parent(done.run.row, done.database)
@@ -92,6 +95,7 @@ def drive(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
 
 
 def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
+    """Advance the run while a heartbeat renews its lease, and clean up afterwards."""
     lease.callers = leaks.Connections(djangos_connections.all())
     outer = _is_in_a_pass.set(True)
     try:
@@ -106,9 +110,9 @@ def _work_on(lease: Lease, should_yield: Callable[[], bool] | None) -> None:
                 _suspend(replay, Suspend(None))
             except (Exception, SystemExit, KeyboardInterrupt):
                 with suppress(StartOver):
-                    lease.flush()  # It may hold the outcome of a call.
+                    lease.flush()  # What is not committed yet may include the outcome of a call.
                 raise
-        if replay.has_business_key:  # Sooner than the next sweep would.
+        if replay.has_business_key:  # Wake the runs that wait for its key, ahead of the next sweep.
             wakeups.announce_each(lease.read(transitions.wake_awaiting))
     except LeaseLost:
         log.info("Run %s is no longer this worker's.", lease.run_id)
@@ -132,6 +136,7 @@ def _within_its_headers(replay: Replay) -> None:
 
 
 def _advance(replay: Replay) -> None:
+    """Walk the plan, and commit what came of it: a wait, a failure or the run's result."""
     lease, plan = replay.lease, replay.lease.plan
     try:
         if problem := tenants.why_not_entered(headers.of(plan)):
@@ -166,7 +171,7 @@ def release(lease: Lease, suspend: Suspend) -> Run:
     route = transitions.route_columns(*suspend.destination) if suspend.destination else {}
 
     def decide(run: LoadedRun) -> None:
-        if stop and lease.revision:  # Version 0.1.0 may have revised it, and held nothing.
+        if stop and lease.revision:  # Version 0.1.0 revised runs without holding their approvals.
             holds.update(run)
         reasons = {stop.reason, *stop.other_reasons} if stop else set()
         is_by_the_clock = reasons <= {Reason.TIMER, Reason.RETRY}
@@ -180,6 +185,7 @@ def release(lease: Lease, suspend: Suspend) -> Run:
 
 
 def _suspend(replay: Replay, suspend: Suspend) -> None:
+    """Release the run, log why, and send a wake-up if it is queued again."""
     run = release(replay.lease, suspend)
     if suspend.stop and (run.reason or suspend.stop.reason == Reason.RETRY):
         logs.parked(run, suspend.stop, replay.reached)

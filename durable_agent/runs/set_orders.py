@@ -47,7 +47,7 @@ _MAX_PERMUTED = 6  # Of so few members, every order is tried.
 
 
 class Strayed(BaseException):
-    """The pass has left the stored steps, and the order of a set may be why."""
+    """The replay does not match the stored steps, perhaps because of the order of a set."""
 
 
 class Order(SetOrder):
@@ -58,7 +58,10 @@ class Order(SetOrder):
     def __init__(
         self, replay: Replay, known: Mapping[str, Places] | None, *, is_searched: bool
     ) -> None:
-        """`known` is None until there has been a search. `is_searched` says it was just now."""
+        """`known` has the stored order of each set, and is None if there was never a search.
+
+        `is_searched` says that this pass has just made the search.
+        """
         self.replay, self.known, self.is_searched = replay, known, is_searched
         self.has_read_a_set = False
         self._occurrences: Counter[str] = Counter()
@@ -95,7 +98,10 @@ class Order(SetOrder):
         return self.replay.step(request)
 
     def expect_nothing_left(self, but: Step | None = None) -> None:
-        """A deploy or a revision may leave steps out too, so this leads to only one search."""
+        """Start a search if stored steps were skipped.
+
+        A deploy or a revision may rightly skip steps too, so a run is searched for this only once.
+        """
         if self._may_stray and self.known is None:
             unpassed = list(self.replay.journal.unpassed(self.replay.position))
             if any(step is not but for step in unpassed):
@@ -103,7 +109,7 @@ class Order(SetOrder):
 
     @property
     def _may_stray(self) -> bool:
-        """A run that has had steps at once went past all that version 0.1.0 stored of it."""
+        """Whether a set could explain a mismatch. A run with branches is past its 0.1.0 steps."""
         return self.has_read_a_set and not self.replay.journal.has_branched
 
     def _stray(self) -> None:
@@ -119,14 +125,15 @@ class _Trial(Order):
     def __init__(self, search: "Search", given: Mapping[str, Places], guess: Guess | None) -> None:
         super().__init__(search.replay, {}, is_searched=True)
         self.search, self.given, self.guess = search, given, guess
-        self.members: dict[str, list[Any]] = {}  # Of each set that it has read, sorted.
+        self.members: dict[str, list[Any]] = {}  # The sorted members of each set that it has read.
         self.places: dict[str, Places] = {}
         self.followed: list[int] = []  # The positions of the stored steps, as it met them.
-        self.missed = math.inf  # That of the step which has the input of its last call, if any.
+        # The position of a stored step with the input of the call at which it ended, if any.
+        self.missed = math.inf
 
     @property
     def rank(self) -> list[float]:
-        """Lowest for the order in which the steps were stored."""
+        """A sort key for trials. The lower it is, the closer they came to the stored order."""
         return [*self.followed, self.missed]
 
     def places_of(self, key: str, in_order: list[Any], by_hash: list[Any]) -> Places:
@@ -157,7 +164,7 @@ class _Trial(Order):
 
 
 class Search:
-    """Make it before the pass that may stray, since each trial begins where that one did."""
+    """The search for an order. Create it before the pass, since each trial rewinds to there."""
 
     def __init__(self, replay: Replay, run_function: Callable[[Order], Any]) -> None:
         self.replay, self.run_function = replay, run_function
@@ -185,7 +192,7 @@ class Search:
 
     @cached_property
     def positions(self) -> dict[tuple[str, str], list[int]]:
-        """Of the stored steps, by their label and input."""
+        """The positions of the stored steps, by their label and input."""
         found = defaultdict(list)
         for step in self.steps:
             label = step.name.partition("#")[0]
@@ -193,7 +200,8 @@ class Search:
         return found
 
     def _fits(self, trial: _Trial) -> bool:
-        stored = dict.fromkeys(step.position for step in self.steps)  # Without those that are kept.
+        # Steps that a person has kept are not among them.
+        stored = dict.fromkeys(step.position for step in self.steps)
         return [position for position in trial.followed if position in stored] == [*stored]
 
     def _try(self, known: Mapping[str, Places], guess: Guess | None = None) -> _Trial:
@@ -233,7 +241,7 @@ class Search:
                 yield from (ending(kept, order) for order in permutations(rest))
 
     def _as_mentioned(self, members: list[Any], _: list[Any], steps_so_far: int) -> Places:
-        """As the steps that come next first mention them: in a payload, or as an argument."""
+        """Guess the order in which the next stored steps mention the members in their values."""
         text, starts = self._record
         start = starts[min(steps_so_far, len(self.steps))]
 
@@ -268,7 +276,7 @@ def _sorted(in_order: list[Any], *_: Any) -> Places:
 
 
 def _as_hashed(in_order: list[Any], by_hash: list[Any], _: int) -> Places:
-    """The right one where a site sets PYTHONHASHSEED."""
+    """Guess this process's own order, which is right if the site sets PYTHONHASHSEED."""
     places = {member: place for place, member in enumerate(in_order)}
     return [places[member] for member in by_hash]
 

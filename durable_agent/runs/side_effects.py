@@ -109,7 +109,8 @@ class Watch:
 
     def own_frames(self) -> list[FrameType] | None:
         """The calls that led here, innermost first. None if this is not the function's own work."""
-        if self.is_over or not self.execution.has_begun:  # Until then, it is `before_start`.
+        # Before the function has begun, the caller is `before_start`.
+        if self.is_over or not self.execution.has_begun:
             return None
         frames = []
         for frame, _ in walk_stack(inspect.currentframe()):
@@ -220,7 +221,7 @@ def _watch_queries(connection: Any, **_: Any) -> None:
 
 
 def _request(method: str, host: str | None) -> str | None:
-    """As with the ORM, a worker lets the function read."""
+    """Describe an HTTP request, or return None if it only reads, which a workflow may do."""
     is_read = method.upper() in ("GET", "HEAD", "OPTIONS")
     return None if is_read else f"send a {method.upper()} request to {host or 'a server'}"
 

@@ -36,6 +36,8 @@ MAX_KEY = 1_000
 
 
 class Tick(NamedTuple):
+    """One firing of an entry in Celery beat's schedule."""
+
     key: str
     audience: str  # Tells apart the sends of one tick to several tenants.
 
@@ -58,9 +60,10 @@ def check(plan: Plan) -> None:
 def draft(
     plan: Plan, *, here: bool, inherited: Headers | None = None, has_starter: bool = True
 ) -> Draft:
-    """A run that begins inside a step or a workflow inherits its headers, and so its schema.
+    """Work out a new run's headers, labels, route and delay.
 
-    A router's error is raised to the starter. Where there is none, the run is stored unrouted, and
+    A run that begins inside a step or a workflow inherits its headers, and so its schema. A
+    router's error is raised to the starter. Where there is none, the run is stored unrouted, and
     the worker that takes it asks the router again and shows what that raises.
     """
     labels = tenants.labels_from(headers.of(plan))
@@ -94,7 +97,12 @@ def start(
     is_checked: bool = False,
     publish: Publish | None = None,
 ) -> Run:
-    """`origin` is the run that this one stems from. Inside a step, that is the step's run."""
+    """Store a run of this plan, and send its wake-up once that commits.
+
+    In a workflow's own function the start becomes a step, so that a replay does not repeat it. With
+    `here`, this process works on the run itself. `origin` is the run that this one stems from.
+    Inside a step, that is the step's run.
+    """
     if not is_checked:
         check(plan)
     _check_key_and_labels(key, labels or {})
@@ -152,7 +160,8 @@ def _start(
         deadline=None if deadline is None else seconds(deadline, "A run's deadline"),
         limits=None if budget is None else limits_of(budget),
     )
-    # Beat does not send a tick again, and the tick's key makes it safe to repeat here.
+    # Beat does not send a tick again, so its start is retried through a database outage. The tick's
+    # key makes that safe.
     outlast = connections.CALLERS.run if wanted.key and _tick.get() else connections.once_writable
     run, needs_wake_up = outlast(partial(drafts.create, wanted, origin))
     if needs_wake_up:
@@ -161,9 +170,10 @@ def _start(
 
 
 def _work_for(asker: Asker, plan: Plan, origin: Run | None) -> str:
-    """What a step's retry knows a run by. That retry may come to the tenants in another order.
+    """The part of a start's key by which a retry of the starting step finds the run again.
 
-    A run from version 0.1.0 goes on without the tenant, or it would not find what it has started.
+    It includes the tenant, since the retry may come to the tenants in another order. A run from
+    version 0.1.0 leaves the tenant out, or it would not find the runs that it has started.
     """
     work = without_notes(plan.input_hash)
     if origin is None or origin.tenant_hash == Run.UNKNOWN_TENANT:
@@ -172,7 +182,7 @@ def _work_for(asker: Asker, plan: Plan, origin: Run | None) -> str:
 
 
 def follow_up(ended: Run, plan: Plan, which: str) -> None:
-    """Start a run's errback, once. What is wrong with it fails its own run."""
+    """Start a run's errback as a run of its own, at most once for each `which`."""
     here = current_app.conf.task_always_eager
     wanted = draft(plan, here=here, inherited=headers.of_run(ended), has_starter=False)
     run, needs_wake_up = drafts.create(replace(wanted, key=f"after:{ended.id}:{which}"), ended)

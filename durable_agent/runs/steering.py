@@ -63,7 +63,8 @@ def resume(run_id: UUID, by: Person | None) -> Run:
             _resume(run)
             activity.record("resume", by, run.id)
         if has_failed:
-            results.forget(row)  # Before the commit, so that it cannot erase the next result.
+            # Forget the old result before the commit. Afterwards, this could erase the new one.
+            results.forget(row)
             # A fan-out goes on by resuming the children that failed it.
             for step in row.steps.filter(kind=Kind.CHILDREN, state=StepState.PENDING):
                 failed = Run.objects.children_of(step).filter(state=RunState.FAILED)
@@ -129,7 +130,11 @@ def _reopen_steps(run: LoadedRun) -> None:
 
 
 def _doubt_unsent_calls(run: LoadedRun) -> bool:
-    """At once, or a rejection or a cancel would pass for proof that such a call never left."""
+    """After a restore, make each unsent call unknown. Returns whether there was any.
+
+    This cannot wait for the replay: a rejection or a cancel before then would pass for proof that
+    the call never left.
+    """
     calls = run.row.operations.filter(kind__in=IN_LEDGER)
     unsent = list(calls.filter(state__in=[*_UNSENT, OperationState.UNKNOWN]))
     for call in unsent:

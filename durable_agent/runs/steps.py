@@ -22,6 +22,7 @@ from durable_agent.store.loaded import LoadedRun
 
 
 def perform(call: Call) -> Tree:
+    """Run the step's body and return its result. Raises `Suspend` for a retry, or `StepFailed`."""
     step, spec, node = call.step, call.spec, call.node
     if step.state == StepState.RUNNING:
         raise Suspend(causes.INTERRUPTED(step=step.name))
@@ -42,6 +43,7 @@ def _execute(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         # Nothing says that it is safe to repeat, so a crash must leave a mark.
         step.state = StepState.RUNNING
         call.save()
+    # A `StepTask` stores nothing before its body, so the run's crashes count as tries of this step.
     crashes = call.lease.crashes if spec.kind == Kind.STEP and call.is_first_since_claim else 0
     step.attempts += crashes
     call.lease.confirm()
@@ -73,7 +75,7 @@ def _run(call: Call, execution: Execution) -> tuple[object, Tree]:
 
 
 def _charge(call: Call, execution: Execution) -> Callable[[LoadedRun], None] | None:
-    """What the body reported with `spend()` is stored together with its step."""
+    """A decision that stores what the body reported with `spend()`, if it reported anything."""
     step, cost = call.step, execution.current.cost
     if cost is None:
         return None
@@ -81,7 +83,10 @@ def _charge(call: Call, execution: Execution) -> Callable[[LoadedRun], None] | N
 
 
 def _is_stored(call: Call) -> bool:
-    """An error can follow a commit: its answer was lost, or an `on_commit` hook raised."""
+    """Whether an atomic step has committed, although it raised.
+
+    That happens if the database's answer is lost, or an `on_commit` hook raises.
+    """
     call.lease.reload()  # The run's lock makes this wait for a commit that is still on its way.
     row = Step.objects.filter(run=call.step.run_id, position=call.step.position)
     return call.lease.read(row.filter(state=StepState.COMPLETED).exists)
@@ -119,6 +124,7 @@ def _after_error(call: Call, execution: Execution, error: Exception) -> BaseExce
 
 
 def _keep_new_arguments(call: Call, execution: Execution, retry: Retry) -> None:
+    """Store the arguments that the body gave to `retry()`, for the next try."""
     again = retry.sig
     if again and (tuple(again.args), again.kwargs) != (execution.args, execution.kwargs):
         what = f"The retry of {call.step.task}"

@@ -29,7 +29,11 @@ _ORDERED = (re.compile(r"[vV]?\d{1,6}(\.\d+)*"), re.compile(r"\d{4}(-\d\d){1,2}"
 
 
 def why_too_old(node: PlanNode, lease: Lease | None = None) -> Stop | None:
-    """None if this code may run the workflow. Only a worker gives its `lease`, and so guesses."""
+    """Why this code must leave the workflow to newer code, or None if it may run it.
+
+    For versions with no order it can only guess, and does so only for a worker, which gives its
+    `lease`.
+    """
     theirs, spec = node.options.get("version"), find_spec(node.task)
     if theirs is None or spec is None:
         return None

@@ -45,13 +45,13 @@ def wait_for(name: str, timeout: float | None, call: Call) -> Tree:
 
 
 def give_up(call: Call) -> NoReturn:
-    """Nobody awaits this wait any more. It is stored all the same, to keep its name."""
+    """Store a wait that nobody awaits any more, so that later steps keep their names."""
     call.save()
     raise Suspend(None)
 
 
 def notify(deliver: Callable[[], bool], call: Call) -> bool:
-    """The event is keyed by this step, so a crash before the checkpoint does not double it."""
+    """Deliver an event. It is keyed by this step, so a crash before the checkpoint is harmless."""
     call.lease.flush()
     try:
         with context.inside(call.current(1)):
@@ -87,7 +87,7 @@ def _approval_of(kind: Any) -> StepSpec:
 
 
 def _time_left(call: Call, seconds: float) -> float:
-    """The deadline is stored when the wait begins, so a replay does not move it."""
+    """The seconds left of a wait. Its end is stored at first, so a replay does not move it."""
     step, now = call.step, call.lease.run.now
     if step.wake_at is None:
         step.wake_at = now + timedelta(seconds=min(seconds, 100 * 365 * 86_400))

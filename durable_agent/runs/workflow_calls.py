@@ -32,7 +32,8 @@ def step(spec: StepSpec, args: Sequence[Any], kwargs: Mapping[str, Any], label: 
         [codec.encode(value, what) for value in args],
         {name: codec.encode(value, what) for name, value in kwargs.items()},
     )
-    # A person who reports that a send happened need not know its result. A paid one is the point.
+    # A person who resolves an unknown send need not give its result. A paid call is made for its
+    # result, so there they must.
     request = StepRequest(node, spec, label, needs_result=spec.kind == Kind.PAID)
     request.is_live = spec.text_of is not None and live.is_on()
     return _flow(task).take(request, spec.types.result)
@@ -107,7 +108,11 @@ def notify(name: str, facts: Tree, deliver: Callable[[], bool]) -> Any:
 
 
 def _with_length(branch: str, length: float | None) -> str:
-    """A deploy may change a wait's length, so that is no input. But it tells branches apart."""
+    """The `branch` of a wait, with its length mixed in.
+
+    The length is not part of the input, so that a deploy may change it. This way it still tells
+    apart the waits of two branches.
+    """
     return sha256(f"{branch}/{length}")[:32]
 
 
@@ -131,6 +136,7 @@ def check_name(name: str, what: str) -> str:
 
 
 def _flow(what: str) -> Flow:
+    """The `Flow` of the workflow whose own function is calling `what`."""
     flow: Flow | None = context.flow()
     if flow is None:
         raise Unsupported(

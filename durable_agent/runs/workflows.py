@@ -1,4 +1,9 @@
-"""Running a workflow's function. It starts from the top each time, and its steps are replayed."""
+"""Running a workflow's function. It starts from the top each time, and its steps are replayed.
+
+`perform` runs the function. Each step that it calls comes to `Flow.take`, which runs the step on
+the calling thread or, in an event loop, hands it to `branches.py`. `calls.py` explains what ends a
+pass.
+"""
 
 import asyncio
 import contextvars
@@ -30,7 +35,7 @@ from durable_agent.store.leases import StartOver
 
 _CONTROL_FLOW = (Suspend, StartOver, set_orders.Strayed)
 
-# The pass in which this thread has last taken a step, and whether it had to wait.
+# The pass in which this thread last took a step, and whether that step had to wait.
 _last_step: contextvars.ContextVar[tuple[Calls, bool] | None] = contextvars.ContextVar(
     "durable_agent.last_step", default=None
 )
@@ -80,14 +85,16 @@ class Flow:
         return started
 
     async def finish(self, *, has_failed: bool) -> None:
-        """After an async function, on its event loop."""
+        """Call it on the event loop when an async function ends, to wait for its open steps."""
         if branches := self._branches.get(asyncio.get_running_loop()):
             await branches.finish(has_failed=has_failed)
 
     def interrupt(self, error: BaseException) -> None:
-        """A time limit or a revoke has struck the worker's thread while that ran no step.
+        """Pass on a time limit or a revoke that struck the worker's thread as it awaited the loop.
 
-        It is meant for the bodies that run, if any do. A new pass then finds what they stored.
+        It is meant for the bodies that are running, so they are ended with it. The run then starts
+        a new pass, which finds what they stored. If no body is running, the error stays the
+        workflow's own.
         """
         if self.turns.interrupt(error) and isinstance(error, Exception):
             self.calls.halt(StartOver())
@@ -95,13 +102,13 @@ class Flow:
             branches.abandon_the_worker()
 
     def close(self) -> None:
-        """After the function. It returns once every call in flight has ended, and is stored."""
+        """Call it after the function. It returns once every step in flight is stored."""
         for branches in list(self._branches.values()):
             branches.close()
         self.calls.close()
 
     def failure_behind(self, error: BaseException | None) -> StepFailed | None:
-        """The step whose error this is, or was raised `from`. `resume` goes on there."""
+        """The step that raised this error or its `__cause__`. A resume goes on at that step."""
         failures = self.calls.failures
         for _ in range(20):
             if error is None or id(error) in failures:
@@ -121,6 +128,7 @@ class Flow:
             )
 
     def _branches_here(self) -> Branches | None:
+        """The `Branches` of the event loop that is running on this thread, if one is."""
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:
@@ -132,14 +140,18 @@ class Flow:
         return self._branches[loop]
 
     def _take_on_this_thread(self, called: Called) -> Any:
-        """Any thread but the worker's is a branch, whose wait lets the others go on."""
+        """Take a step for plain code, blocking until it has an outcome or must wait.
+
+        A wait on the worker's thread ends the pass. Any other thread is a branch, whose wait lets
+        the other branches go on.
+        """
         calls, is_a_branch = self.calls, not self.calls.is_workers_thread()
         if is_a_branch and not calls.is_halted:
             calls.match(called, are_others_open=bool(self._open_on_threads))
         else:
             calls.latest_errors.clear()
         if (stop := calls.stop) and not (is_a_branch and self._may_pass_a_wait(called.request)):
-            raise stop  # Someone caught even that, and went on.
+            raise stop  # The pass is ending, but the function went on to another step.
         self._open_on_threads.add(called)
         try:
             if is_a_branch:
@@ -157,9 +169,10 @@ class Flow:
         return called.value
 
     def _may_pass_a_wait(self, request: StepRequest) -> bool:
-        """Whether this thread is a branch beside the one that waits, and no work that follows it.
+        """Whether this thread may take a step although another step is waiting.
 
-        A function that ignores its threads' errors would otherwise go on as if the wait were over.
+        It may if it runs beside the branch that waits, but not if it follows from that branch. A
+        function that ignores its threads' errors would otherwise go on as if the wait were over.
         """
         if (last := _last_step.get()) and last[0] is self.calls:
             return not last[1]
@@ -174,7 +187,7 @@ def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
     search = set_orders.Search(replay, run_function)
     try:
         return run_function(order)
-    except set_orders.Strayed:
+    except set_orders.Strayed:  # The run may be from 0.1.0, and have had its sets in another order.
         pass
     return run_function(search.find_order(order))
 
@@ -182,6 +195,7 @@ def perform(replay: Replay, spec: StepSpec, node: PlanNode) -> Tree:
 def _run_function(
     replay: Replay, spec: StepSpec, node: PlanNode, is_new: bool, order: set_orders.Order
 ) -> Tree:
+    """Set up one execution of the function, with its request, context and `Flow`, and run it."""
     is_real = replay.is_real and not order.is_trial
     try:
         args, kwargs = order.restore(partial(spec.types.arguments, node.args, node.kwargs))
@@ -212,6 +226,7 @@ def _run_function(
 
 
 def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
+    """Call the function. Whatever it returns or raises, a recorded reason to stop comes first."""
     try:
         try:
             value = flow.watch.run()
@@ -237,6 +252,10 @@ def _run(flow: Flow, execution: Execution, spec: StepSpec) -> Tree:
 
 
 def _failure_of(flow: Flow, error: Exception, spec: StepSpec) -> StepFailed:
+    """Blame the function's error on the step that caused it, or else on the workflow itself.
+
+    Steps that failed uncaught in other branches are listed too, so that a resume tries them again.
+    """
     behind = flow.failure_behind(error)
     if behind and type(error).__qualname__ == behind.failure.name:
         failed = behind

@@ -43,6 +43,8 @@ class StepFailed(Exception):
 
 @dataclass
 class Call:
+    """What the code that performs one step needs: the lease, the task, its arguments and row."""
+
     lease: Lease
     spec: StepSpec
     node: PlanNode
@@ -57,10 +59,11 @@ class Call:
     is_first_since_claim: bool = False
     may_close_connections: bool = False
     replacing: Step | None = None  # The fan-out whose place it takes, after a revision.
-    predecessors: int = 0  # Steps of its name that revisions have set aside.
-    guard_start: Callable[[Plan], None] | None = None  # The replay's say on a run that it starts.
+    predecessors: int = 0  # How many steps of its name revisions have set aside.
+    # Called before the body starts a run. It raises if the replay has skipped an earlier call.
+    guard_start: Callable[[Plan], None] | None = None
     retries: int = 0
-    turn: Turn | None = None  # If a workflow calls it, beside whose other steps it may run.
+    turn: Turn | None = None  # Its share of the engine in a workflow. None in a chain.
 
     @property
     def operation(self) -> LoadedOperation:
@@ -79,7 +82,7 @@ class Call:
     def asking(
         self, option: str, attempt: int = 1, *, only_if: bool = True
     ) -> AbstractContextManager[None]:
-        """Around a call of one of the task's options. If that raises, the run is held."""
+        """A context for calling a task's option, such as `preview`. An error holds the run."""
         return self._asking(option, attempt) if only_if else nullcontext()
 
     @contextmanager
@@ -105,7 +108,7 @@ class Call:
             self.lease.callers.tidy(keep_for=keep_for)
 
     def save(self, also: Callable[[LoadedRun], None] | None = None) -> None:
-        """Checkpoint the step as it is now. That commits before more of the user's code runs."""
+        """Checkpoint the step as it is now. It is committed before the user's code next runs."""
         step = self.step.snapshot()
 
         def decide(run: LoadedRun) -> None:

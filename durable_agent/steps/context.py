@@ -24,8 +24,8 @@ class PastAttempt(NamedTuple):
         error: The name of the class that the body raised, or `""` if no worker reported one.
     """
 
-    outcome: str  # "unknown", "not_sent", "refused" or "key_conflict".
-    error: str  # The name of the class that the body raised. Empty if no worker reported any.
+    outcome: str
+    error: str
 
 
 @dataclass
@@ -45,19 +45,20 @@ class Current:
     attempt: int
     signing_key_id: str
     operation_id: UUID | None = None
-    version: Any = None  # Of the workflow, when the run started.
-    position: int | None = None  # Of the step, if this is one.
-    predecessors: int = 0  # Steps of its name that revisions have set aside.
-    guard_start: Callable[[Plan], None] | None = None  # The replay's say on a run that it starts.
+    version: Any = None
+    position: int | None = None  # The step's position in its run, if this is a step.
+    predecessors: int = 0  # How many steps of its name revisions have set aside.
+    guard_start: Callable[[Plan], None] | None = None  # See `Call.guard_start`.
     flow: Any = None  # Set in a workflow's own function, and not in its steps.
     lease: Any = None  # Set in a worker.
     stream: Any = None  # Set in a paid call's body: where its live text goes.
     deadline: float = math.inf  # On the monotonic clock.
-    is_body: bool = False  # As opposed to an option's callable.
+    is_body: bool = False  # False in an option's function, such as `preview`.
     cost: Cost | None = None
-    provider_ids: list[str] = field(default_factory=list)  # For the search. Stored as `cost` is.
+    # Further ids of the effect, for the search. They are stored with the outcome.
+    provider_ids: list[str] = field(default_factory=list)
     key_number: int = 0  # Which of its operation's idempotency keys a body or a lookup is given.
-    past_attempts: tuple[PastAttempt, ...] = ()  # In a lookup, oldest first.
+    past_attempts: tuple[PastAttempt, ...] = ()
     started: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -112,6 +113,7 @@ def active() -> Current | None:
 
 
 def flow() -> Any:
+    """The `Flow` of the workflow whose own function is running. None anywhere else."""
     return step.flow if (step := _current.get()) else None
 
 

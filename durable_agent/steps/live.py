@@ -11,14 +11,14 @@ from durable_agent.errors import Unsupported
 from durable_agent.steps import context
 from durable_agent.steps.context import Current
 
-# The workflow or the body that has asked for it. Any other, such as a tool's, is not live, although
-# it inherits this variable.
+# The workflow or the body that has switched it on. Any other, such as a tool's, is not live,
+# although it inherits this variable.
 _asked_by: ContextVar[Current | None] = ContextVar("durable_agent.live", default=None)
 
 
 @contextmanager
 def block() -> Iterator[None]:
-    """`with live():`"""
+    """What `live()` returns."""
     if not ((step := context.active()) and (step.flow or step.stream)):
         raise Unsupported(
             "live() was used where no model call can be made. Use it in a workflow's own function, "

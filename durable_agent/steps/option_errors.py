@@ -26,7 +26,7 @@ def report(run_id: UUID, source: str, error: Exception) -> None:
 
 
 def report_finding(run_id: UUID, finding: str) -> None:
-    """A database error is not passed on, since the caller may have an effect to record."""
+    """Log and store it. A database error is ignored: the caller may have an effect to record."""
     is_new = True
     with suppress(Error):
         is_new = CALLERS.run(lambda: activity.record_error(run_id, finding))

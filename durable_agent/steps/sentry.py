@@ -17,7 +17,7 @@ from durable_agent.steps.context import Current
 
 
 def is_on() -> bool:
-    """Whoever sets Sentry up has imported the library, so we never need to."""
+    """Whether Sentry's Celery integration is set up. This never imports the library itself."""
     sdk = sys.modules.get("sentry_sdk")
     if sdk is None or not hasattr(sdk, "isolation_scope"):  # That came with version 2.
         return False
@@ -26,7 +26,7 @@ def is_on() -> bool:
 
 @contextmanager
 def scope_of(task: Any, task_id: str, step: Current) -> Iterator[None]:
-    """Events in here are the step's, and so are the tags that its body sets."""
+    """A Sentry scope in which events are filed under the step, with the tags its body sets."""
     import sentry_sdk
 
     def name_the_step(event: Any, hint: Any) -> Any:
@@ -56,7 +56,7 @@ def _is_in_another_task() -> bool:
 
 
 def report(task: Any, error: Exception) -> None:
-    """As for a plain task, Celery's own signals and what the task `throws` are no errors."""
+    """Report a step's final error, unless it is Celery's control flow or in the task's `throws`."""
     import sentry_sdk
     from sentry_sdk.utils import event_from_exception
 
@@ -67,7 +67,7 @@ def report(task: Any, error: Exception) -> None:
 
 
 def expect(*kinds: type[BaseException]) -> None:
-    """These only steer the engine, so a span that they leave has not failed."""
+    """Tell Sentry that these exceptions are control flow, so they do not fail a span."""
     utils = sys.modules.get("sentry_sdk.utils")
     if register := getattr(utils, "_register_control_flow_exception", None):  # Since version 3.
         register(list(kinds))

@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_PIECES = 0.05
 
 @contextmanager
 def around_body(call: Call, current: Current) -> Iterator[None]:
-    """A paid call's body may write. A send's never does, since its text is what awaits review."""
+    """Let a paid call's body write live text. A send's may not, since its text awaits review."""
     stream = Stream(call.lease, call.step.position)
     current.stream = stream if call.spec.kind == Kind.PAID else None
     try:
@@ -84,7 +84,7 @@ class Stream:
         self._added = 0  # How many of the pieces are in the feed.
 
     def write(self, text: str) -> None:
-        """In a test's transaction, which nobody else can see into, only the answer is added."""
+        """Keep a piece, and start the thread that adds them. On a test's connection none starts."""
         self.pieces.append(text)
         if len(self.pieces) == 1 and isinstance(pool := self.lease.database, Pool):
             threading.Thread(target=self._keep_adding, args=[pool], daemon=True).start()
@@ -103,7 +103,7 @@ class Stream:
             time.sleep(_SECONDS_BETWEEN_PIECES)
 
     def _add(self) -> None:
-        """The call's outcome takes the same lock, so no piece can follow its answer."""
+        """Add the new pieces. The outcome takes the same lock, so no piece follows the answer."""
         if self.is_closed:
             return
         if not self._added:

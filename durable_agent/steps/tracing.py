@@ -14,7 +14,7 @@ _OFF = nullcontext()
 
 
 def is_on() -> bool:
-    """Whoever sets up a provider has imported the library, so we never need to."""
+    """Whether the project has set up a tracer provider. This never imports the library itself."""
     trace = sys.modules.get("opentelemetry.trace")
     return trace is not None and not isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
@@ -81,7 +81,7 @@ def _attributes(facts: dict[str, object]) -> dict[str, int | str]:
 
 
 def _propagator() -> Any:
-    """W3C's, whichever the project uses between its services: the column holds that form."""
+    """Always W3C's, whatever the project uses between services, since `Run.trace` has that form."""
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     return TraceContextTextMapPropagator()

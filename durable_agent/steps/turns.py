@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Turns:
-    """One for each pass of a workflow's function. Make it on the worker's thread."""
+    """The lock that the steps of one pass take turns with. Create it on the worker's thread."""
 
     def __init__(self, lease: Lease, first_order: int) -> None:
         self.lease, self.lock = lease, threading.RLock()
@@ -42,10 +42,11 @@ class Turns:
         self._must_share = False
 
     def next_order(self) -> int | None:
+        """The next `Step.end_order`, or None as long as no steps have overlapped."""
         return next(self._orders) if self.has_branched else None
 
     def wait_for_the_last(self) -> None:
-        """A function may end while a thread of its own is still in a step."""
+        """Wait until no step is under way. A function may end while its threads are in steps."""
         while self.under_way:
             time.sleep(0.005)
 
@@ -58,14 +59,14 @@ class Turns:
 
     @property
     def must_share_connections(self) -> bool:
-        """Whether a connection of its own would not see the worker's rows, as in a test."""
-        if not self.under_way:  # Otherwise the open transaction may be a body's.
+        """Whether all steps must use the worker's connections to see its rows, as in a test."""
+        if not self.under_way:  # While a step is under way, an open transaction may be its own.
             is_in_one = any(one.in_atomic_block for one in self.workers_connections)
             self._must_share = is_in_one or self.lease.database is CALLERS
         return self._must_share
 
     def share_with_sync_code(self) -> None:
-        """In an async body: each `sync_to_async` that follows, such as a query, waits its turn."""
+        """Call it in async code, to make its `sync_to_async` calls take turns for their queries."""
         executor = AsyncToSync.executors.current
         submit = executor.submit
         executor.submit = lambda work, *args: submit(
@@ -100,18 +101,23 @@ class Turn:
         self.turns, self.runs_at_once = turns, runs_at_once
         self.has_run_a_body = self.shares_connections = False
         self.cancel_body: Callable[[], object] = lambda: None
-        # For whoever begins the steps. `on_end` is called before the next step has its turn.
+        # Callbacks for `Branches`. `on_body` is called as the body begins, and `on_end` before the
+        # next step has its turn.
         self.on_body: Callable[[], None] = lambda: None
         self.on_end: Callable[[], None] = lambda: None
 
     @property
     def may_stand_aside(self) -> bool:
-        """Any body does while calls are in flight, or their outcomes would wait to be stored."""
+        """Whether the step releases the lock while its body runs.
+
+        Even a plain step does if others are in flight, or their outcomes could not be stored until
+        it ended.
+        """
         return self.runs_at_once or len(self.turns.under_way) > 1
 
     @contextmanager
     def taken(self, *, is_for_the_worker: bool) -> Iterator[None]:
-        """The step has the worker's connections if it stands for the worker, or else its own."""
+        """Hold the lock for this step, which uses the worker's connections or else its thread's."""
         turns = self.turns
         with turns.lock, ExitStack() as exits:
             self.shares_connections = turns.must_share_connections
@@ -142,7 +148,7 @@ class Turn:
             self._come_back(step)
 
     def _come_back(self, step: Step) -> None:
-        """A time limit may strike during the wait. The body is over, so its outcome comes first."""
+        """Take the lock again. A time limit is ignored here, since the outcome must be stored."""
         turns = self.turns
         while True:
             try:
@@ -173,7 +179,7 @@ class _Unclaimed:
 
 @contextmanager
 def _using(workers: list[Any]) -> Iterator[None]:
-    """The worker's connections, on whichever thread this is."""
+    """Make the worker's connections those of this thread, for the length of the block."""
     if all(connections[one.alias] is one for one in workers):
         yield
         return
