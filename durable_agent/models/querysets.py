@@ -166,7 +166,7 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         return self.filter(IS_PENDING_APPROVAL)
 
     def held(self) -> Self:
-        """A revision has yet to show whether they stand."""
+        """The approvals that nobody can decide until a revision has shown whether they stand."""
         return self.filter(state=ApprovalState.HELD)
 
     def undecided(self) -> Self:

@@ -41,7 +41,7 @@ def doubts(names: Collection[str]) -> dict[str, str]:
 
 
 def question(name: str, known: Collection[str], tasks: Mapping[str, str] | None = None) -> str:
-    """Offers the nearest of the `known` names. `tasks` has each task's channel."""
+    """A "Did you mean" with the nearest `known` names, or "". `tasks` has each task's channel."""
     typed, ordered = _plain(name), sorted(known)
     close = get_close_matches(typed, {_plain(one) for one in known})
     nearest = (
@@ -67,7 +67,7 @@ def _either(names: list[str]) -> str:
 
 
 def _declared() -> dict[str, str]:
-    """By task. One whose channel is a function is known only by the calls that it has made."""
+    """Each task's channel. One that a function gives is left out."""
     return {
         task.name: spec.channel or task.name
         for task in registry.all_tasks()

@@ -1,6 +1,6 @@
-"""A person's pause. Once it has committed, no attempt on that channel commits.
+"""Pausing a channel by hand. Once a pause has committed, no attempt on that channel commits.
 
-It never lifts by itself. `outages` has the pause that does.
+Such a pause never lifts by itself. `outages.py` has the one that does.
 """
 
 import logging
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def pause(name: str, by: Person | None) -> str | None:
-    """It takes the place of an outage's pause. Returns a warning if the name looks mistyped."""
+    """Pause it, in place of any outage's pause. Returns a warning if the name looks mistyped."""
     with db.transaction():
         pauses.lock()
         not_by_a_person = row_of(name).exclude(paused_at__isnull=False, by_outage=False)
@@ -57,7 +57,7 @@ def row_of(name: str) -> QuerySet[Channel]:
 
 
 def _logged(warning: str | None) -> str | None:
-    """For a caller who does not look at what is returned."""
+    """Log the warning too, for a caller who does not look at what is returned."""
     if warning:
         log.warning("%s", warning)
     return warning

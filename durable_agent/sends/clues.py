@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def of(operation: Operation, attempt: Attempt | None) -> Clues:
-    """For its last attempt. It never raises, since a person must be able to resolve without it."""
+    """The clues for its last attempt. It never raises, since a person must still resolve it."""
     if attempt is None:
         return Clues()
     try:

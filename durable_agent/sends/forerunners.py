@@ -16,7 +16,7 @@ from durable_agent.store.loaded_operation import LoadedOperation
 
 
 def of(own: Operation, *, is_revised: bool) -> list[Operation]:
-    """`is_revised` says that the operation's step replaces an earlier one."""
+    """The forerunners of `own`. `is_revised` says that its step replaces an earlier one."""
     attempts = Attempt.objects.filter(ATTEMPT_IN_DOUBT, operation=OuterRef("pk"))
     once_in_doubt = Operation.objects.filter(Exists(attempts)).select_related("payload")
     found: list[Operation] = []

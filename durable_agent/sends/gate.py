@@ -63,7 +63,7 @@ class AtGate:
         self._as_asked = self._all_that_answers_rest_on()
 
     def is_unchanged_in(self, run: LoadedRun) -> bool:
-        """Look at the run as it is now. False if the answers so far may no longer apply."""
+        """Switch to this copy of the run. False if the kept answers may not apply to it."""
         self.run, self.operation = run, run.operation(self.operation.id)
         return self._all_that_answers_rest_on() == self._as_asked
 
@@ -147,7 +147,10 @@ class AtGate:
         return {"approvers": approvers, "digest": approval and approval.digest, "gate": findings}
 
     def unless_in_doubt(self, objection: Callable[[], Objection]) -> Objection:
-        """An unknown attempt may itself be the cause of the objection, so a person must look."""
+        """The objection or, if the outcome is unknown, the stop that asks a person to resolve it.
+
+        The unknown attempt may itself be why a precondition fails or a preview has changed.
+        """
         if self.operation.row.state == OperationState.UNKNOWN:
             return lookups.unknown_stop(self.call, self.operation)
         return objection()
@@ -199,7 +202,7 @@ def reviewed(send: AtGate) -> Objection | None:
 
 
 def open_review(call: Call) -> Stop | None:
-    """The wait for an undecided approval. Unlike a check, it asks none of the user's code."""
+    """The wait for an undecided approval, if any. It calls none of the user's code."""
     approval = call.operation.approval
     return _wait_for(approval, call.lease.run) if approval and approval.state in UNDECIDED else None
 
@@ -233,7 +236,7 @@ def provider_is_there(send: AtGate) -> Objection | None:
 
 
 def run_is_in_time(send: AtGate) -> Objection | None:
-    """The sweeper cancels an overdue run, but it may not have got to this one yet."""
+    """Hold a call past its run's deadline, in case the sweeper has yet to cancel that run."""
     for deadline in filter(None, [send.run.row.deadline_at, send.run.ancestry.deadline_at]):
         if not send.run.commits_before(deadline):
             return causes.PAST_DEADLINE()
@@ -241,12 +244,13 @@ def run_is_in_time(send: AtGate) -> Objection | None:
 
 
 def parents_still_ask_for_it(send: AtGate) -> Objection | None:
+    """Hold the call if a run above this one is cancelled, or revised and may not want it."""
     above = send.run.ancestry
     return causes.PARENT_REVISED() if above.is_disowned or above.is_in_question else None
 
 
 def nothing_is_disputed(send: AtGate) -> Objection | None:
-    """Even a step that the replay no longer comes to, as when a revision has replaced it."""
+    """Hold every call while any operation of the run is disputed, even a replaced step's."""
     for operation in (*send.run.open_operations(), *send.run.shared_operations()):
         if operation.row.dispute:
             return ledger.dispute_stop(operation.row.step_name, operation.row)

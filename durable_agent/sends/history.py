@@ -1,6 +1,7 @@
-"""A paid call's payload as copies from earlier ones of its run, so a conversation is stored once.
+"""Storing a paid call's payload as references into earlier payloads of its run.
 
-Only paid calls take part: nobody can edit theirs, and a run's payloads are erased together.
+Each call to a model repeats the whole conversation, which this way is stored only once. Only paid
+calls take part: nobody can edit their payloads, and those of a run are erased together.
 """
 
 from contextlib import suppress
@@ -27,7 +28,7 @@ def write(lease: Lease, payload: Payload, position: int, text: str) -> None:
 
 
 def remember(lease: Lease, payload: Payload) -> None:
-    """Call it once the payload is sure to be stored. It does nothing for one that was read."""
+    """Let later payloads copy from this new one. Call it once it is sure to be stored."""
     if (parts := payload.fresh_parts) and payload.position is not None:
         new = Fragment(payload.position, 0, payload.arguments_text)
         lease.fragments, payload.fresh_parts = deltas.keep(_fragments(lease), new, parts), ()
@@ -43,7 +44,7 @@ def _fragments(lease: Lease) -> list[Fragment[str]]:
 
 
 def _recall(lease: Lease) -> list[Fragment[str]]:
-    """What earlier passes kept in memory. Only the fragments that are left at the end are read."""
+    """Rebuild the fragments that earlier passes had in memory, reading only those still kept."""
     positions, parts_of = parts_by_position(Payload.objects.filter(operation__run=lease.run_id))
     kept: list[Fragment[range]] = []
     for position in positions[-deltas.FRAGMENTS :]:

@@ -36,8 +36,9 @@ def update(run: LoadedRun) -> None:
 
 
 def update_families(run_ids: Sequence[UUID]) -> None:
-    """The same for these runs and their descendants, in a few statements for each 500."""
-    above: dict[object, ancestry.Ancestry] = {}  # The children of a fan-out have the same.
+    """`update` these runs and their descendants, in a few statements for each 500."""
+    # The children of one fan-out share an ancestry, which is loaded once.
+    above: dict[object, ancestry.Ancestry] = {}
     for ids in db.chunks(ancestry.lock_with_descendants(run_ids)):
         in_review = Approval.objects.undecided().filter(run__in=ids).values_list("run", flat=True)
         with locked_together(Run.objects.locked().filter(pk__in=set(in_review))) as loaded:
@@ -67,7 +68,10 @@ def free_key(run: LoadedRun, holder: LoadedOperation) -> bool:
 
 
 def in_question(run: LoadedRun, operations: Sequence[LoadedOperation]) -> set[UUID]:
-    """The ids of those that a revision of their run, or of one above it, has not yet asked for."""
+    """The ids of those operations that a revision may still replace.
+
+    Their run, or one above it, was revised, and its replay has not yet asked for them again.
+    """
     ids = {operation.id for operation in operations}
     if not ids or run.ancestry.is_in_question:
         return ids

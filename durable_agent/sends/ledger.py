@@ -44,7 +44,7 @@ _PRESUMED_BECAUSE = {
 
 @dataclass(frozen=True)
 class Terms:
-    """Under which an attempt is made."""
+    """The conditions under which an attempt is made."""
 
     timeout: float
     settle_seconds: float
@@ -52,11 +52,13 @@ class Terms:
     key: ProviderKey | None = None
     relies_on_key: bool = False  # It repeats an unknown attempt, which only that key makes safe.
     is_probe: bool = False  # Its channel is in an outage, which an answer would end.
-    is_risky_probe: bool = False  # And its own failure may need a person.
+    is_risky_probe: bool = False  # It is a probe whose own failure may need a person.
 
 
 @dataclass(frozen=True)
 class Effect:
+    """Something that happened at the provider. A stand-in `ref` is one that we made up."""
+
     ref: str
     result_json: str | None = None
     is_stand_in: bool = False
@@ -125,7 +127,7 @@ def begin_attempt(
 
 
 def record_outcome(run: LoadedRun, operation: LoadedOperation, number: int, report: Report) -> bool:
-    """False if this attempt has been reported already."""
+    """Record what the attempt's worker saw. Returns False if it has reported already."""
     attempt, row = operation.attempts[number - 1], operation.row
     if attempt.reported:
         return False
@@ -187,7 +189,7 @@ def _sign(
 def add_effect(
     run: LoadedRun, operation: LoadedOperation, effect: Effect, source: str, attempt: int
 ) -> None:
-    """The caller settles the operation afterwards."""
+    """Record evidence of an effect. The caller must `settle` the operation afterwards."""
     ref = effect.ref
     if source == Observation.WORKER and operation.row.attempt_count == 1 and not effect.is_stand_in:
         # A person may have spelled the id of this one effect in another way.
@@ -243,7 +245,8 @@ def settle(
     if is_over and not operation.was_in_doubt:
         fields["held_key"] = None
     elif may_have_effect and row.key_hash and not row.held_key:
-        # It was released too soon, as late evidence or a restore shows.
+        # Its business key was released too soon, as late evidence or a restore shows. Take it back,
+        # unless another operation has it by now.
         is_taken = run.read(Operation.objects.filter(held_key=row.key_hash).exists)
         fields["held_key"] = None if is_taken else row.key_hash
     change(run, operation, **{**fields, "state": state, "dispute": dispute})
@@ -257,7 +260,7 @@ def abandon(run: LoadedRun, operation: LoadedOperation, error: Exception) -> Non
 
 
 def change(run: LoadedRun, operation: LoadedOperation, **fields: Any) -> None:
-    """Each change raises its revision, which wakes the runs that wait on it."""
+    """Change the operation and raise its revision, which wakes the runs that wait for it."""
     row = operation.row
     state = fields.get("state", row.state)
     if state != row.state and (row.state, state) not in OPERATION_MOVES:
@@ -266,7 +269,7 @@ def change(run: LoadedRun, operation: LoadedOperation, **fields: Any) -> None:
 
 
 def change_payload(run: LoadedRun, operation: LoadedOperation, **fields: str) -> None:
-    """Evidence that comes after an erasure still counts, but brings no value back."""
+    """Change the payload, unless it is erased. Late evidence must not bring a value back."""
     if not operation.payload.is_erased:
         run.change(operation.payload, **fields)
     elif fields.get("result_json", "").startswith(storage.PREFIX):

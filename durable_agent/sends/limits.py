@@ -25,8 +25,8 @@ from durable_agent.store.leases import Lease
 from durable_agent.store.loaded import LoadedRun, locked_together
 
 BATCH = 100
-# A run that is called and does not come in this time, as when its queue has no free worker, lets
-# those behind it pass.
+# A run that is woken for a slot and does not take it in this time, as when its queue has no free
+# worker, lets those behind it pass.
 GRACE = timedelta(seconds=5)
 
 
@@ -88,7 +88,7 @@ def leave(lease: Lease, bucket_id: str, position: int) -> list[Run]:
 
 
 def admit_waiting() -> list[Run]:
-    """For the sweeper: room also comes with time, and with a holder's death."""
+    """Wake the runs that have room now because time has passed or a holder has died."""
     ids = db.column(_due_buckets, limit=BATCH)
     return [run for pk in ids for run in _call_next(pk, skip_locked=True)]
 
@@ -99,6 +99,7 @@ def _due_buckets() -> QuerySet[Bucket, str]:
 
 
 def _call_next(bucket_id: str, *, skip_locked: bool) -> list[Run]:
+    """Wake the runs at the head of the line for which there is room, and return them."""
     with db.transaction():
         locked = Bucket.objects.select_for_update(skip_locked=skip_locked).filter(pk=bucket_id)
         if (bucket := locked.first()) is None:
@@ -118,7 +119,7 @@ def _call_next(bucket_id: str, *, skip_locked: bool) -> list[Run]:
                     continue
                 is_settled = False
                 if run:
-                    slot.delete()  # It has moved on.
+                    slot.delete()  # The run no longer waits for this slot.
         slots = Slot.objects.filter(bucket_id=bucket_id)
         if _line(bucket, now).exists() or _held(bucket).exists() or _recent(bucket, now):
             due_at = _next_chance(bucket, now) if is_settled else now

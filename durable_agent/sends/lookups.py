@@ -1,4 +1,9 @@
-"""Doubt about a call, and learning from the provider what became of it."""
+"""What became of a call whose outcome is in doubt.
+
+There are three parts. A call that may have been made unseen, as before a restore, is recorded as
+unknown. The task's `lookup=` asks the provider about it. And `observe()` takes the provider's own
+report, as from a webhook.
+"""
 
 import time
 from collections.abc import Sequence
@@ -34,7 +39,10 @@ MAX_REF = 500
 
 
 def admit_doubt(call: Call) -> LoadedOperation:
-    """The step's operation. If its call may have been made unseen, it is first made unknown."""
+    """Return the step's operation, after making it unknown if it may have been called unseen.
+
+    That is so if the step arrived as a Celery retry, or the database was restored from a backup.
+    """
     while (operation := call.operation).row.state in (
         OperationState.PENDING,
         OperationState.UNKNOWN,
@@ -122,7 +130,7 @@ def ask_if_unknown(call: Call) -> None:
 
 
 def unknown_stop(call: Call, operation: LoadedOperation) -> Stop:
-    """How an operation that stays unknown waits."""
+    """Why the run stops at an operation that stays unknown, and when its lookup is next asked."""
     if not call.spec.lookup:
         if (lost := operation.unknowns) > call.spec.repeat_unknown > 0:
             return causes.ANSWERS_LOST(step=call.step.name, times=lost)
@@ -204,7 +212,7 @@ def _answer(call: Call, spec: StepSpec | None, operation: LoadedOperation) -> li
 def _answer_for_key(
     call: Call, spec: StepSpec, operation: LoadedOperation, key_number: int
 ) -> list[Found] | Absent:
-    """An error, None and an empty list all prove nothing."""
+    """Ask the lookup about one idempotency key. An empty list means that it cannot tell."""
     if spec.lookup is None:
         return []
     row, source = operation.row, f"lookup= of {spec.types.task}"
@@ -254,7 +262,7 @@ def observe(idempotency_key: str | UUID, found: Found) -> Operation | None:
 
 
 def effect_of(found: Found, run_id: UUID | None = None) -> Effect:
-    """The effect counts even if its result cannot be stored."""
+    """The effect that was found. It is recorded even if its result cannot be stored."""
     result_json = None
     with suppress(InvalidValue):
         result_json = codec.dumps(codec.encode(found.result), run=run_id)
@@ -262,7 +270,7 @@ def effect_of(found: Found, run_id: UUID | None = None) -> Effect:
 
 
 def _record_found(call: Call, operation: Operation, answer: list[Found]) -> None:
-    """It is evidence, so it needs no lease. The operation may even be another run's."""
+    """Record what a lookup found. Evidence needs no lease, and may be about another run's call."""
     effects = [effect_of(found, operation.run_id) for found in answer]
     call.lease.read(partial(_add_effects, operation, effects, Observation.LOOKUP))
     call.lease.read(partial(outages.note_answer, operation.channel))
@@ -270,7 +278,7 @@ def _record_found(call: Call, operation: Operation, answer: list[Found]) -> None
 
 
 def _add_effects(row: Operation, effects: Sequence[Effect], source: str) -> tuple[Run, Operation]:
-    """Safe to repeat."""
+    """Record those effects that this source has not reported before, and wake the run."""
     with locked(row.run_id) as run:
         operation = run.operation(row.id)
         before = operation.standing

@@ -36,7 +36,7 @@ _FIELDS = (
     "lost_at",
     "started_at",
 )
-# A run that a person's pause holds awaits no row.
+# The runs that an outage holds. One that a person's pause holds has no `awaited_id`.
 _IS_HELD = Q(state=RunState.WAITING, reason=Reason.PAUSED, awaited_id__isnull=False)
 
 
@@ -44,7 +44,7 @@ _IS_HELD = Q(state=RunState.WAITING, reason=Reason.PAUSED, awaited_id__isnull=Fa
 
 
 def note(name: str, outcome: Outcome, is_probe: bool) -> None:
-    """After an attempt's outcome is committed. Outside an outage, an answer costs no query."""
+    """Tell the breaker of a committed outcome. Outside an outage, an answer costs no query."""
     if outcome not in breaker.ANSWERS:
         _note_failure(name)
     elif is_probe:
@@ -61,7 +61,8 @@ def _note_failure(name: str) -> None:
         return
     with db.transaction():
         pauses.lock()
-        if must_trip():  # Again, since a person's pause must not turn into one that lifts itself.
+        # Ask again under the lock, or a person's pause could become one that lifts itself.
+        if must_trip():
             channels.row_of(name).update(paused_at=db.Now(), by_outage=True)
             activity.record("pause", None, None, name)
             # Its name may come from a call's arguments, so `durable status` gives that.
@@ -79,11 +80,13 @@ def note_answer(name: str) -> None:
 
 
 def hold(name: str, stake: Stake, *, is_in_a_hurry: bool, lock: bool) -> Stop | None:
-    """None if a call may start now. With `lock`, no other starts before this one commits.
+    """Why the breaker holds this call, or None if it may start now.
 
-    One that `is_in_a_hurry` would rather use up its tries, and may while that causes no doubt.
+    With `lock`, no other call starts before this one commits. A call that `is_in_a_hurry` has a
+    retry deadline, so it would rather use up its tries than wait. It may, as long as the provider
+    provably turns calls away, since that causes no doubt.
     """
-    if lock:  # By itself, so that the clock is read after the wait for it.
+    if lock:  # A query of its own, so that the clock is read after the wait for the lock.
         Channel.objects.select_for_update().filter(pk=sha256(name)).first()
     channel = _find(name)
     if channel is None or not channel.by_outage:
@@ -110,7 +113,7 @@ def release_held() -> list[Run]:
 
 
 def seconds_until_release() -> float:
-    """For the test kit's clock. Infinity if no run is held."""
+    """How long until a held run may go, or infinity if none is held. The test kit asks this."""
     waits = [
         _phase(channel).seconds_to_wait(stake)
         for channel in _with_clock(_in_outage())
@@ -149,7 +152,7 @@ def _held(channel: Channel, stakes: Iterable[Stake]) -> QuerySet[Run]:
 
 
 def _reopen_if_recovered(name: str) -> bool:
-    """With no call held, there is nothing to let go gradually."""
+    """End the outage if its recovery is over, or no call is held that could go gradually."""
 
     def has_recovered() -> bool:
         if (channel := _find(name)) is None or not channel.is_recovering:
@@ -199,7 +202,7 @@ def _is_failing(name: str, channel: Channel | None) -> bool:
 
 
 def _phase(channel: Channel) -> Away | Recovering:
-    """Of a channel in an outage, with the database's clock as `now`."""
+    """Where the breaker of a channel in an outage stands. The row needs the clock as `now`."""
     since = channel.resumed_at if channel.is_recovering else channel.paused_at
     assert since is not None
     attempts, seconds = _attempts(channel.name), (channel.now - since).total_seconds()

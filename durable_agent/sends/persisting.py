@@ -57,9 +57,10 @@ def persist(call: Call) -> None:
 
 
 def _note_recipients(call: Call, arguments: dict[str, Tree]) -> None:
-    """Even if another run's operation will stand for this step, since this run names them too.
+    """Store whom the call concerns, so that search and erasure find this run.
 
-    No option is asked between here and the operation's commit, so they share that.
+    That is done even if the step will share another run's operation, since this run names them too.
+    No option is asked between here and the operation's commit, so the two commit together.
     """
     with call.asking("about", only_if=call.spec.about is not None):
         found = recipients.of(call.spec, arguments)
@@ -157,7 +158,7 @@ def _why_not_shared(call: Call, arguments: dict[str, Tree], asker: Asker) -> Sto
     """None if the step may have the result of the operation that holds its key."""
     holder, payload, step = call.operation.row, call.operation.payload, call.step.name
     owner = call.lease.read(lambda: Run.objects.get(pk=holder.run_id))
-    # First, since each of the other answers would tell something of the holder.
+    # This is asked first, since each of the other answers would reveal something about the holder.
     with call.asking("VISIBLE"):
         may_share = key_holders.may_share(owner, asker)
     if not may_share:
@@ -175,7 +176,7 @@ def _why_not_shared(call: Call, arguments: dict[str, Tree], asker: Asker) -> Sto
 
 
 def _asker(call: Call) -> Asker:
-    """A step's tenant is its run's, unless its workflow has called it in another schema."""
+    """Who takes the key. The tenant is the run's, unless the step was called in another schema."""
     run, named = call.lease.run.row, tenants.labels_from(headers.for_step(call.node))
     labels = {**named, **run.labels}
     if tenants.SCHEMA_LABEL in named:
@@ -184,7 +185,7 @@ def _asker(call: Call) -> Asker:
 
 
 def _key_hash(call: Call, arguments: dict[str, Tree]) -> str:
-    """Hashed with no secret, so that a change of `SECRET_KEY` does not free every key."""
+    """The hash of the business key. It uses no secret, so a new `SECRET_KEY` frees no keys."""
     if call.spec.key is None:
         return ""
     with call.asking("key"):

@@ -21,7 +21,7 @@ def add(operation_id: UUID, recipients: Sequence[str], run: LoadedRun) -> None:
 
 
 def replace(operation_id: UUID, recipients: Sequence[str], run: LoadedRun) -> None:
-    """After an edit. Those it had stay findable, since the approval before it still names them."""
+    """Set the recipients after an edit. The old ones stay findable: an old approval names them."""
     run.require_lock()
     own = Identifier.objects.filter(run=run.id, operation_id=operation_id)
     own.update(kind=IdentifierKind.FORMER)

@@ -62,7 +62,10 @@ def why_not(
 
 
 def holds_orphaned_key(operation: Operation) -> bool:
-    """It will not be tried again, but it was once in doubt, so only a person frees its key."""
+    """Whether the operation keeps its business key although it will never be tried again.
+
+    It was once in doubt, so only a person may free that key.
+    """
     if not operation.held_key or operation.state == OperationState.DONE:
         return False
     given_up = operation.state in (OperationState.REFUSED, OperationState.ABANDONED)
@@ -72,14 +75,17 @@ def holds_orphaned_key(operation: Operation) -> bool:
 def resend_waits_until(
     operation: Operation, open_attempts: Iterable[Attempt], now: datetime
 ) -> datetime | None:
-    """While an attempt may still land. A repeat that only costs money need not wait."""
+    """Until when a resend is refused because an attempt may still land, or None.
+
+    A task with `repeat_unknown` need not wait, since its repeat only costs money.
+    """
     if (spec := find_spec(operation.task)) and spec.repeat_unknown:
         return None
     return max((one.settles_at for one in open_attempts if one.settles_at > now), default=None)
 
 
 def happened(row: Operation, attempt: int, person: Person, note: str, effect: Effect) -> Run:
-    """For an operation that is done already, the person accepts its effects as they are."""
+    """Record that it took effect. If it is done already, the person accepts its effects."""
     with _resolving(row, attempt, Action.HAPPENED) as (run, operation):
         if effect.ref not in operation.effects:
             seen = (one for one in operation.observations if one.kind == Observation.EFFECT)
@@ -100,7 +106,7 @@ def happened(row: Operation, attempt: int, person: Person, note: str, effect: Ef
 
 
 def resend(row: Operation, attempt: int, person: Person, note: str) -> Run:
-    """It did not happen. If its run will not try it again, that frees its business key."""
+    """Record that it did not happen. If its run will not retry it, this frees its business key."""
     with _resolving(row, attempt, Action.RESEND) as (run, operation):
         held_key = None if holds_orphaned_key(operation.row) else operation.row.held_key
         fields = {"restarted_count": attempt, "held_key": held_key}
@@ -142,7 +148,7 @@ def _resolving(
 
 
 def _given_none(operation: Operation) -> QuerySet[Step]:
-    """Where a workflow was given None for a result that nobody knew, and then failed."""
+    """The steps of failed runs that were given None because nobody knew the call's result."""
     if not operation.accepted_effects and operation.attempts.filter(reported="success").exists():
         return operation.steps.none()
     return operation.steps.filter(run__state=RunState.FAILED, result_json="null")

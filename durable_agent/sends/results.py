@@ -1,4 +1,4 @@
-"""From an effect that is done to its step's result."""
+"""Turning the effect of a paid call or a send into its step's result."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,13 +24,17 @@ from durable_agent.store.loaded import locked
 
 
 def report_success(call: Call, attempt: Attempt, value: Any) -> Report:
-    """Also completes the step, if the result is fit. The effect is done, so nothing here raises."""
+    """The report on a body that returned. It also completes the step, if the result is valid.
+
+    The effect is done and must be recorded, so nothing here raises.
+    """
     effect = _name_effect(call, attempt, value)
     try:
         result, result_json = _conform(call, value, call.spec.types.conform)
         refused = call.spec.kind == Kind.SEND and mail.refused_recipients(codec.decode(result))
     except Exception as error:
-        with suppress(Exception):  # It is kept, so that mending the annotation is enough.
+        # Store the value anyway, so that mending the annotation is enough to go on.
+        with suppress(Exception):
             kept = codec.dumps(codec.encode(value), run=call.lease.run_id)
             effect = replace(effect, result_json=kept)
         return Report(Outcome.SUCCESS, effect, Failure.of(error))
@@ -86,7 +90,7 @@ def classifier(call: Call) -> Classifier | None:
 
 
 def _dispute_outcome(operation_id: UUID, run_id: UUID) -> Operation:
-    """Under the lock of the run that owns it, which may not be the one that asks."""
+    """Mark a wrong outcome, under the lock of the operation's own run, which may be another."""
     with locked(run_id) as run:
         operation = run.operation(operation_id)
         if not operation.row.accepted_effects:
@@ -108,7 +112,7 @@ def _name_effect(call: Call, attempt: Attempt, value: Any) -> Effect:
 
 
 def _conform(call: Call, value: Any, conform: Callable[[Any], Tree]) -> tuple[Tree, str]:
-    """None always fits, because whoever reports an effect may not know its result."""
+    """Validate and encode a result. None passes, since a person may not know the result."""
     result = None if value is None else conform(value)
     return result, codec.dumps(result, f"The result of {call.step.task}", run=call.lease.run_id)
 

@@ -103,7 +103,8 @@ def _obey(call: Call, objection: gate.Objection) -> None:
             lease.commit(partial(approvals.ask, operation_id, request, replacing, because))
             if not request.expires_at_once:
                 raise Suspend(request.wait(call.operation.row))
-            lease.reload()  # Closing the new approval takes its id, which a commit does not return.
+            # It has expired already. Closing it needs its id, which only a reload gives.
+            lease.reload()
         case gate.ReviewExpired():
             lease.commit(partial(approvals.expire, operation_id))
         case gate.NoLongerWanted(stale):
@@ -125,7 +126,7 @@ def commit_attempt(call: Call, send: gate.AtGate, terms: Terms) -> Attempt:
         if terms.relies_on_key and not send.operation.facts(terms.key, seconds).key_covers:
             return causes.LOOK_AGAIN()
         if send.is_in_an_outage:
-            run.require_lock()  # Or every worker could take the same turn.
+            run.require_lock()  # Without the lock, every worker could take the same turn to probe.
         if objection := gate.check(send):
             return objection if isinstance(objection, Stop) else causes.LOOK_AGAIN()
         if call.spec.kind == Kind.PAID:
@@ -202,7 +203,8 @@ def attest(call: Call, attempt: Attempt, terms: Terms, execution: Execution, rep
     tell_breaker = partial(outages.note, call.operation.row.channel, report.outcome, terms.is_probe)
     try:
         dispute = lease.commit(decide, is_evidence=True)
-    except LeaseLost:  # As after a timeout, which says as much about the provider.
+    # The sweeper took the run, as after a timeout. The breaker must still hear of the outcome.
+    except LeaseLost:
         lease.read(tell_breaker)
         raise
     lease.read(tell_breaker)
@@ -225,7 +227,8 @@ def _after_error(
     if move in _CALLS and not execution.is_out_of_retries:
         retries = call.spec.retries
         is_away = partial(outages.is_away, operation.row.channel)
-        # It goes straight back to the gate, where the breaker sets the pace for all such calls.
+        # If the breaker has tripped, the call goes straight back to the gate. The breaker holds it
+        # there, and sets the pace for all such calls.
         will_be_held = is_outage and retries.patience and retries.deadline is None
         exactly = 0.0 if will_be_held and call.lease.read(is_away) else None
         delay = retries.wait(
@@ -253,6 +256,7 @@ def _give_up(call: Call) -> BaseException:
 
 
 def _next_move(call: Call, key: ProviderKey | None) -> Move:
+    """Whether to call, to reuse a result or to stop, by the table in `rules.recovery`."""
     spec, operation = call.spec, lookups.admit_doubt(call)
     row = operation.row
     if row.state == OperationState.UNKNOWN and row.key_hash and not row.held_key:
@@ -262,7 +266,7 @@ def _next_move(call: Call, key: ProviderKey | None) -> Move:
 
 
 def _arguments(call: Call) -> Arguments:
-    """The body gets the stored payload, which is what was hashed and approved."""
+    """The body's arguments. They come from the stored payload, which was hashed and approved."""
     operation = call.operation
     payload = operation.payload.arguments
     if not operation.is_new and operation.payload.hash_of(payload) != operation.row.payload_hash:

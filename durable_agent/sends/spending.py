@@ -23,7 +23,11 @@ def open_call(run: LoadedRun) -> None:
 
 
 def close_call(run: LoadedRun, outcome: Outcome, cost: Cost | None) -> None:
-    """A call that was turned away is given back. One of unknown outcome and cost stays open."""
+    """Count the end of a paid call in its budget.
+
+    One that had no effect and no cost is taken off the count. One whose outcome and cost are both
+    unknown stays open, and so counts as much as the most expensive call so far.
+    """
 
     def count(usage: BudgetUsage) -> None:
         usage.calls -= cost is None and outcome in WITHOUT_EFFECT
@@ -35,7 +39,7 @@ def close_call(run: LoadedRun, outcome: Outcome, cost: Cost | None) -> None:
 
 
 def charge(run: LoadedRun, position: int, attempt: int, cost: Cost | None) -> None:
-    """What one attempt of any step reported with `spend()`."""
+    """Record what one attempt of any step reported with `spend()`."""
     if cost is None:
         return
 

@@ -11,7 +11,7 @@ MAX_SUBJECT = 1_000
 
 
 def record_error(run_id: UUID, finding: str) -> bool:
-    """False if the run has it already: one that waits meets it whenever it looks again."""
+    """Log it once for the run, which may meet it at each check. Returns whether it is new."""
     subject = storable(finding, MAX_SUBJECT)
     with db.transaction():
         known = Activity.objects.filter(run_id=run_id, action="error", subject=subject)

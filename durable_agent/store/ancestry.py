@@ -1,4 +1,8 @@
-"""What the runs above a run make of it: its parents, and the run whose step started it."""
+"""Whether the runs above a run still want it.
+
+Those are its parents, and the run whose step started it. If one is cancelled or revised, the gate
+holds this run's calls.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -15,7 +19,7 @@ from durable_agent.rules.states import RunState, StepState
 class Ancestry(NamedTuple):
     #: A parent was cancelled, or a revision has replaced or left out the step that made this run.
     is_disowned: bool = False
-    #: One of them was revised, and its replay has not reached that step yet.
+    #: A run above it was revised, and that replay has not reached the step that made it yet.
     is_in_question: bool = False
     #: The earliest of its parents' deadlines.
     deadline_at: datetime | None = None
@@ -42,7 +46,7 @@ def steps_above(run: Run) -> list[Step]:
 
 
 def _load(runs: Sequence[Run]) -> dict[_Place | None, Step]:
-    """One query for each generation, however many runs there are."""
+    """The steps above these runs, in one query for each generation."""
     steps: dict[_Place | None, Step] = {}
     generation = list(runs)
     while places := {_parent(run) or _origin(run) for run in generation} - {None}:
@@ -93,7 +97,8 @@ def _steps_at(places: Sequence[_Place]) -> QuerySet[Step]:
 def lock_with_descendants(run_ids: Sequence[UUID]) -> list[UUID]:
     """Lock these runs and their descendants, so that none commits an attempt meanwhile.
 
-    Their workers read their ancestry once, so this counts as a change that they must see.
+    Returns all their ids. A worker reads its run's ancestry only once, so this raises the
+    `change_count` of those that are running, which makes their workers load them again.
     """
     for ids in db.chunks(run_ids):
         list(Run.objects.locked().unfinished().filter(pk__in=ids).values_list("pk"))

@@ -13,7 +13,7 @@ from durable_agent.store.changes import BudgetUse, FenceFailed
 
 
 def repeat(uses: Sequence[BudgetUse]) -> None:
-    """Raises `FenceFailed` unless each returns what it did for the decision."""
+    """Apply the uses to the locked budget. Raises `FenceFailed` if any result differs."""
     usage = lock(uses[0].budget_id)
     before = columns_of(usage)
     if any(one.use(usage) != one.result for one in uses):

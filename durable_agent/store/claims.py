@@ -52,7 +52,7 @@ def claim(*, run_id: UUID | None = None, lane: str | None = None) -> Lease | Non
 
 
 def unclaimed(row: Run) -> Lease:
-    """For reading a run as a worker would. Nothing can be written with it."""
+    """A lease that holds nothing, for reading a run as a worker would. It cannot write."""
     reading = Clock.read(lambda: Run.objects.values_list(db.Now(), flat=True).get(pk=row.pk))
     row.now = reading.reading
     return Lease(LoadedRun(row), uuid4(), CALLERS, reading)
@@ -69,7 +69,7 @@ def _claimed_columns() -> dict[str, Any]:
 
 
 def _with_what_rules_need(runs: QuerySet[Run]) -> QuerySet[Run]:
-    """For most runs these say that there is nothing else to load."""
+    """Annotate what the first decisions ask, so that most runs need no further query."""
     run = OuterRef("pk")
     chain = Receipt.objects.filter(run=run).order_by("-sequence")
     budget_id = Coalesce(OuterRef("shared_budget_id"), run)
@@ -85,7 +85,7 @@ def _with_what_rules_need(runs: QuerySet[Run]) -> QuerySet[Run]:
 
 
 def _exists(rows: QuerySet[Any]) -> IsNull:
-    """For `Exists` on a small table PostgreSQL may hash every row, and keep that plan."""
+    """As `Exists`, for which PostgreSQL may hash a small table and keep that plan as it grows."""
     return IsNull(Subquery(rows.order_by().values("pk")[:1]), False)
 
 

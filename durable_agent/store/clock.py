@@ -31,7 +31,7 @@ class Clock:
         return cls(ask(), asked_at, monotonic())
 
     def now(self) -> datetime:
-        """Late by at most one round trip."""
+        """The database's time as we reckon it, which is late by at most one round trip."""
         return self.reading + timedelta(seconds=monotonic() - self.answered_at)
 
     def seconds_until(self, moment: datetime) -> float:

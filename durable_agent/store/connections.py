@@ -38,7 +38,8 @@ _MYSQL_SESSION = "SET SESSION innodb_lock_wait_timeout = 1"  # See `db.LOCK_TIME
 _LOCK_TIMEOUTS = ("55P03", 1205)  # PostgreSQL's code, and MariaDB's.
 
 _CONNECT_SECONDS = 5
-_READ_ONLY_SECONDS = 10.0  # How long a start waits. Somebody may be waiting for a page.
+# How long a start waits for a writable node. It is short, since a user may be waiting for a page.
+_READ_ONLY_SECONDS = 10.0
 
 # Set only in a worker. See `in_a_worker`.
 _on_waiting: ContextVar[Callable[[], None] | None] = ContextVar(
@@ -103,6 +104,7 @@ class Database:
         return True
 
     def _attempt(self, action: Callable[[], T]) -> T:
+        """Call `action` once, or twice if the session's own settings may be why it failed."""
         try:
             return action()
         except ProgrammingError:  # A step may have set a `search_path` or a role that hides us.
@@ -156,13 +158,13 @@ def try_a_write(connection: Any = None) -> None:
 
 
 def disconnect(connection: Any, error: Exception) -> None:
-    """After an error. The next query gets a new session, even from a pool."""
+    """Close a connection after an error. The next query gets a new session, even from a pool."""
     failover.let_go(connection, error)
     connection.close()
 
 
 def describe(error: Exception) -> str:
-    """What follows "The database". An error's own message may name a host or hold a value."""
+    """Words to follow "The database". The error's own message may name a host or hold a value."""
     if failover.says_read_only(error):
         return "is read-only"
     finding = "is full or locked" if failover.says_no_writes(error) else "did not answer"
@@ -242,7 +244,7 @@ class Pool(Database):
             time.sleep(0.01)  # Or this thread would take the next turn too.
 
     def _disconnect(self, error: Exception) -> None:
-        """`borrowed` has done it."""
+        """Nothing to do, since `borrowed` has closed the connection that failed."""
 
     def _take_idle(self) -> Any:
         try:
@@ -252,7 +254,7 @@ class Pool(Database):
 
 
 def for_worker() -> Database:
-    """Ours, unless the runs exist only on the caller's connection, as they do in a test."""
+    """The engine's pool or, if only the caller's connection sees the runs as in a test, that."""
     theirs: Any = db.connection()
     is_in_memory = theirs.vendor == "sqlite" and theirs.is_in_memory_db()
     if hooks.active.is_test or theirs.in_atomic_block or is_in_memory:
@@ -299,7 +301,7 @@ def unpooled(alias: str) -> Any:
 
 @contextmanager
 def standing_in(ours: Any) -> Iterator[None]:
-    """In here, it is this thread's connection to its alias."""
+    """In this block, `ours` replaces this thread's connection to its alias."""
     theirs, connections[ours.alias] = connections[ours.alias], ours
     try:
         yield
@@ -308,7 +310,7 @@ def standing_in(ours: Any) -> Iterator[None]:
 
 
 def _connect(ours: Any) -> None:
-    """A read-only node is refused. A standby may lag, and a stored step would then look new."""
+    """Connect, and refuse a read-only node: on a lagging standby, a stored step would look new."""
     db.engines_connections.add(ours)
     try:
         if ours.vendor != "sqlite":
@@ -324,14 +326,14 @@ def _connect(ours: Any) -> None:
 
 
 def is_direct(connection: Any) -> bool:
-    """False behind a pooler such as PgBouncer, which reports a process id of its own making."""
+    """Whether it reaches PostgreSQL itself. A pooler such as PgBouncer makes up a process id."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         return bool(cursor.fetchone()[0] == connection.connection.info.backend_pid)
 
 
 def _set_up_postgresql(ours: Any, cursor: Any) -> None:
-    """Leave a pooler's sessions as they are, since other clients get them too."""
+    """Set the session up, unless it is a pooler's, which other clients are given too."""
     driver = ours.connection
     if has_own_session := is_direct(ours):
         cursor.execute(_POSTGRESQL_SESSION)

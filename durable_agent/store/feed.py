@@ -21,14 +21,14 @@ _LONGEST_TEXT = 500_000
 
 
 def if_held(run_id: UUID, lease_token: UUID, write: Callable[[], None]) -> None:
-    """Lock the run and write. A worker that was given up for dead adds nothing."""
+    """Lock the run and write, unless the lease is lost: a stale worker must add nothing."""
     with db.transaction():
         if list(Run.objects.locked().filter(pk=run_id, lease_token=lease_token).values_list("pk")):
             write()
 
 
 def counts(run_id: UUID) -> dict[str, int]:
-    """What a replay must not add again. See `is_new`."""
+    """By key, how many entries have been added, which a replay must not add again."""
     return Feed.objects.filter(pk=run_id).values_list("counts", flat=True).first() or {}
 
 
@@ -66,7 +66,7 @@ def end_text(run_id: UUID, position: int, answer: str) -> None:
 
 
 def take_back_text_of(run: LoadedRun, operation_id: UUID) -> None:
-    """For a decision that gives up on a call's worker. It asks for the lock only if it needs it."""
+    """Retract the live text of a call whose worker is lost. It locks only if there is any."""
     of_call = Step.objects.filter(run=run.id, operation=operation_id).values("position")
     pieces = FeedEntry.objects.filter(run=run.id, kind=FeedKind.TEXT, position__in=of_call)
     if (position := run.read(pieces.values_list("position", flat=True).first)) is not None:

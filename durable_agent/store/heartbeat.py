@@ -23,7 +23,7 @@ _has_held = mmap.mmap(-1, 1)
 
 @contextmanager
 def keeping_alive(lease: Lease) -> Iterator[None]:
-    """On the caller's connection there is none to keep: no other could see that run."""
+    """Renew the lease during this block. A run on the caller's connection needs no renewal."""
     if not isinstance(lease.database, Pool):
         yield
         return
@@ -37,14 +37,14 @@ def keeping_alive(lease: Lease) -> Iterator[None]:
 
 
 def has_held_a_run() -> bool:
-    """Whether this process, or one that it has forked, has done so since the last call."""
+    """Whether this process, or one that it has forked, has held a run since the last call."""
     if has_held := bool(_has_held[0]):
         _has_held[0] = 0
     return has_held
 
 
 def renew(leases: Sequence[Lease]) -> set[UUID]:
-    """Returns the runs that it renewed. It skips one that is locked, rather than delay the rest."""
+    """Renew the leases, and return their runs' ids. A locked run is skipped, to delay no other."""
     ours = Run.objects.filter(
         pk__in=[one.run_id for one in leases], lease_token__in={one.token for one in leases}
     )

@@ -18,7 +18,7 @@ def this_process() -> str:
 
 @cache
 def here() -> str:
-    """How the names begin of the processes that this one can see. Empty if it cannot tell."""
+    """The prefix of `Run.holder` for the processes that this one can see. Empty if unknown."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         namespace = os.readlink("/proc/self/ns/pid")
@@ -30,7 +30,7 @@ def here() -> str:
 
 
 def is_dead(holder: str) -> bool:
-    """For a holder from `here`."""
+    """Whether this process has ended. Its name must begin with `here()`."""
     process_id, started = holder.split(":")[1:]
     with suppress(OSError):
         state, really_started = _status(int(process_id))

@@ -38,7 +38,8 @@ def insert(rows: Sequence[Identifier]) -> None:
 def amend(run_id: UUID, given: Description) -> None:
     """Add to what a stored run is about, and replace its title. An erased run gets neither."""
     if not _missing(Run.objects.only("given_title", "erased_at").get(pk=run_id), given):
-        return  # Without the lock, which would last as long as the caller's transaction.
+        # Nothing is new. Spare the lock, which would last as long as the caller's transaction.
+        return
     with locked(run_id) as run:
         rows = _missing(run.row, given)
         kinds = {row.kind for row in rows}
@@ -51,7 +52,7 @@ def amend(run_id: UUID, given: Description) -> None:
 
 
 def add_provider_ids(run: LoadedRun, operation_id: UUID, ids: Iterable[str]) -> None:
-    """Make an effect findable by these. They are no evidence, so no receipt has them."""
+    """Make an effect findable by these ids. They are not evidence, so no receipt has them."""
     for text in () if run.row.erased_at else ids:
         fitted = storable(text, MAX_LENGTH)
         run.add(Identifier.of(run.id, IdentifierKind.PROVIDER_ID, fitted, operation_id))

@@ -24,7 +24,7 @@ _MYSQL_IN_A_TRANSACTION = 1
 
 
 class Connections:
-    """Some of Django's connections, as they are now. A test's own transaction may be open."""
+    """Django's connections and their open `atomic` blocks. Any block opened later is a leak."""
 
     def __init__(self, every: Iterable[Any]) -> None:
         # The caller of `apply()` may have turned autocommit off, which is then no leak.

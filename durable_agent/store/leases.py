@@ -46,10 +46,14 @@ class _Sent(NamedTuple):
 
 
 class Lease:
-    """Load, decide, commit.
+    """A worker's claim on a run. It keeps the run in memory, and commits decisions about it.
 
     A decision is a function of the `LoadedRun`. It may be called more than once, so it changes
     nothing but that run, and calls none of the user's code.
+
+    The decision is first made on the run in memory, and committed under fences in one round trip.
+    If a fence fails or the answer is lost, the run is locked and loaded again, and the decision is
+    repeated.
     """
 
     def __init__(self, run: LoadedRun, token: UUID, database: Database, reading: Clock) -> None:
@@ -62,7 +66,8 @@ class Lease:
         self.crashes, self.change_count = row.crashes, row.change_count
         self.has_steps = True
         self.has_followers = False  # Other runs were queued in its lane.
-        self.has_left_evidence = False  # After it had lost the run.
+        # It committed evidence after losing the run, which may need a wake-up.
+        self.has_left_evidence = False
         self.renewed_at = time.monotonic()
         self.fragments: list[Fragment[str]] | None = None  # See `sends.history`.
         self.first_in_line: dict[str, int] = {}  # See `sends.limits`.
@@ -71,7 +76,8 @@ class Lease:
         self._uncommitted: list[_Decided] = []
         self._stamps = count(token.int % 2**62)  # The token's last 62 bits are random.
         self._is_in_callers_transaction = self._is_deciding = False
-        # Whether the loaded run is what was committed, with each uncommitted decision made on it.
+        # Whether the run in memory is the committed one plus the uncommitted decisions. If not, the
+        # next commit must load it again under its lock.
         self._is_sound = True
         self._keep(run)
 
@@ -81,19 +87,21 @@ class Lease:
 
     @cached_property
     def feed_counts(self) -> dict[str, int]:
-        """What earlier passes have added to the feed. Any thread may ask."""
+        """What earlier passes have added to the feed, by key. Any thread may read this."""
         return self.database.run(partial(feed.counts, self.run_id))
 
     @cached_property
     def unrevised_events(self) -> dict[str, str | None]:
-        """Those in the feed that this revision may find to have other data. Any thread may ask."""
+        """The data of events from earlier revisions, by key. Any thread may read this."""
         query = partial(feed.events_from_before, self.run_id, self.revision)
         return self.database.run(query) if self.revision else {}
 
     @property
     def run(self) -> LoadedRun:
-        """As this worker knows it. Others may have changed it since, which a commit finds out."""
-        if not self._is_deciding:  # Its rows and their receipts must all state one moment.
+        """The run as this worker knows it. If others have changed it, the next commit finds out."""
+        # During a decision the clock stands still, so that rows and their receipts state one
+        # moment.
+        if not self._is_deciding:
             self._run.now = self.clock.now()
         return self._run
 
@@ -128,16 +136,18 @@ class Lease:
         return cast(T, self._commit(is_last_awaited=True))
 
     def flush(self) -> None:
-        """Call it before a body, a workflow, an option or a handler, which may take long or crash.
+        """Commit what `commit_later` has put off.
 
+        Call it before a body, a workflow, an option or a handler, which may take long or crash.
         Only a router and the validators of the next step's arguments run without it. That code may
-        use Django's connections, which may have gone stale since the user's code last ran.
+        use Django's connections, so they are also checked in case they have gone stale.
         """
         self.callers.check_before_use()
         if self._uncommitted:
             self._commit(is_last_awaited=False)
 
     def reload(self) -> None:
+        """Load the run afresh, under its lock. Raises `LeaseLost` if it is no longer ours."""
         self.commit(LoadedRun.require_lock)
 
     def confirm(self) -> None:
@@ -150,7 +160,7 @@ class Lease:
             self.reload()
 
     def close(self) -> None:
-        """After a pass. It frees what was loaded, which would wait for the garbage collector."""
+        """After a pass, free what was loaded. Its cycles would wait for the garbage collector."""
         self._run.reader, self._run.operations = None, {}
 
     @contextmanager
@@ -245,12 +255,13 @@ class Lease:
         assert self._run.changes is not None
         with db.transaction():
             if any(fence.model is Channel for fence in self._run.changes.fences):
-                pauses.lock_shared()  # It is locked before the run.
+                pauses.lock_shared()  # The pauses come before the run in the lock order.
             asked_at = clock.monotonic()
             run = LoadedRun(Run.objects.locked().get(pk=self.run_id))
             self.clock = Clock(run.now, asked_at, clock.monotonic())
             run.shared_operation_ids = self._run.shared_operation_ids
-            if earlier := sent.get(run.row.last_commit):  # Only its answer was lost.
+            # An earlier try did commit, and only its answer was lost.
+            if earlier := sent.get(run.row.last_commit):
                 return run, earlier
             is_ours, was_running = self.holds(run), run.row.state == RunState.RUNNING
             results: list[Any] = []
@@ -264,7 +275,11 @@ class Lease:
             return run, done
 
     def _needs_stamp(self, changes: Changes) -> bool:
-        """A plain checkpoint is safe to repeat, and quicker if it leaves the run's row alone."""
+        """Whether this commit must renew the lease and leave its mark on the run's row.
+
+        A plain checkpoint under a fresh lease need not. It is safe to repeat, and quicker without
+        that write.
+        """
         is_fresh = time.monotonic() - self.renewed_at < conf.LEASE_SECONDS() / 10
         return not is_fresh or any(one.verb is not Verb.UPSERT for one in changes.writes.values())
 
@@ -286,7 +301,7 @@ def lease_until(now: datetime) -> datetime:
 
 
 def _despite_conflicts(attempt: Callable[[], T]) -> T:
-    """The run's lock does not cover other runs, which may take a business key at this moment."""
+    """Retry a commit that conflicts with another run, such as one that takes a business key."""
     for _ in range(5):
         try:
             return attempt()

@@ -72,7 +72,7 @@ class LoadedRun:
         return self.operations.get(operation_id)
 
     def open_operations(self) -> list[LoadedOperation]:
-        """Its own that are yet to be called, in flight, unknown or disputed."""
+        """The run's own operations that are pending, in flight, unknown or disputed."""
         if not self.has_loaded_open_operations:
             self._load(Operation.objects.open().filter(run_id=self.id))
             self.has_loaded_open_operations = True
@@ -87,7 +87,11 @@ class LoadedRun:
         return shared
 
     def key_holder(self, key_hash: str) -> LoadedOperation | None:
-        """The operation that holds this business key. A unique index is the fence for None."""
+        """The operation that holds this business key, if any.
+
+        None needs no fence: if another run takes the key meanwhile, a unique index refuses our
+        commit.
+        """
         holders = self._load(Operation.objects.filter(held_key=key_hash))
         return holders[0] if holders else None
 
@@ -103,7 +107,11 @@ class LoadedRun:
 
     @cached_property
     def ancestry(self) -> ancestry.Ancestry:
-        """It needs no fence: revising or cancelling a run counts as a change to those below it."""
+        """What the runs above this one make of it.
+
+        It needs no fence, since revising or cancelling a run raises the `change_count` of those
+        below it.
+        """
         if not (self.row.parent_id or self.row.origin_id):
             return ancestry.NONE
         return self.read(lambda: ancestry.of(self.row))
@@ -118,11 +126,11 @@ class LoadedRun:
         return self.known_pauses
 
     def forget_pauses(self) -> None:
-        """No fence covers an outage's start or end, and other branches may be about to call."""
+        """Read the pauses afresh next time. No fence shows that an outage has begun or ended."""
         vars(self).pop("known_pauses", None)
 
     def commits_before(self, moment: datetime) -> bool:
-        """False if that moment has come. Otherwise the commit is refused once it has."""
+        """Whether that moment is still to come. If so, the commit is refused once it has passed."""
         if self.now < moment and self.changes:
             self.changes.expire_at(moment)
         return self.now < moment
@@ -183,7 +191,11 @@ class LoadedRun:
             self.change(self.row, parked_at=None, woken_from="")
 
     def require_lock(self) -> None:
-        """For a decision that makes queries of its own, for which there are no fences."""
+        """Call it first in a decision that makes queries of its own, which no fence covers.
+
+        Without the lock it raises `FenceFailed`, so the lease makes the decision again under the
+        lock.
+        """
         if not self.is_locked:
             raise FenceFailed
 
@@ -243,7 +255,7 @@ def locked(run_id: UUID) -> Iterator[LoadedRun]:
 
 @contextmanager
 def locked_together(rows: QuerySet[Run]) -> Iterator[list[LoadedRun]]:
-    """The same for a batch of `locked()` rows. Their changes are written at the end, together."""
+    """As `locked`, for a batch of `locked()` rows. Their changes are all written at the end."""
     with db.transaction():
         changes = Changes()
         runs = [LoadedRun(row, changes) for row in rows]

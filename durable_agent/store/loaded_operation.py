@@ -36,7 +36,7 @@ class LoadedOperation:
 
     @classmethod
     def new(cls, row: Operation, run: Reader) -> Self:
-        """One of which there is nothing to load."""
+        """An operation that is known to have no attempts, evidence or approval to load."""
         operation = cls(row, run)
         operation.attempts, operation.observations, operation.approval = [], [], None
         operation.is_new = True
@@ -88,7 +88,7 @@ class LoadedOperation:
         return is_absent_by_lookup(self.observations)
 
     def load_observations(self) -> None:
-        """Call it before an attempt is added: until the first, that takes no query."""
+        """Fill the cache now. Before the first attempt it is known to be empty, with no query."""
         self.observations = self.observations
 
     def refs_from(self, source: str) -> list[str]:
@@ -97,7 +97,7 @@ class LoadedOperation:
 
     @property
     def open_attempts(self) -> list[Attempt]:
-        """Those that no person or lookup has shown to have had no effect."""
+        """The attempts that no person or lookup has shown to have had no effect."""
         return self.attempts[self.row.cleared_count :]
 
     @property

@@ -31,7 +31,7 @@ def build(medium: Medium, run_id: UUID, news: Sequence[Any], **columns: Any) -> 
 
 
 def add(notices: Sequence[Notice]) -> None:
-    """For a caller that has no `LoadedRun`. They are due at once."""
+    """Insert notices that are due at once, for a caller that has no `LoadedRun`."""
     for notice in notices:
         notice.due_at = db.Now()
     commit.insert(notices, if_missing=True)
@@ -41,8 +41,8 @@ def _note(run: LoadedRun, medium: Medium, news: Sequence[Any], **columns: Any) -
     run.add(build(medium, run.id, news, due_at=run.now, **columns), Verb.INSERT_IF_MISSING)
 
 
-# Waits for a person. The notice of one stays after it is told, and its key keeps a run that blocks
-# again at each re-check from being news each time.
+# Waits for a person. Such a notice stays after it is delivered. So when the run checks its cause
+# and blocks again, the new notice has the same key, and nobody is told twice.
 
 
 def note_parked(run: LoadedRun) -> None:
@@ -59,7 +59,7 @@ def note_parked(run: LoadedRun) -> None:
 
 
 def note_operation(run: LoadedRun, operation: Operation) -> None:
-    """While its run goes on, an operation that needs a person blocks that run instead."""
+    """Note an operation that needs a person after its run has ended, and so cannot block it."""
     if run.row.has_ended and (operation.dispute or operation.state == OperationState.UNKNOWN):
         wait = [operation.id, operation.attempt_count, operation.accepted_effects]
         reason = operation.dispute or Reason.UNKNOWN_OUTCOME
@@ -87,7 +87,7 @@ def note_opened(run: LoadedRun, approval: Approval, review: Review) -> None:
     mail = review.wants_mail(by_default=conf.MAIL_REVIEWERS.raw() is True)
     if not (mail or review.slack):
         return
-    run.require_lock()  # Only then has the new approval its id.
+    run.require_lock()  # Only under the lock is the approval inserted at once, and given its id.
     if mail:
         how = Notice.BY_FUNCTION if callable(review.mail) else ""
         _note(run, Medium.FIND_REVIEWERS, [approval.pk], approval_id=approval.pk, target=how)
@@ -103,7 +103,7 @@ def note_opened(run: LoadedRun, approval: Approval, review: Review) -> None:
 
 
 def note_changed(run: LoadedRun, approval: Approval, votes: int = 0) -> None:
-    """It has another vote or another state, which its message in Slack must show, if it has one."""
+    """Have the approval's message in Slack updated, after a vote or a change of state."""
     if conf.SLACK_BOT_TOKEN.raw() and approval.pk:
         news = [approval.pk, approval.state, votes]
         _note(run, Medium.SLACK_UPDATE, news, approval_id=approval.pk)
@@ -134,13 +134,13 @@ def note_erased(run_ids: Sequence[UUID]) -> None:
 
 
 def note_decision(run: LoadedRun, decision: Decision) -> None:
-    """A person's decision is made under the run's lock, so its row has its id."""
+    """Note a person's decision. It is made under the run's lock, so its row has an id."""
     if person_decided.has_listeners(Run):
         _note(run, Medium.PERSON_DECIDED, [decision.pk], target=str(decision.pk))
 
 
 def note_end(run: LoadedRun) -> None:
-    """A failed run may be resumed, and each of its ends is news."""
+    """Note the end of a run. A failed run may be resumed, so each end has its own notice."""
     if run_ended.has_listeners(Run):
         _note(run, Medium.RUN_ENDED, [run.now, run.row.state], target=run.row.state)
 

@@ -25,7 +25,7 @@ class Pauses(NamedTuple):
 
 
 def load(*, lock: bool) -> Pauses:
-    """The switch is read first. If a pause comes between the two reads, the fence then fails."""
+    """The pauses. The switch is read first, so a pause between the two reads fails the fence."""
     if lock:
         lock_shared()
     return Pauses(_switch(Channel.objects.all()), paused())
@@ -40,12 +40,12 @@ def paused() -> dict[str, bool]:
 
 
 def lock_shared() -> None:
-    """No pause can change until this transaction ends."""
+    """Keep every pause as it is until this transaction ends."""
     _lock("pg_advisory_xact_lock_shared")
 
 
 def lock() -> None:
-    """Before changing a pause. It waits for the attempts that are being committed."""
+    """Take this before changing a pause. It waits for the attempts that are being committed."""
     _lock("pg_advisory_xact_lock")
 
 

@@ -48,7 +48,7 @@ def fits(changes: Changes) -> bool:
 
 
 def commit(changes: Changes, pool: Database | None) -> Clock:
-    """With no pool, it is made in the open transaction, and shares its statement with no other."""
+    """Commit in one statement. With no pool it joins the open transaction, and is not shared."""
     values: list[Any] = [changes.not_before, changes.not_after]
     fences, writes = [], []
     for model, pk, expected, is_shared in changes.fences:
@@ -80,7 +80,7 @@ def as_json(values: object) -> str:
 
 
 def execute(connection: Any, sql: str, params: Sequence[Any]) -> list[Any]:
-    """The rows that it returns. On the engine's own connections it is planned only once."""
+    """Run a statement and return its rows. On the engine's connections it is planned once."""
     rows = _fetch(connection, sql, params)
     if clock_changes.affect(connection):
         return [tuple(map(clock_changes.read, row)) for row in rows]

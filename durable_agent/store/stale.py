@@ -22,12 +22,15 @@ _HOOK = "close_if_health_check_failed"
 _IDLE_SECONDS = 60.0
 _checked_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
-_has_been_writable: set[str] = set()  # Aliases.
-_replaced_at: dict[str, float] = {}  # By alias, for the others.
+_has_been_writable: set[str] = set()  # The aliases that have taken writes.
+_replaced_at: dict[str, float] = {}  # When the connection to each other alias was last replaced.
 
 
 def check_before_use(connection: Any, *, may_close: bool = False) -> None:
-    """Without `may_close`, somebody may hold a cursor on it, so it is kept if it is of any use."""
+    """Have the connection checked, and replaced if it is stale, when it is next used.
+
+    Without `may_close`, somebody may hold a cursor on it, so it is kept if it is of any use.
+    """
     is_checked = connection.connection is not None or is_pooled(connection)
     if (
         is_checked

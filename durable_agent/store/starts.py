@@ -69,7 +69,7 @@ class _Statement:
         self.name: str | None = None
 
     def is_prepared(self, connection: Any, sql: str) -> bool:
-        """Again now and then, or a plan that was made for a small table would read all of it."""
+        """Prepare it anew at times, or a plan made for a small table would read all of it later."""
         self.starts += 1
         if self.starts % PREPARE_EVERY == PREPARE_AT and connections.is_direct(connection):
             with connection.cursor() as cursor:

@@ -38,7 +38,7 @@ def move(run: LoadedRun, state: RunState, stop: Stop | None = None, **fields: An
 
 
 def queue(run: LoadedRun, **fields: Any) -> None:
-    """The run remembers its wait, since it may only be going to check the same thing again."""
+    """Queue the run. It remembers its wait, in case it only checks that and waits again."""
     row, due_at = run.row, run.now + timedelta(seconds=FIRST_REMINDER_SECONDS)
     fields = {"parked_at": row.parked_at, "woken_from": row.reason or row.woken_from, **fields}
     move(run, RunState.QUEUED, due_at=due_at, queued_at=run.now, reminders=0, **fields)
@@ -66,7 +66,7 @@ def park(run: LoadedRun, stop: Stop, **fields: Any) -> None:
 
 
 def wake(run: LoadedRun) -> None:
-    """What the run waits for may have come: queue it or, if it is running, have it look again."""
+    """Queue a parked run, or make a running one look again, since its wait may be over."""
     if run.row.state in PARKED:
         queue(run, change_count=run.row.change_count + 1, crashes=0)
     elif not run.row.has_ended:
