@@ -37,6 +37,8 @@ _QUOTE_TEXT = " Put text in double quotes."
 
 @dataclass(frozen=True)
 class Done:
+    """What an action reports to its user."""
+
     message: str
     changed: bool = True
     #: A row that the user must look at next, since the action stopped short.
@@ -45,14 +47,16 @@ class Done:
 
 @dataclass(frozen=True)
 class Action:
+    """A button on a row's page. `name` is the last part of its URL."""
+
     name: str
     perform: Callable[[HttpRequest, Any], Done]
-    #: None where the row itself says who may, which the api then checks.
+    #: The permission that it needs. None if the row says who may, which the api then checks.
     permission: str | None
-    #: The row that its form quotes, given the page's own.
+    #: Gives the row whose state the form quotes (see `reports.quotes`), from the page's own row.
     subject: Callable[[HttpRequest, Any], Model] = lambda request, row: row
-    #: For a form with fields other than a note: whether the user's earlier action, of which it is
-    #: given the record, had the values that this request has.
+    #: Tells a double click from a new request, for a form with more fields than a note. It is given
+    #: the record of the user's earlier action, and says whether that had this request's values.
     had_same_values: Callable[[HttpRequest, Any, Any], bool] = lambda request, row, record: True
 
 
@@ -95,6 +99,7 @@ class ActionAdmin(ReadOnlyAdmin):
 
 
 def _perform_once(action: Action, request: HttpRequest, row: Model) -> Done:
+    """Perform the action if the row is as it was shown. A double click is told that it is done."""
     try:
         with quotes.unchanged(action.subject(request, row), action.name, quote_of(request)):
             return action.perform(request, row)
@@ -110,7 +115,7 @@ def quote_of(request: HttpRequest) -> str:
 
 
 def typed_json(request: HttpRequest, field: str, what: str, advice: str = _QUOTE_TEXT) -> Any:
-    """An empty field is None. `advice` ends the error, so its example must fit the field."""
+    """Parse a posted field as JSON, where empty means None. `advice` ends the error message."""
     try:
         return json.loads(request.POST.get(field, "").strip() or "null")
     except (RecursionError, ValueError) as error:

@@ -20,7 +20,7 @@ _FILTERS = ("q", "action", "since", "until")
 
 
 class ActivityAdmin(ReadOnlyAdmin):
-    """One page for two tables, so it is no list of Django's, and an entry has no page."""
+    """The log merges two tables, so it uses no `ChangeList`. Its entries have no pages."""
 
     def get_urls(self) -> list[URLPattern]:
         return [self.route("", self.changelist_view, "changelist")]
@@ -67,7 +67,7 @@ def _wanted(typed: dict[str, str]) -> log.Wanted:
 
 
 def _rows_of(entry: log.Entry) -> dict[str, Model | None]:
-    """What it links to. These stand for the rows, which are not read."""
+    """Unsaved rows with the ids that the entry names, so that linking to them takes no query."""
     return {
         "run": Run(pk=entry.run) if entry.run else None,
         "approval": Approval(pk=entry.approval) if entry.approval else None,

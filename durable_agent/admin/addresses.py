@@ -1,7 +1,8 @@
-"""No address of the console ends in an error page because a form was sent too late, or not at all.
+"""Sending the user back to a form's page, where Django's admin would show an error.
 
-A form that cannot be accepted is never kept and replayed. The user is led back to its page, where
-`drafts.js` puts back what they typed, and nothing happens until they press its button again.
+That is when the form was posted after its session ended, or its URL was opened with a GET. The form
+is never kept and replayed. On its page, `drafts.js` puts back what was typed, and nothing happens
+until the user presses the button again.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ View = Callable[..., HttpResponse]
 #: Is called like the view, and gives the address of the page that holds the view's form.
 PageOf = Callable[..., str]
 
-# In the query string, it carries the news through the login page.
+# This query parameter says that a form was not accepted. It survives the login page.
 _UNSENT = "unsent"
 _WAS_SIGNED_OUT = (
     "Nothing was done, because you were signed out, or signed in again, after the page was opened. "
@@ -69,7 +70,10 @@ def with_query(path: str, query: QueryDict) -> str:
 
 
 def _turn_away(site: admin.AdminSite, request: HttpRequest) -> HttpResponse | None:
-    """Signing in changes the CSRF token, so the forms in every other tab then have a stale one."""
+    """The response to a POST from a user who is signed out or has a stale CSRF token, or None.
+
+    Signing in changes the token, so the forms in every other tab then have a stale one.
+    """
     query = request.GET.copy()
     query[_UNSENT] = "1"
     again = with_query(request.path, query)

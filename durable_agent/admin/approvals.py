@@ -33,7 +33,7 @@ from durable_agent.text import short_name
 from durable_agent.web import drafts, files
 from durable_agent.web.editing import note_of
 
-# In the session, which may be a cookie, so only the latest are kept.
+# The session's list of approvals that the reviewer skipped. It may be a cookie, so it is short.
 _SKIPPED, _MAX_SKIPPED = "durable_agent_skipped", 200
 # In the address of the bulk page: more were selected than it names.
 _CUT = "cut"
@@ -71,7 +71,7 @@ class ApprovalAdmin(ActionAdmin):
         return rows.defer("content_json", "preview_json")
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        """A column is given only its row, so each row is told what its reader may see."""
+        """Put on each row what its reader may see, since a column's method gets no request."""
         listing = super().get_changelist_instance(request)
         outcomes = approval_outcomes.outcomes_of(listing.result_list, Viewer(request.user))
         vars(listing)["may_review"] = queue.may_review(request)

@@ -41,7 +41,7 @@ PageContext = dict[str, Any]
 
 
 class ReadOnlyAdmin(ModelAdmin):
-    """Its rows are evidence, so not even a superuser adds, changes or deletes one."""
+    """The base of every admin here. Rows are evidence, so not even a superuser changes one."""
 
     actions: Any = None
     show_facets = admin.ShowFacets.NEVER
@@ -122,7 +122,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return {getattr(one, "__name__", one) for one in self.actions or ()}
 
     def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
-        """Only ours: a site-wide action, such as an export, would pass by `view_payload`."""
+        """Offer only our actions. A site-wide one, such as an export, ignores `view_payload`."""
         since_django_6_1 = [action_location] if action_location else []
         offered, own = super().get_actions(request, *since_django_6_1), self.own_actions(request)
         return {name: one for name, one in offered.items() if name in own}
@@ -131,7 +131,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return KeysetList
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        """Django would show the unfiltered list for a bad value, or a filter with no choices."""
+        """Refuse a filter that cannot be applied. Django would show the unfiltered list instead."""
         try:
             listing: Any = super().get_changelist_instance(request)
         except IncorrectLookupParameters:
@@ -149,7 +149,7 @@ class ReadOnlyAdmin(ModelAdmin):
         ]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        """Only the list's own filters: any other would let a URL probe what the page hides."""
+        """Allow only the list's filters. Any other would let a URL probe what the page hides."""
         return request is not None and lookup in self.filter_names(request)
 
     def get_search_results(
@@ -160,7 +160,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return search(queryset, term, request.user, warn) if term else queryset, False
 
     def get_urls(self) -> list[URLPattern]:
-        """Django's history would be empty: actions are logged in `Activity` and `Decision`."""
+        """Drop Django's history page, which would be empty. `Activity` and `Decision` log all."""
         replaced = ("_history", "_changelist")
         theirs = [one for one in super().get_urls() if not str(one.name).endswith(replaced)]
         return [self.route("", self.changelist_view, "changelist"), *theirs]
@@ -220,7 +220,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return HttpResponseRedirect(self.list_url(request))
 
     def list_url(self, request: HttpRequest) -> str:
-        """With the search and the filters that led to this confirmation or report."""
+        """The list's URL, with the search and filters that led to this confirmation or report."""
         query = request.GET.copy()
         for name in (detours.CONFIRM, detours.ROWS):
             query.pop(name, None)

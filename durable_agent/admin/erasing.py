@@ -71,7 +71,7 @@ class CustomerEraser(ReadOnlyAdmin):
         return self._ask(request, 200)
 
     def _ask(self, request: HttpRequest, status: int) -> HttpResponse:
-        """From a run's page, it offers the identifiers of that run and its children."""
+        """The form that names a customer. Opened from a run, it offers that run's identifiers."""
         try:
             run = self.get_queryset(request).only("pk").filter(pk=request.GET.get("run")).first()
         except forms.ValidationError:
@@ -86,7 +86,10 @@ class CustomerEraser(ReadOnlyAdmin):
 
 
 def say_what_is_left(request: HttpRequest, siblings: Siblings) -> None:
-    """After one run was erased. The link is by another of the runs, which still has identifiers."""
+    """After erasing one run, warn of the other runs about the same customer.
+
+    The link names one of those, since the erased run has lost its identifiers.
+    """
     if not siblings.sentence:
         return
     if reason := customers.why_not(request.user):
@@ -114,7 +117,7 @@ def _typed(request: HttpRequest) -> tuple[str, ...]:
 
 
 def _listing(request: HttpRequest, state: dict[str, Any]) -> PageContext:
-    """What is so now. After an erasure, `state` has what only the erased runs could tell."""
+    """The page of what goes and what stays. `state` carries what erased runs can no longer tell."""
     asked = Request.of(state["about"], request.user)
     found = customers.survey(asked, conf.BULK_LIMIT())
     leads = {**erasures.leads(asked, found.members), **state.get("leads", {})}
@@ -153,7 +156,7 @@ def _listing(request: HttpRequest, state: dict[str, Any]) -> PageContext:
 
 
 def _erase(request: HttpRequest) -> dict[str, Any]:
-    """Only the runs that were shown. It counts those that are erased, by whichever click."""
+    """Erase the runs that were shown. The count includes those that a double click erased."""
     state = _unseal(request, request.POST["shown"])
     asked, shown = Request.of(state["about"], request.user), {*map(UUID, state.pop("runs", ()))}
     going = customers.survey(asked, conf.BULK_LIMIT()).going
@@ -170,7 +173,7 @@ def _erase(request: HttpRequest) -> dict[str, Any]:
 
 
 def _for_a_while(families: Iterable[Family]) -> Iterator[Family]:
-    """The report lists those that it does not get to."""
+    """Yield families until `MAX_SECONDS` have passed. The report lists the rest."""
     give_up_at = time.monotonic() + MAX_SECONDS
     for family in families:
         yield family

@@ -34,7 +34,7 @@ def _happened(request: HttpRequest, operation: Operation) -> Done:
 
 
 def _typed_result(request: HttpRequest, operation: Operation) -> Any:
-    """Where the task returns text, that needs no quotes, unless it begins as JSON would."""
+    """The result from the form, as JSON. Plain text needs no quotes if the task returns text."""
     if not (text := request.POST.get("result", "").strip()):
         return known_result(operation)
     is_text = examples.returns_text(registry.types_of(operation.task))
@@ -82,7 +82,7 @@ def _resolve(request: HttpRequest, operation: Operation, **resolution: Any) -> N
 
 
 def _result_field(operation: Operation, facts: Facts) -> PageContext:
-    """A person is not asked for a result that is known ahead, or that the task does not have."""
+    """How the form asks for a result. It does not if that is known ahead, or there is none."""
     types = registry.types_of(operation.task)
     is_known = facts.clues.result is not None and operation.state != OperationState.DONE
     is_text = examples.returns_text(types)

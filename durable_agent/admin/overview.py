@@ -13,7 +13,7 @@ from durable_agent.admin.base import ModelAdmin
 
 
 class Overview(models.Model):
-    """It is in a registry of its own, so it has no table, migration, content type or permission."""
+    """A dummy model in its own registry, so it has no table, migration or permission."""
 
     class Meta:
         app_label = "durable_agent"

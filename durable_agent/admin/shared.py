@@ -30,7 +30,7 @@ def page_number(request: HttpRequest, part: str) -> int:
 
 
 def chain(run: Run, viewer: Viewer) -> PageContext:
-    """For `parts/chain.html`."""
+    """The context for `parts/chain.html`: what is wrong with the run's chain of receipts."""
     if run.receipts.all()[durable_receipts.MAX_CHAIN :].exists():
         return {"is_unchecked": True}
     return {"problems": [viewer.without_hidden_ids(one) for one in problems(run)]}

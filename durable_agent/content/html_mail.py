@@ -22,7 +22,7 @@ _UNREAD = ("script", "style")
 
 
 def outline(html: str) -> SafeString | None:
-    """None if it is too large or too broken to read, which leaves the source."""
+    """The HTML made safe to show. None if it is too large or broken: its source is then shown."""
     if len(html) > MAX_LENGTH or html.count("<") > MAX_TAGS:
         return None
     writer = _Writer()

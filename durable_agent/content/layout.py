@@ -1,4 +1,4 @@
-"""An approval's content in the shape of the thing that it is. Every value is in some part."""
+"""Laying out an approval's content as an e-mail, a request or fields. No value is left out."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -82,12 +82,12 @@ def reviewed(approval: Approval) -> tuple[Any, Any]:
 
 
 def numbered_files(found: list[Part]) -> dict[int, File]:
-    """By the number in each one's URL. They are sorted, since a set's order varies by process."""
+    """The files, by the number in their URLs. They are sorted, so that all processes agree."""
     return dict(enumerate(sorted({file for part in found for file in files_in(part.rest)}), 1))
 
 
 def parts(content: Any, method: str | None = None) -> list[Part]:
-    """The arguments may make one thing together, or each be one."""
+    """Split content into parts. The arguments may make one e-mail together, or each be one."""
     if whole := _shaped(content, method):
         return [whole]
     if not isinstance(content, dict):
@@ -109,7 +109,7 @@ def _html(found: list[Part], linked: Callable[[File], File]) -> str:
 
 
 def _take_attachments(part: Part) -> list[File]:
-    """An e-mail's files stand above its body, where a long text cannot hide them."""
+    """Take an e-mail's files out of `rest`, to show them above a body that might be long."""
     files = part.rest.get("attachments") if part.shape == "email" else None
     is_all_files = isinstance(files, list) and all(isinstance(one, File) for one in files)
     return list(part.rest.pop("attachments")) if is_all_files else []
@@ -144,7 +144,8 @@ def _request(value: Mapping[Any, Any], method: str | None) -> Part | None:
         return None
     part.headers = _take_headers(rest)
     for name in _REQUEST_BODY:
-        if (body := rest.get(name)) and codec.encode(body) == body:  # So JSON shows all of it.
+        # It is plain JSON, so showing it as that hides nothing.
+        if (body := rest.get(name)) and codec.encode(body) == body:
             is_text = isinstance(body, str) and name not in ("payload", "json")
             part.body = body if is_text else json.dumps(body, indent=2, ensure_ascii=False)
             part.body_name = name

@@ -21,7 +21,6 @@ class Event:
         cursor: Give it to `follow` as `after`, to get only what comes after this event.
     """
 
-    #: Give it to `follow` as `after` to get only what comes after this event.
     cursor: str = field(default="", kw_only=True, compare=False, repr=False)
 
 
@@ -118,7 +117,10 @@ _CURSOR = re.compile(rf"([0-9a-f]{{8}})\.([0-9]{{1,18}})\.{_NUMBERS}\.{_NUMBERS}
 
 @dataclass(frozen=True)
 class Cursor:
-    """Approvals and waiting are not stored in the feed, so a sequence number would not say all."""
+    """All that a follower has been told so far.
+
+    The feed stores neither approvals nor waiting, so a sequence number alone would not be enough.
+    """
 
     run_tag: str
     sequence: int = 0

@@ -26,7 +26,8 @@ from durable_agent.feed.reading import Batch, Reader
 from durable_agent.models import Run
 from durable_agent.store import connections
 
-#: No event is given on the strength of an older check of access. A batch comes at least this often.
+#: Events are passed on only this long after access was last checked. A batch, perhaps empty, comes
+#: at least this often.
 RECHECK_SECONDS = 10.0
 #: A follower that has nothing to give checks only this often, so that idle viewers cost little.
 IDLE_RECHECK_SECONDS = 60.0
@@ -46,7 +47,7 @@ def afollow(run: Run, after: str | None, user: Any) -> AsyncIterator[Event]:
 
 
 class Follower:
-    """Between two batches it holds nothing, so it need not be closed."""
+    """One viewer of one run's feed. It holds nothing between batches, so it needs no closing."""
 
     def __init__(self, run_id: UUID, after: str | None, get_user: Callable[[], Any]) -> None:
         self.reader = Reader(run_id, after, get_user)
@@ -68,7 +69,7 @@ class Follower:
         return self._after_reading(batch)
 
     def batches(self) -> Iterator[Batch]:
-        """Some are empty, which gives a stream the chance to show that it is alive."""
+        """Yield batches until the run ends. Empty ones let a stream show that it is alive."""
         while not self._is_over:
             batch = _NOTHING
             if (pause := self._pause()) > 0:
@@ -104,7 +105,11 @@ class Follower:
         return self._after_reading(await asyncio.wrap_future(self._submit()))
 
     def _place(self) -> None:
-        """On the thread of the caller's queries. In a test, the run may exist nowhere else."""
+        """Choose once between the reader threads and the caller's connection.
+
+        Call it on the thread of the caller's queries. In a test, the run may exist only on that
+        connection.
+        """
         if not self._is_placed:
             self._uses_callers_connection = connections.for_worker() is connections.CALLERS
             self._read, self._is_placed = event_loops.as_the_caller(self._read), True
@@ -116,12 +121,13 @@ class Follower:
         return min(self._read_at - time.monotonic(), RECHECK_SECONDS)
 
     def _next_update(self) -> AbstractContextManager[Future[Update]]:
-        """One that never comes, if this follower can go on only by reading for itself."""
+        """The poller's next update. It never comes if this follower must read for itself."""
         if self._checked_until and self.reader.head:
             return poller.next_update(self.reader.run_id, self.reader.head)
         return nullcontext(Future())
 
     def _take(self, update: Update) -> Batch:
+        """The events in the poller's update. If it cannot be used, a read becomes due instead."""
         is_checked = time.monotonic() < self._checked_until
         if not is_checked or (events := self.reader.take(update)) is None:
             self._read_at = 0.0
@@ -130,6 +136,7 @@ class Follower:
         return Batch(events)
 
     def _after_reading(self, batch: Batch) -> Batch:
+        """Set when to read next and how long the check of access lasts, and return the batch."""
         now, self._read_at, self._checked_until = time.monotonic(), 0.0, 0.0
         if not batch.is_caught_up:
             return batch
@@ -144,13 +151,16 @@ class Follower:
         return batch
 
     def _outlast(self, error: Exception) -> None:
-        """Read again soon, unless the feed never began or the connection is not ours."""
+        """After a database error, read again soon.
+
+        The error is raised instead if this was the first read, or was on the caller's connection.
+        """
         if self.reader.head is None or self._uses_callers_connection:
             raise error
         self._read_at, self._checked_until = time.monotonic() + _OUTAGE_SECONDS, 0.0
 
     def _end_unless_others_can_write(self) -> None:
-        """There is nothing new on the caller's connection, and waiting there could be for ever."""
+        """With nothing new on the caller's connection, stop or raise rather than wait for ever."""
         if hooks.active.is_test:  # Only the test itself moves a run, and it is busy reading.
             self._is_over = True
         elif db.connection().in_atomic_block:

@@ -47,7 +47,10 @@ class Status(NamedTuple):
 
 
 class Head(NamedTuple):
-    """Both parts come from one query, so a run that has ended has no entry after this sequence."""
+    """How far a run's feed goes, and how the run stands.
+
+    Both come from one query, so a run that has ended has no entry after this sequence.
+    """
 
     sequence: int
     status: Status
@@ -105,10 +108,10 @@ def entries(
 
 @contextmanager
 def next_update(run_id: UUID, known: Head) -> Iterator[Future[Update]]:
-    """What the poller finds once the run's head differs from `known`.
+    """A future for what the poller finds once the run's head differs from `known`.
 
-    A follower is known to the poller only while it waits in here. So one that is slow has nothing
-    piling up for it, and one that is abandoned costs nothing.
+    The poller knows of a follower only while it waits in this block. So nothing piles up for a slow
+    follower, and an abandoned one costs nothing.
     """
     poller, waiter = _poller(os.getpid()), _Waiter(run_id, known, Future())
     poller.add(waiter)

@@ -19,9 +19,10 @@ from durable_agent.models import Approval, Run
 from durable_agent.rules.states import FeedKind
 from durable_agent.runs import deciding
 
-# How long it stands that a user may not decide an approval. Asking may take a workflow's replay.
+# How long to remember that a user may not decide an approval. Asking may replay a workflow.
 _REFUSAL_SECONDS = 60.0
-# Open at a time for one viewer. Each is in every cursor, and its content in every state snapshot.
+# How many are open at a time for one viewer. Each is in every cursor, and its content is in every
+# state snapshot.
 MAX_APPROVALS = 100
 
 
@@ -32,7 +33,7 @@ class Batch(NamedTuple):
 
 
 class Reader:
-    """It moves its cursor only once a batch is complete, so a read that fails can be repeated."""
+    """Makes a viewer's events. Its cursor moves only after a whole batch, so reads can repeat."""
 
     def __init__(self, run_id: UUID, after: str | None, get_user: Callable[[], Any]) -> None:
         self.run_id, self.cursor = run_id, Cursor.parse(after, run_id)
@@ -46,7 +47,7 @@ class Reader:
 
     @property
     def needs_to_look_for_itself(self) -> bool:
-        """The poller sees neither children's approvals nor this user's votes."""
+        """Whether it must read often, since the poller misses votes and children's approvals."""
         return bool(self.cursor.approvals or (self.head and self.head.status.waits_for_children))
 
     def read(self) -> Batch:
@@ -82,7 +83,7 @@ class Reader:
         return self._reach(head, new)
 
     def _reach(self, head: Head, told: Iterable[tuple[int, Event]]) -> list[Event]:
-        """These events, which are all up to the head, and then any change in how the run stands."""
+        """Move the cursor to the head. Returns these events, and any change of the run's state."""
         cursor, batch = _stamped(self.cursor, told)
         status = head.status
         changes: list[Event] = []
@@ -119,7 +120,7 @@ class Reader:
 
 
 def as_now(user: Any) -> Callable[[], Any]:
-    """Gives `user` the first time, and then their row anew, since a user caches its permissions."""
+    """A function that gives `user` at first, then a fresh row, since users cache permissions."""
     is_first = True
 
     def get_user() -> Any:

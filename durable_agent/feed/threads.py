@@ -25,13 +25,13 @@ IDLE_SECONDS = 1.0
 
 
 def submit(work: Callable[[], T]) -> Future[T]:
-    """`work` must be safe to repeat."""
+    """Call `work` on a reader thread. It must be safe to repeat."""
     return _readers(os.getpid()).submit(work)
 
 
 @contextmanager
 def own_connections() -> Iterator[None]:
-    """For the life of a thread. Users and sessions may be in any of the project's databases."""
+    """Give this thread its own connection to every alias, since users may be in any database."""
     for alias in django_db.connections:
         django_db.connections[alias] = connections.unpooled(alias)
     try:

@@ -98,7 +98,7 @@ def outcome_of(approval: Approval, viewer: Viewer = ANYONE) -> ApprovalOutcome |
 def outcomes_of(
     approvals: Sequence[Approval], viewer: Viewer = ANYONE
 ) -> dict[int, ApprovalOutcome]:
-    """By id, for those that are closed. It takes the same few queries for one as for 500.
+    """The outcomes of the closed approvals, by id. It takes the same few queries for 1 as for 500.
 
     Errors, results and why an approval is void are quoted only to a viewer who sees payloads.
     """
@@ -141,7 +141,7 @@ def _is_replaced() -> Exists:
 
 
 def _load(ids: Sequence[int]) -> list[Any]:
-    """An operation and its run are read by one statement, so their states fit each other."""
+    """The approvals, with all that `_Teller` reads. An operation and its run share one query."""
     in_doubt = Attempt.objects.filter(ATTEMPT_IN_DOUBT, operation=OuterRef("pk"))
     steps = Step.objects.filter(operation=OuterRef("pk"), run=OuterRef("run"))
     of_run = [f"run__{name}" for name in (*sentences.COLUMNS, "failed_step", "erased_at")]
@@ -232,7 +232,7 @@ class _Teller:
         return Send(SendState.NOT_SENT_YET, "Not sent yet:", self.with_error(self.sentence()))
 
     def in_flight(self) -> Send:
-        """The ledger learns that a call's worker died only when a sweeper takes its run back."""
+        """A send in flight. Its worker may have died, which the ledger shows only after a sweep."""
         if self.run.state == RunState.RUNNING and (halted := self.viewer.fleet.obstacle(self.run)):
             return Send(SendState.UNKNOWN, _NOBODY_KNOWS, halted)
         return Send(SendState.SENDING, "Being sent:", "The provider has not answered yet.")
@@ -280,7 +280,7 @@ class _Teller:
         return Send(SendState.UNKNOWN, _NOBODY_KNOWS, detail)
 
     def why_not_sent(self) -> str | None:
-        """None if it may still leave under this approval, with no person stepping in."""
+        """Why it will not be sent. None if it may still leave, with no person stepping in."""
         approval, operation = self.approval, self.operation
         because = approval.void_because if self.may_quote else ""
         if approval.is_replaced:
@@ -312,7 +312,7 @@ class _Teller:
         return f"{said} {why}" if why else said
 
     def result(self) -> str:
-        """By this a workflow tells what it did instead, such as leaving the case to a person."""
+        """The run's result, in which a workflow may say what it did in place of the send."""
         if self.run.state != RunState.COMPLETED:
             return ""
         value = _decoded(self.operation.run_result)

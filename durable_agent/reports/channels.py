@@ -20,7 +20,7 @@ class Traffic:
     name: str
     pause: Channel | None
     calls: Counter[str]  # By state.
-    doubt: str | None  # That a person's pause names what they meant.
+    doubt: str | None  # A warning, if the name that a person paused looks mistyped.
 
     @property
     def by_state(self) -> list[tuple[str, int]]:
@@ -35,7 +35,10 @@ class Channels:
 
 
 def doubt_about(name: str, viewer: Viewer) -> str | None:
-    """That it names a channel. A limited viewer is not told, since it would name others' too."""
+    """A warning if the name looks mistyped.
+
+    A viewer whom `VISIBLE` limits gets none, since it could name another tenant's channels.
+    """
     return None if viewer.is_limited else channel_names.doubt_about(name)
 
 

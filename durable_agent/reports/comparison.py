@@ -111,7 +111,7 @@ def _version(operation: Operation) -> str:
 
 
 def _ending(run: Run, said: Sequence[Predicate]) -> Iterator[str]:
-    """Late evidence may follow a run's closing receipt, or be all that a run has."""
+    """Findings if the run's state and its closing receipt disagree. Later evidence is allowed."""
     closings = [one for one in said if one["kind"] == ReceiptKind.CLOSING]
     ended_as = closings[-1]["state"] if closings else None
     if not run.has_ended:
@@ -232,7 +232,11 @@ def _decisions(operation: Operation, history: History) -> Iterator[str]:
 
 
 def _state(operation: Operation, history: History) -> Iterator[str]:
-    """No receipt marks a resume or a withdrawal, so the row's word is taken where no doubt ends."""
+    """Findings if the operation's state is not one that its receipts allow.
+
+    No receipt marks a resume or a withdrawal. So the row is believed about those, unless believing
+    it would hide an attempt that is in doubt.
+    """
     results = [one.result for one in operation.attempts.all()]
     absent_after = max(
         (one.attempt_number for one in history.observations if _is_absence(one)), default=0

@@ -45,13 +45,13 @@ class Turn:
 
     @property
     def is_own(self) -> bool:
-        """An operation that it reached by a business key is another run's, which may be hidden."""
+        """False if it shares another run's operation by a business key. That run may be hidden."""
         operation = self.step.operation
         return operation is not None and operation.run_id == self.step.run_id
 
 
 def exists(run: Run, bill: Bill, viewer: Viewer) -> bool:
-    """A guess that reads one payload at most: it used tokens, or began with messages."""
+    """Guess whether the run has a conversation to show, reading one payload at most."""
     if not viewer.sees_payloads or not bill.total:
         return False
     if bill.total.tokens:
@@ -135,7 +135,7 @@ def _without_ids(said: list[Message]) -> list[Message]:
 
 
 def _unsaid(asked: list[Message], said: Counter[Message]) -> list[Message]:
-    """By count and not by place, since a history may be trimmed, or filtered at a hand-off."""
+    """The messages that are new. They are counted, since a history may be trimmed or filtered."""
     new = []
     for message in asked:
         said[message] -= 1

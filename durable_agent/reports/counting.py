@@ -30,7 +30,7 @@ class Count(int):
 
 
 def at_most(rows: QuerySet[Any], cap: int = CAP, order: Sequence[str] = ("-pk",)) -> Count:
-    """Newest first: with no order, PostgreSQL may read the table from its oldest row instead."""
+    """Count up to the cap. Without an order, PostgreSQL may scan from the table's oldest row."""
     return Count(rows.order_by(*order).values("pk")[: cap + 1].count(), cap)
 
 
@@ -44,7 +44,7 @@ def seems_few(rows: QuerySet[Any], most: int = CAP) -> bool:
 
 
 def estimate(rows: QuerySet[Any]) -> int | None:
-    """PostgreSQL's guess, to two digits. It lags behind the table, so ask only what is slow."""
+    """PostgreSQL's estimate of the count, to two digits. It lags, so use it only to save time."""
     if not db.is_postgresql():
         return None
     if not (plan := rows.order_by().values("pk").explain(format="json")):

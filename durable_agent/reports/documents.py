@@ -37,7 +37,7 @@ Document: TypeAlias = dict[str, Any]
 
 
 def run(row: Run, viewer: Viewer = ANYONE) -> Document:
-    """It reads none of `family.LARGE_COLUMNS`."""
+    """A run in brief. It reads none of `family.LARGE_COLUMNS`, so those may be deferred."""
     return {
         "id": str(row.id),
         "title": viewer.title_of(row),
@@ -84,7 +84,7 @@ def step(row: Step, viewer: Viewer = ANYONE) -> Document:
 
 
 def spend(amount: Spend) -> Document | None:
-    """Dollars are exact, so they are text."""
+    """An amount, or None if nothing was spent. Dollars are text, so that they stay exact."""
     if not amount:
         return None
     return {
@@ -138,7 +138,7 @@ def activity(row: Activity) -> Document:
 
 
 def approval_in_brief(row: Approval, viewer: Viewer = ANYONE) -> Document:
-    """With no digest: that comes only beside the content that it stands for."""
+    """An approval without its digest, which is given only beside the content that it covers."""
     return {
         "id": row.pk,
         "run": str(row.run_id),

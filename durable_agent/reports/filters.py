@@ -1,7 +1,7 @@
 """The filters that choose runs and their rows, for the admin's lists and the commands alike.
 
 Each condition is written in the form that an index serves (see `models.indexes`), so that a list
-stays fast any_of millions of runs.
+stays fast among millions of runs.
 """
 
 import json
@@ -82,7 +82,7 @@ class Filters:
         return rows
 
     def _by_task(self, rows: Rows, name: str) -> Rows:
-        """A scan adds tasks that are no longer defined, and a workflow's own `approval()`s."""
+        """Filter by task. `may_scan` adds removed tasks, and a workflow's `approval()`s."""
         if rows.model is Run:
             return rows.filter(_has_task(name))  # Always a scan, so no page offers it.
         if not self.may_scan:
@@ -91,7 +91,7 @@ class Filters:
         return by_operation(rows, _ends_with("task", name) | asked_by_it)
 
     def _by_channel(self, rows: Rows, name: str) -> Rows:
-        """A scan adds the runs that a business key has led to another run's call."""
+        """Filter by channel. `may_scan` adds the runs that share another run's call by a key."""
         if not (self.may_scan and rows.model is Run):
             return by_operation(rows, _on_channel("channel", name))
         own = Operation.objects.calls().filter(_on_channel("channel", name), run=OuterRef("pk"))
@@ -143,7 +143,8 @@ def _has_attempt(**lookups: datetime) -> Exists:
 
 def _has_label(name: str, value: str, user: Any) -> Q:
     if labels.implies(visibility.condition(user), name, value):
-        return Q()  # Asked twice, PostgreSQL would take it for far rarer than it is.
+        # `VISIBLE` asks for it already. Asked twice, PostgreSQL would underestimate the rows.
+        return Q()
     has_it = labels.has(name, value)
     ids = labels.few(visibility.runs(user).filter(has_it))
     return has_it if ids is None else Q(pk__in=ids)
@@ -177,14 +178,18 @@ def _ends_with(column: str, task: str) -> Q:
 
 
 def _has_task(name: str) -> Q:
-    """Runs with the task in their plan, any_of their stored steps, or in a child's plan."""
+    """Runs with the task in their plan, among their stored steps, or in a child's plan."""
     steps = Step.objects.filter(_ends_with("task", name), run=OuterRef("pk"), kind__in=TASK_KINDS)
     children = Run.objects.filter(_plans(name), parent=OuterRef("pk"))
     return _plans(name) | Exists(steps) | Exists(children)
 
 
 def _plans(name: str) -> Q:
-    """`Run.chain` spares most runs a search of their plan, and stands in for a sealed one."""
+    """A condition on runs whose plan has this task.
+
+    `Run.chain` is tested first, which spares most runs a search of their plan. For a plan that is
+    encrypted or in storage, it is all there is to go by.
+    """
     ending = f'{json.dumps(name)[1:]},"id":'
     in_plan = Q(plan_json__contains=f'"{ending}') | Q(plan_json__contains=f".{ending}")
     is_away = Q(plan_json__startswith=codec.NOT_JSON)

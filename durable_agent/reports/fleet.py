@@ -26,7 +26,7 @@ _WAITS_FOR_AN_ANSWER = (Reason.APPROVAL, Reason.EVENT)
 
 @dataclass(frozen=True)
 class Flag:
-    """`SEND_ENABLED`, where it counts."""
+    """What `SEND_ENABLED` is on the workers, whose setting is the one that counts."""
 
     state: Literal["open", "closed", "mixed", "unknown"]
     sentence: str
@@ -43,7 +43,7 @@ class Flag:
 
 
 class Fleet:
-    """It reads the workers once, when first asked, so make one for each page or answer."""
+    """The workers. It reads them once, when first asked, so make one for each page or answer."""
 
     def __init__(self) -> None:
         # Runs then execute in the process that starts them, and need no worker.
@@ -51,7 +51,7 @@ class Fleet:
 
     @cached_property
     def _reported(self) -> list[Worker]:
-        """The dead too, whose rows stay until a live worker reports."""
+        """Every worker's row. Those of dead workers stay until a live one reports."""
         rows: Any = Worker.objects.order_by("hostname")
         return list(rows.annotate(now=db.Now()))
 
@@ -96,7 +96,7 @@ class Fleet:
         return self.worker_problem or self.sweeper_problem
 
     def is_unread(self, route: Route) -> bool:
-        """With an exchange or a key of its own, only the broker knows where a message lands."""
+        """Whether no live worker consumes the queue. False if the broker may route it elsewhere."""
         is_consumed = any(route.queue in worker.queues for worker in self.workers)
         return not (is_consumed or route.exchange or route.routing_key)
 
@@ -117,7 +117,11 @@ class Fleet:
         return f"No live worker consumes its queue {route.queue!r}: start one with it in --queues."
 
     def _why_unattended(self, run: Run) -> str | None:
-        """A process on this host is seen to die at once, and any other by its silence."""
+        """Why nobody is working on a run that is `running`, or None if somebody is.
+
+        The death of a process on this host is seen at once, and any other's when its lease runs
+        out.
+        """
         is_here = bool(holders.here()) and run.holder.startswith(holders.here())
         if is_here and holders.is_dead(run.holder):
             finding = "Its worker died."

@@ -66,13 +66,13 @@ def any_of(rows: Rows, conditions: Sequence[Q]) -> Rows:
 
 
 def of_runs(model: Any, found: Rows, run: str = "run") -> Iterator[Q]:
-    """That a row belongs to one of the runs that `found` leads to."""
+    """Yield the condition that a row belongs to a run in `found`, unless `found` is empty."""
     if found.exists():
         yield Q(("pk__in" if model is Run else "run__in", found.order_by().values(run)))
 
 
 def of_calls(model: Any, found: Rows, call: str = "operation_id", run: str = "run") -> Iterator[Q]:
-    """The same for operations. Of their runs' other rows, none is taken."""
+    """As `of_runs`, for the operations in `found`. Other rows of their runs do not match."""
     if model is Run:
         yield from of_runs(Run, found, run)
     elif found.exists():

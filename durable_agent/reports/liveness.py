@@ -1,4 +1,4 @@
-"""Whether runs do move: `fleet` says who is alive, and this how long runs have waited for them."""
+"""Whether runs are moving. `fleet.py` says who is alive, and this how long runs wait."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -25,10 +25,10 @@ _OVERDUE = (
 
 @dataclass(frozen=True)
 class Queue:
-    """One that has queued runs."""
+    """A Celery queue for which runs are queued."""
 
     name: str
-    waited: float  # Seconds, of the run that is next.
+    waited: float  # How many seconds its next run has waited.
     is_unread: bool
     is_stalled: bool  # Its workers have nothing else to do, and still do not take its runs.
 
@@ -83,7 +83,7 @@ class Liveness:
         return [*filter(None, found), *([] if self.worker_problem else self.backlog_problems)]
 
     def problems_for(self, viewer: Viewer) -> list[str]:
-        """A backlog's sentence names its queue, which may be another tenant's."""
+        """The problems. A limited viewer gets no queue names, which may be other tenants'."""
         general = [one for one in (self.worker_problem, self.sweeper_problem) if one]
         if not viewer.is_limited:
             return self.problems

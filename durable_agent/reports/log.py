@@ -28,7 +28,7 @@ _TICK = timedelta(microseconds=1)
 
 @dataclass(frozen=True)
 class Entry:
-    """It holds no note. With no `run`, its `subject` is a channel, or empty for a customer."""
+    """A line of the log, without its note. With no `run`, `subject` is a channel or empty."""
 
     at: datetime
     action: str
@@ -111,7 +111,7 @@ def _spell(place: _Place) -> str:
 
 
 def _parse_place(text: str) -> _Place | None:
-    """What is no place leads to the newest page."""
+    """Read a page's `after`. Anything invalid gives None, and so the newest page."""
     try:
         at, table, pk = text.split("_")
         place = _Place(times.parse_moment(at), int(table[:1]), int(pk[:18]))
@@ -135,7 +135,7 @@ def _with_titles(entries: list[Entry], viewer: Viewer) -> list[Entry]:
 
 
 def _visible(viewer: Viewer) -> Q:
-    """A large tenant soon fills a page. For a join, PostgreSQL would start workers first."""
+    """A condition for the entries of runs that the viewer may see, in the form that is faster."""
     if not viewer.is_limited:
         return Q()
     runs = viewer.limit(Run.objects.all())

@@ -84,7 +84,7 @@ def states(viewer: Viewer) -> dict[str, str]:
 
 
 def oldest_waits(viewer: Viewer, now: datetime) -> list[Wait]:
-    """A timer is left out, since it waits on purpose. A run that is checking again is not."""
+    """The runs that have waited longest, but not for a timer. One that is rechecking counts."""
     is_waiting = ~Q(reason__in=["", Reason.TIMER]) | Q(woken_from__in=STUCK)
     parked = Run.objects.filter(is_waiting, parked_at__isnull=False)
     runs = viewer.limit(parked).only("chain", "key", "parked_at", *sentences.COLUMNS)

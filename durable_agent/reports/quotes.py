@@ -62,7 +62,7 @@ def _count(rows: QuerySet[Any]) -> Subquery:
 
 
 def _steering(run: Any) -> QuerySet[Activity]:
-    """Events have a count of their own, and an error that was logged is nobody's action."""
+    """What people and programs did to the run, without events and logged errors."""
     return Activity.objects.filter(run_id=run).exclude(action__in=["notify", "error"])
 
 
@@ -142,7 +142,7 @@ def done_by(
 
 
 def _records_since(row: Model, action: str, seen: Facts) -> list[Any]:
-    """The first two. A budget's quote counts nothing, so for that it is the latest change."""
+    """The first two records of actions since the quote. For a budget, it is the latest change."""
 
     def after(fact: str, records: QuerySet[Any]) -> list[Any]:
         count = _number(seen.get(fact, ""))
@@ -177,7 +177,7 @@ def _facts(row: Model) -> Facts:
 
 
 def _lock_and_compare(row: Model, action: str, seen: Facts) -> str | None:
-    """What has changed, in words."""
+    """Lock the row, and say in words what has changed since it was `seen`. None if nothing has."""
     unquoted = "its form does not say what was shown"
     if isinstance(row, Channel):
         if (switch := _number(seen.get("switch", ""))) is None:

@@ -104,7 +104,7 @@ def _unattended(seen: LoadedOperation, spec: StepSpec) -> Iterator[str]:
 
 
 def _key(seen: LoadedOperation, spec: StepSpec) -> ProviderKey | None:
-    """Only a worker calls the task's function, so what it last gave stands for it."""
+    """The provider key. If a function gives it, a page goes by the last attempt's."""
     if not callable(spec.provider_key):
         return spec.provider_key
     last = last_under_key(seen)

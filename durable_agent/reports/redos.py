@@ -33,7 +33,7 @@ def outlasted_revision(approval: Approval) -> datetime | None:
 
 
 def _was_asked_for_again(step: Step) -> bool:
-    """A step that was kept stands whatever its input is, so that says nothing of its content."""
+    """Whether the latest revision passed it with the same input. A kept step proves nothing."""
     is_passed = step.state != StepState.SUPERSEDED and step.revision == step.run.revision
     return is_passed and not step.is_kept
 

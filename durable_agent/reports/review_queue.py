@@ -21,9 +21,9 @@ def waiting() -> ApprovalQuerySet:
 
 
 def state_of(approval: Any) -> str:
-    """A review whose time is up stays `pending` until a worker gets to its run.
+    """The approval's state, but `expired` as soon as its time is up.
 
-    The row needs the database's time as `now`.
+    The row stays `pending` until a worker gets to its run. It needs the database's time as `now`.
     """
     is_overdue = approval.expires_at and approval.expires_at <= approval.now
     if approval.state in UNDECIDED and is_overdue:
@@ -52,7 +52,7 @@ def reason_of_precondition(approval: Approval) -> str:
 
 
 def free_for(user: Any) -> QuerySet[Approval]:
-    """What waits for this user's word and is with nobody else. The review may still refuse them."""
+    """The approvals that this user has not decided and nobody else holds. `who=` is not asked."""
     started = Run.objects.filter(pk=OuterRef("run_id"), started_by=user.pk)
     # Not EXISTS, which under an OR may be planned as a scan of every run.
     rows = waiting().not_decided_by(user).alias(own_run=Subquery(started.values("pk")))
@@ -61,9 +61,9 @@ def free_for(user: Any) -> QuerySet[Approval]:
 
 
 def span_of_queue(user: Any) -> Q:
-    """What the run of every pending approval meets, if that speeds up a tenant's queue.
+    """A lower bound on the ids of the runs with pending approvals, if that speeds the queue up.
 
-    Those runs are mostly recent. Told so, PostgreSQL reads only the tenant's recent runs.
+    Those runs are mostly recent. Told so, PostgreSQL reads only a tenant's recent runs.
     """
     if not (db.is_postgresql() and visibility.is_limited(user)):
         return Q()
@@ -78,7 +78,7 @@ def held_by(user: Any) -> QuerySet[Approval]:
 
 
 def take(approval: Approval, user: Any) -> bool:
-    """False if someone else has it, or is taking or deciding it at this moment."""
+    """Claim it for the user. False if someone else has it, or is taking or deciding it now."""
     row = waiting().filter(_free(user), pk=approval.pk)
     return _set(row, claimed_by=str(user.pk), claimed_until=db.after(CLAIM_SECONDS))
 
@@ -94,7 +94,7 @@ def _free(user: Any) -> Q:
 
 
 def _set(rows: QuerySet[Approval], **fields: Any) -> bool:
-    """It takes no lock on the run, so it never waits for one on a row: that could deadlock."""
+    """Update the rows that are not locked. Waiting for one without the run's lock may deadlock."""
     with db.transaction():
         ids = list(rows.order_by().select_for_update(skip_locked=True).values_list("pk", flat=True))
         return bool(Approval.objects.filter(pk__in=ids).update(**fields))

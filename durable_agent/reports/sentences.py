@@ -48,12 +48,12 @@ _GENERAL: dict[str, str] = {
 
 
 def sentence(run: Run, viewer: Viewer) -> str:
-    """Every run has one. For any number of runs, only the viewer's `fleet` makes a query."""
+    """Why the run stands where it does. Only the viewer's `fleet` makes a query, and just once."""
     return unless_halted(_first_cause(run, viewer) + other_branches(run), run, viewer)
 
 
 def unless_halted(said: str, run: Run, viewer: Viewer) -> str:
-    """A cause is worded as if workers were there to go on. This adds that none is, if so."""
+    """Add to a sentence that no worker is there to move the run, if that is so."""
     if not (obstacle := viewer.fleet.obstacle(run)):
         return said
     if run.state == RunState.RUNNING:

@@ -70,7 +70,7 @@ class Bill:
 
 
 def bill(run: Run) -> Bill:
-    """Three queries. Pruning removes the charges, so a pruned run's is empty."""
+    """What the run has spent, in three queries. Pruning removes the charges, and so empties it."""
     if run.pruned_at:
         return Bill()
     found = Bill(attempts=defaultdict(dict))
@@ -105,14 +105,14 @@ class Meter(NamedTuple):
 
 
 def usage_of(run: Run, viewer: Viewer) -> BudgetUsage | None:
-    """None before the first paid call, unless it has a `Budget`, and if it is a hidden run's."""
+    """The run's budget. None if it has no row yet, or is that of a run hidden from the viewer."""
     if run.pruned_at or (run.shared_budget_id and not viewer.sees(run.budget_id)):
         return None
     return BudgetUsage.objects.filter(pk=run.budget_id).first()
 
 
 def meters(usage: BudgetUsage) -> list[Meter]:
-    """As the budget counts them, which cannot tell a free call from one that reported nothing."""
+    """How much of each limit is used. A free call cannot be told from one that reported nothing."""
     limits, totals = usage.limits, usage.totals
     rows = [
         ("usd", "Dollars", totals.counted_nano_usd, limits.nano_usd, money),

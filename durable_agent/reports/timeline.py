@@ -94,12 +94,12 @@ def present(run: Run) -> datetime:
 
 
 def _literal(moment: datetime) -> Cast:
-    """MariaDB would take a bare one for text."""
+    """A time as an SQL expression. Without the cast, MariaDB would take it for text."""
     return Cast(Value(moment), DateTimeField())
 
 
 def _steps(run: Run) -> Rows:
-    """Each when it was last stored. One that is open stands last, after what happened to it."""
+    """The steps, each at the time it was last stored. An open one stands last, at the present."""
     at = Case(When(state__in=run_rows.OPEN, then=_literal(present(run))), default=F("updated_at"))
     return run.steps.annotate(at=at)
 
@@ -122,7 +122,7 @@ def _step_entries(rows: Rows, run: Run, viewer: Viewer) -> Iterator[Entry]:
 
 
 def _span_of(step: Any) -> Span | None:
-    """A wait's start is not stored: it began when the step before it ended."""
+    """When the step ran. A wait's start is not stored, so the end of the step before it is used."""
     if step.kind in _WAITS:
         may_be_reused = step.revision and step.state not in run_rows.OPEN
         is_known = step.since <= step.at and not may_be_reused
@@ -142,7 +142,7 @@ def _approval_entries(rows: Rows, run: Run, viewer: Viewer) -> Iterator[Entry]:
 
 
 def _attempts(run: Run) -> Rows:
-    """A paid call that succeeded at once is told by its step."""
+    """The attempts, but for a paid call's successful first one, which its step's entry covers."""
     plain = Q(operation__kind=Kind.PAID, number=1, reported=Outcome.SUCCESS, lost_at=None)
     return Attempt.objects.filter(~plain, operation__run=run).annotate(at=F("started_at"))
 
@@ -163,14 +163,14 @@ def _resolutions(run: Run) -> Rows:
 
 
 def _observations(run: Run) -> Rows:
-    """What a worker or a person saw is told by the attempt, or by the resolution."""
+    """Evidence from lookups and providers. A worker's or a person's has its own entry already."""
     asked = [Observation.LOOKUP, Observation.OUTSIDE]
     rows = Observation.objects.filter(operation__run=run, source__in=asked)
     return rows.annotate(at=F("observed_at"))
 
 
 def _activity(run: Run) -> Rows:
-    """That a program sent an event is told by the event."""
+    """The run's log, but for events from programs, which have their own entries."""
     rows = Activity.objects.filter(run_id=run.pk).exclude(action="notify", user_id="")
     return rows.annotate(at=F("created_at"))
 

@@ -20,7 +20,7 @@ ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 @dataclass(frozen=True)
 class Viewer:
-    """With no user, as in a shell on the server, everything may be shown."""
+    """A user, and what they may be shown. With no user, as in a shell, that is everything."""
 
     user: Any = None
     #: The names of the models whose pages this user may not open.
@@ -72,7 +72,7 @@ class Viewer:
         return not self.is_limited or visibility.runs(self.user).filter(pk=run_id).exists()
 
     def without_hidden_ids(self, text: str) -> str:
-        """The keys that we make, and some results, quote the id of another run or operation."""
+        """Blank the ids of hidden runs and operations, which keys and results may contain."""
         if not self.is_limited:
             return text
         hidden: set[str] = set()

@@ -23,7 +23,7 @@ from durable_agent.feed.reading import Batch
 from durable_agent.rules.states import RunState
 
 STATE_KEY = "durable"  # The client may keep state of its own beside ours.
-MAX_CONTENT_BYTES = 100_000  # Of an approval. For more, the viewer goes to its page.
+MAX_CONTENT_BYTES = 100_000  # Larger content is left out, and the viewer opens the approval's page.
 _MAX_EXACT_INTEGER = 2**53 - 1  # In JavaScript.
 _INTERRUPT_ID = re.compile(r"([0-9]{1,18}):([0-9a-f]{64})")  # An approval's id and its digest.
 
@@ -55,7 +55,7 @@ def parse(body: bytes) -> core.RunAgentInput:
 
 
 def decisions_in(request: core.RunAgentInput) -> list[Decision]:
-    """An interrupt that the client has cancelled is left undecided."""
+    """The decisions that the request carries. A cancelled interrupt is left undecided."""
     found = []
     for entry in request.resume or ():
         if entry.status == "cancelled":
@@ -140,7 +140,9 @@ class Translator:
             self._unconfirmed.discard(message_id)
             had = self._messages.get(message_id)
             self._messages[message_id] = core.AssistantMessage(id=message_id, content="")
-            if had:  # From an earlier request. The client would add these pieces to it again.
+            # The client has it from an earlier request. Empty it, or these pieces would be added to
+            # it.
+            if had:
                 yield self._snapshot()
             self._writing[message_id] = []
             yield core.TextMessageStartEvent(message_id=message_id, role="assistant")
@@ -221,7 +223,7 @@ class Translator:
 
 
 def _describe(opened: feed.ApprovalOpened) -> dict[str, Any]:
-    """The id has the digest in it, so an answer is bound to the content that came with that id."""
+    """An approval for the client. The digest in its id binds an answer to this content."""
     approval = opened.approval
     shown = _plain({"content": opened.content, "preview": opened.preview})
     return {
@@ -245,7 +247,7 @@ def _interrupt(approval: dict[str, Any]) -> core.Interrupt:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can carry it to a browser. What a number there would round becomes text."""
+    """The value as JSON can carry it. A number that JavaScript would round becomes text."""
     match value:
         case str():
             return value.encode(errors="backslashreplace").decode()  # Lone surrogates.

@@ -104,12 +104,15 @@ def _respond(request: HttpRequest, approval_id: int, *, has_valid_token: bool) -
 
 
 def _author(request: HttpRequest) -> str:
-    """Whose form this is. A form of the site's own may not say."""
+    """The id of the user whose form this is. It may be empty for a form of the site's own."""
     return str(request.user.pk) if request.user.is_authenticated else request.POST.get("author", "")
 
 
 def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
-    """A POST gets a page that holds what was typed. A redirect would look like success to fetch."""
+    """Redirect a GET to the login page, and answer a POST with a page that keeps what was typed.
+
+    To `fetch()`, a redirect would look like success.
+    """
     url = login_url(request)
     if url and request.method != "POST":
         return HttpResponseRedirect(url)
@@ -129,7 +132,7 @@ def _readable(approval_id: int, user: Any) -> Approval | None:
 
 
 def _decide(request: HttpRequest, approval: Approval) -> Approval | Problem:
-    """The approval afterwards, which is a new one after an edit."""
+    """Carry out the form. Returns the approval, which is a new one after an edit, or a problem."""
     user, choice, note = request.user, request.POST.getlist("decision"), editing.note_of(request)
     if choice not in ([Action.APPROVE], [Action.REJECT]):
         return Problem.NO_CHOICE
@@ -165,7 +168,7 @@ def _approve(request: HttpRequest, approval: Approval, note: str) -> Approval:
 
 
 def _url_after(request: HttpRequest, before: Approval, after: Approval) -> str:
-    """An edit that got no vote leads to the new version even with `next`, for a second look."""
+    """Where to go after deciding. An edit that got no vote is shown again, even with `next`."""
     user = request.user
     if after == before or after.decisions_by(user).exists():
         return _next_url(request) or _url_of(request, after)
@@ -175,7 +178,7 @@ def _url_after(request: HttpRequest, before: Approval, after: Approval) -> str:
 
 
 def _next_url(request: HttpRequest) -> str:
-    """Empty unless it stays on this site."""
+    """The request's `next` URL, or "" unless it stays on this site."""
     url = request.POST.get("next") or request.GET.get("next", "")
     is_safe = url_has_allowed_host_and_scheme(url, {request.get_host()}, request.is_secure())
     return url if is_safe and url.isprintable() and len(url) <= 2_000 else ""
@@ -218,7 +221,7 @@ def _context(request: HttpRequest, approval: Approval) -> dict[str, Any]:
         "state": state,
         "shown": shown if is_readable else None,
         "is_erased": approval.run.erased_at is not None,
-        # Not its words, which are for staff and may quote an error.
+        # Only the state of the send. Its wording is for staff, and may quote an error.
         "send_state": send and send.state,
         "sent_at": send and send.at,
         "votes": approval.decisions.filter(action=Action.APPROVE).count(),

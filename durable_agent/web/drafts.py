@@ -44,6 +44,6 @@ def csrf_refusal(request: HttpRequest) -> HttpResponse | None:
 
 
 def is_from_another_site(request: HttpRequest) -> bool:
-    """Its fields must not be put into our form, where the user might then submit them."""
+    """Whether another site posted this. Its fields must then not be shown in our form to submit."""
     origin = request.headers.get("Origin")
     return origin is not None and origin.partition("://")[2] != request.get_host()

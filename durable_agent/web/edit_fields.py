@@ -31,7 +31,7 @@ class Editor:
 
     @property
     def in_textarea(self) -> str:
-        """A browser drops the first line break in one."""
+        """The text for a `<textarea>`. Browsers drop a leading line break, so that is doubled."""
         return "\n" * self.text.startswith("\n") + self.text
 
     @property
@@ -123,7 +123,8 @@ class Json(Prose):
         return text.encode(errors="backslashreplace").decode()
 
     def read(self, text: str) -> Any:
-        return codec.decode(json.loads(text, parse_constant=int))  # Which refuses NaN.
+        # `int` raises for NaN and Infinity.
+        return codec.decode(json.loads(text, parse_constant=int))
 
 
 def editor_for(name: str, value: Any, options: list[Schema]) -> Editor:

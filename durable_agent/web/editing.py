@@ -20,7 +20,7 @@ MAX_FIELDS, MAX_CHARACTERS = 100, 100_000
 
 
 class EditForm:
-    """A field that comes back as it went out, or not at all, is no edit."""
+    """The fields for an approval's editable values. One that is unchanged or absent is no edit."""
 
     def __init__(self, approval: Approval, typed: Mapping[str, str]) -> None:
         self.fields: dict[str, Editor] = {}
@@ -62,7 +62,7 @@ class EditForm:
 def context(
     request: HttpRequest, approval: Approval, *, is_readable: bool, may_approve: bool
 ) -> dict[str, Any]:
-    """What was typed comes back in the form or, where there is none, as text to copy."""
+    """The template's context. What was typed comes back in the form, or else as text to copy."""
     typed = request.POST.dict()
     is_offered = may_approve and approval.editable and not approval.operation.attempt_count
     if not (is_offered or (is_readable and typed_edits(typed))):
@@ -88,7 +88,7 @@ def keep_findings(request: HttpRequest, error: InvalidEdit) -> None:
 
 
 def note_of(request: HttpRequest) -> str:
-    """Browsers send a line break as two characters, but count it as one against `maxlength`."""
+    """The posted note, with `\\r\\n` made one character, as browsers count it for `maxlength`."""
     return request.POST.get("note", "").replace("\r\n", "\n").strip()
 
 
@@ -97,7 +97,7 @@ def typed_edits(typed: Mapping[str, str]) -> dict[str, str]:
 
 
 def _warnings(approval: Approval) -> list[str]:
-    """What happens if only one part of an e-mail is changed. It is said before the decision."""
+    """What to tell the reviewer about changing only the text or only the HTML of an e-mail."""
     mails = list(mail.with_both_parts(approval.content))
     if not mails:
         return []
@@ -118,7 +118,7 @@ def _warnings(approval: Approval) -> list[str]:
 
 
 def _editors(approval: Approval) -> Iterator[tuple[str, Editor | None]]:
-    """A value that holds a file has no editor, since it would be a page of base64."""
+    """Each editable path and its editor. A file has none, since it would be pages of base64."""
     content = approval.content
     todo = list(editable_values(content, approval.editable).items())
     schemas = {name: _schema(approval, name) for name in {p.partition(".")[0] for p, _ in todo}}
@@ -137,7 +137,7 @@ def _editors(approval: Approval) -> Iterator[tuple[str, Editor | None]]:
 
 
 def _schema(approval: Approval, name: str) -> Schema:
-    """It only chooses widgets. Without one they follow the values, and validation is the same."""
+    """The JSON schema of an argument, or {}. It only chooses widgets, and never validates."""
     try:
         return schema_of(deciding.types_of(approval), name)
     except Exception:
@@ -145,7 +145,7 @@ def _schema(approval: Approval, name: str) -> Schema:
 
 
 def _is_a_record(value: Any, options: list[Schema]) -> bool:
-    """A model has a field for each of its own. A plain dict is one field, so keys can change."""
+    """Whether each key gets a field, as for a model. A plain dict is one field of JSON."""
     return (
         isinstance(value, dict)
         and any("properties" in one for one in options)

@@ -57,7 +57,7 @@ class _Refusal(Exception):
 
 
 def _never_atomic(view: View) -> View:
-    """With `ATOMIC_REQUESTS`, each viewer would take a connection just to begin a transaction."""
+    """Exempt it from `ATOMIC_REQUESTS`, or each viewer would take a connection for nothing."""
     for alias in connections:
         view = transaction.non_atomic_requests(alias)(view)
     return view
@@ -135,7 +135,7 @@ def _decide(decision: agui.Decision, run_id: UUID, user: Any) -> None:
             api.reject(named, user=user, note=verdict.note)
     except PermissionDenied:
         raise _Refusal(403, f"You may not decide approval {pk}.") from None
-    except Conflict:  # Its own words are for staff: they may quote an error.
+    except Conflict:  # Its message is for staff, and may quote an error.
         raise stale from None
 
 
@@ -164,7 +164,7 @@ def _close_connections() -> None:
 
 
 class _Stream:
-    """The body of the response. Django streams only a sync one under WSGI, and async under ASGI."""
+    """The body of the response: a sync iterator for WSGI and an async one for ASGI."""
 
     def __init__(self, follower: Follower, first: Batch, translator: agui.Translator) -> None:
         self._follower, self._first, self._translator = follower, first, translator
@@ -190,7 +190,7 @@ class _Stream:
             yield self._translator.error(str(error), "not_found")
 
     def end_id(self) -> str | None:
-        """A run that has ended may be resumed or revised, and then has another end."""
+        """The event id of the run's end, if it has ended. A resumed or revised run gets another."""
         head = self._follower.reader.head
         return f"{head.status.ended}-{head.sequence}" if head and head.status.ended else None
 

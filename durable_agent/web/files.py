@@ -45,7 +45,7 @@ def approval_file(request: HttpRequest, approval_id: int, number: int) -> HttpRe
 
 
 def download(approval: Approval, number: int) -> HttpResponse:
-    """The caller has checked that the user may read the approval's content."""
+    """The file as an attachment. The caller has checked that the user may read the content."""
     try:
         content, preview = layout.laid_out(approval)
     except Unreadable:
@@ -60,7 +60,7 @@ def download(approval: Approval, number: int) -> HttpResponse:
 
 
 def _name_to_save(file: File, number: int) -> str:
-    """With no folder, and no character that could end the header or disguise the extension."""
+    """A file name with no folder, and nothing that could end the header or hide the extension."""
     name = re.split(r"[/\\]", file.name[-_MAX_NAME:])[-1]
     if name := "".join(one if one.isprintable() else "_" for one in name).strip(". "):
         return name

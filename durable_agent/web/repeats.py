@@ -12,7 +12,11 @@ from durable_agent.web.editing import EditForm, note_of, typed_edits
 
 
 def is_on_record(approval: Approval, user: Any, note: str, action: Action) -> bool:
-    """The engine lets a decision pass that is already made, by anyone and with any note."""
+    """Whether this user has made this decision, with this note.
+
+    The engine does not raise for a decision that is already made, whoever made it and with whatever
+    note.
+    """
     own = approval.decisions_by(user).filter(action=action)
     return any(one.note == storable(note) for one in own)
 

@@ -68,7 +68,8 @@ def approve(rows: Rows, items: Sequence[str], user: Any, note: str) -> PageConte
                 approval.refresh_from_db(fields=["state"])
                 approved.append(approval.state)
                 continue
-            # Why one is void may be a payload, so the report looks that up when it is shown.
+            # The reason why one is void may be a payload, which must stay out of the session. The
+            # report looks it up when it is shown.
             is_void = rows.filter(pk=approval.pk, state=ApprovalState.VOID).exists()
             left_out.append((approval.pk, f"{approval} is void." if is_void else str(error)))
     return {
@@ -91,7 +92,7 @@ def explained(rows: Rows, left_out: list[tuple[int, str]], user: Any) -> list[tu
 
 
 def _one_by_one(rows: Rows, ids: list[int]) -> Iterator[Approval]:
-    """Each may hold megabytes, which are let go of before the next is read."""
+    """Load each approval in turn and free its content afterwards, since that may be megabytes."""
     rows = rows.select_related("run", "operation").defer("run__plan_json", "run__result_json")
     for pk in ids:
         for approval in rows.filter(pk=pk):

@@ -25,7 +25,11 @@ Button = Callable[[HttpRequest, Approval], Done]
 
 
 def _repeatable(action: Action) -> Callable[[Button], Button]:
-    """The second half of a double click is no refusal, and a later note is not taken for saved."""
+    """Make a button safe to press twice.
+
+    The second half of a double click is told that it is done, and not that it is denied. If a later
+    request changes nothing, the browser keeps its note, which was not saved.
+    """
 
     def decorate(perform: Button) -> Button:
         @wraps(perform)
@@ -84,7 +88,11 @@ def reject(request: HttpRequest, approval: Approval) -> Done:
 
 
 def check(approval: Approval, user: Any) -> None:
-    """That it is closed comes first: by then, its review may no longer say who may decide."""
+    """Raise unless this user may decide the approval now.
+
+    The state is checked first: once it is closed, its review may no longer be able to say who may
+    decide.
+    """
     state = review_queue.state_of(approval)
     if state == ApprovalState.HELD:
         raise Conflict(f"{approval} is held. {withdrawals.HELD} Nothing changed.")
@@ -97,7 +105,7 @@ def check(approval: Approval, user: Any) -> None:
 def decide(
     how: Callable[..., Approval], approval: Approval, user: Any, **options: Any
 ) -> tuple[Approval, bool]:
-    """The approval afterwards, and whether this made a decision: the api lets a repeat pass."""
+    """Call `how`. Returns the approval, and whether this was a new decision and no repeat."""
     actions = [Action.REJECT] if how is api.reject else [Action.APPROVE, Action.EDIT]
     own = approval.decisions_by(user).filter(action__in=actions)
     before = own.count()

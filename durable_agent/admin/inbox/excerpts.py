@@ -24,7 +24,10 @@ _TOKEN = re.compile(r'"((?:[^"\\]|\\u[0-9a-f]{4}|\\[^u])*)"?(:)?|(-?\d[\d.e+-]*)
 
 
 def start_of(column: str) -> Case:
-    """No storage is read for a list. Encrypted text cannot be cut, so it is whole or absent."""
+    """An expression for the start of a JSON column, so that a list loads no large content.
+
+    Encrypted text cannot be cut, so it is loaded whole if it is small, and otherwise not at all.
+    """
     return Case(
         When(~Q((f"{column}__startswith", codec.NOT_JSON)), then=Left(column, _EXCERPT_SOURCE)),
         When(LessThanOrEqual(Length(column), _WHOLE_UP_TO), then=F(column)),

@@ -69,7 +69,7 @@ def context(request: HttpRequest, approval: Approval, site: str) -> PageContext:
 
 
 def content_of(approval: Approval, site: str) -> PageContext:
-    """Its files link to this admin site, since the project may not have included our other URLs."""
+    """The content as HTML. Files link to the admin, since the site may not include our URLs."""
     return layout.shown(approval, "admin:durable_agent_approval_file", current_app=site)
 
 

@@ -58,14 +58,14 @@ def may_read(approval: Approval, user: Any) -> bool:
 
 
 def may_skim(approval: Any, user: Any) -> bool:
-    """The same for a row of the list, which runs no query and none of the project's code."""
+    """As `may_read`, for a row of the list. It runs no query and none of the project's code."""
     is_excluded = approval.exclude_starter and approval.starter == user.pk
     decides = approval.permission and not is_excluded and user.has_perm(approval.permission)
     return bool(decides or user.has_perm(VIEW_PAYLOAD))
 
 
 def holder_of(approval: Any) -> str | None:
-    """The id of the user who has it now."""
+    """The id of the reviewer to whom this open approval is handed at the moment, if any."""
     is_held = approval.claimed_until and approval.claimed_until > approval.now
     is_open = review_queue.state_of(approval) == ApprovalState.PENDING
     return approval.claimed_by if is_held and is_open else None

@@ -14,7 +14,7 @@ from durable_agent.rules.states import ApprovalState
 
 
 def earlier(approval: Approval) -> Approval | None:
-    """The same step's, or else a rejected draft that a workflow has just written again."""
+    """The approval to compare with: the same step's last, or a rejected draft just before it."""
     before = approval.run.approvals.filter(id__lt=approval.pk).order_by("id")
     redrafted = Q(
         pk=before.values_list("pk", flat=True).last(),
@@ -26,7 +26,7 @@ def earlier(approval: Approval) -> Approval | None:
 
 
 def changes(old: Approval | None, new: Approval | None, user: Any) -> PageContext | None:
-    """None unless the user may read both."""
+    """The differences between two versions, or None unless the user may read both."""
     if not (old and new and queue.may_read(old, user) and queue.may_read(new, user)):
         return None
     try:

@@ -72,7 +72,7 @@ class BulkAdmin(ReadOnlyAdmin):
         return self.report_outcomes(request, title, left, note_of(request))
 
     def ask_again(self, request: HttpRequest, page: str) -> HttpResponse:
-        """The form's signature is not valid, as after a change of `SECRET_KEY`."""
+        """Go back to `page`, since the form's signature is invalid, as after a new `SECRET_KEY`."""
         drafts.keep(request)
         why = "Nothing was done, because that form is out of date. Check this page, and ask again."
         self.message_user(request, why, messages.ERROR)
@@ -92,9 +92,10 @@ class BulkAdmin(ReadOnlyAdmin):
 
 
 def row_by_row(view: Callable[..., HttpResponse], *args: Any) -> Callable[..., HttpResponse]:
-    """Under ATOMIC_REQUESTS, the view would keep every run locked until it had done the last.
+    """Exempt a view from `ATOMIC_REQUESTS` on every database, so that each row commits by itself.
 
-    In another database, a late error would undo what receivers did for rows that have committed.
+    Otherwise it would keep every run locked until it had done the last. And in another database, a
+    late error would undo what receivers did for rows that have committed.
     """
     exempt: Callable[..., HttpResponse] = partial(view, *args)
     for alias in settings.DATABASES:
@@ -103,9 +104,10 @@ def row_by_row(view: Callable[..., HttpResponse], *args: Any) -> Callable[..., H
 
 
 def pack(request: HttpRequest, purpose: str, shown: Any) -> str:
-    """One signed field: a field for each row would pass Django's limit on fields.
+    """Sign the rows that a confirmation shows, as the value of one form field.
 
-    It holds no time, so that the same rows in the same state give the same form again.
+    A field for each row would exceed Django's limit on fields. The value holds no time, so that the
+    same rows in the same state give the same form again.
     """
     return signing.Signer(salt=_salt(request, purpose)).sign_object(shown, compress=True)
 

@@ -67,7 +67,7 @@ def to_confirmation(
 
 
 def asked(request: HttpRequest) -> QueryDict:
-    """The whole query. On a list, `request.GET` holds only what selects its rows."""
+    """The request's whole query string. A list has cut `request.GET` down to its own filters."""
     return QueryDict(request.META.get("QUERY_STRING", ""), mutable=True)
 
 
@@ -81,7 +81,7 @@ def chosen(request: HttpRequest, rows: Rows) -> Rows:
 
 
 def page_address(request: HttpRequest) -> str:
-    """What `drafts.js` knows a page by. A report shares it with its confirmation."""
+    """The key under which `drafts.js` keeps a page's text. A report shares its confirmation's."""
     query = asked(request)
     return " ".join([request.path, *query.getlist(CONFIRM), *query.getlist(ROWS)])
 

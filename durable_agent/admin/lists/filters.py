@@ -57,7 +57,7 @@ class TaskFilter(TypedFilter):
     title = parameter_name = "task"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        registry.find_task("")  # Which imports the task modules.
+        registry.find_task("")  # A miss makes it import the task modules.
         names = sorted(name for name in current_app.tasks if not name.startswith("celery."))
         return [(name, short_name(name)) for name in names]
 
@@ -66,7 +66,7 @@ class TaskFilter(TypedFilter):
 
 
 class FirstTaskFilter(TaskFilter):
-    """No index finds a run by a task anywhere in its chain, as the commands' `--task` does."""
+    """A run's first task. No index serves a search of the whole chain, as `--task` makes."""
 
     title, parameter_name = "first task", "first_task"
 
@@ -78,7 +78,7 @@ class ChannelFilter(TypedFilter):
     title = parameter_name = "channel"
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
-        """An empty list would otherwise pass for a channel with nothing wrong."""
+        """Warn of a mistyped name, or its empty list would pass for a healthy channel."""
         typed = (self.value() or "").strip() if request.method == "GET" else ""
         if typed and (doubt := channels.doubt_about(typed, Viewer(request.user))):
             messages.warning(request, visible(doubt))

@@ -56,7 +56,7 @@ class OperationList(BulkOperations):
         return listing
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
-        """Stuck sends show what keeps them back, which only their runs know, for a verdict."""
+        """For stuck sends, replace the verdict with the reason why each one's run is held."""
         columns, viewer = list(super().get_list_display(request)), Viewer(request.user)
 
         @admin.display(description="reason")

@@ -18,9 +18,10 @@ AFTER, BEFORE = "after", "before"
 
 
 class KeysetList(ChangeList):
-    """The admin's ordering must name columns that are never NULL, and unique together.
+    """A `ChangeList` that pages by the values of the last row shown.
 
-    One that begins with the run lets PostgreSQL walk a tenant's runs, and stop at a full page.
+    The admin's ordering must name columns that are never NULL, and unique together. One that begins
+    with the run lets PostgreSQL walk a tenant's runs, and stop at a full page.
     """
 
     model_admin: Any
@@ -80,7 +81,7 @@ class KeysetList(ChangeList):
         return [words for words in selected if words not in ("All", gettext("All"))]
 
     def _count(self, shown: int) -> counting.Count:
-        """No index holds a label together with a list's order, nor the columns of two tables."""
+        """Count the matches up to a cap. If no index serves the filter, only say "over a page"."""
         if not self.multi_page:
             return counting.Count(shown)
         asked = {name for name, value in self.params.items() if value}

@@ -81,7 +81,7 @@ class BulkOperations(BulkAdmin):
 
     @detours.asking(description="Mark as happened…", permissions=["resolve"])
     def happened(self, request: HttpRequest, rows: Rows) -> HttpResponse:
-        """Each needs the provider's id for its effect, so this opens the form with a line each."""
+        """Open the evidence form with a line for each row, since each needs the provider's id."""
         chosen = acts.RESEND.batch(rows, conf.BULK_LIMIT()).rows
         concerning.attach(chosen, Viewer(request.user))
         return self._form(request, EvidenceForm(initial={"text": _to_fill_in(chosen)}))
@@ -145,7 +145,7 @@ class BulkOperations(BulkAdmin):
         seen: dict[str, str],
         already: int,
     ) -> HttpResponse:
-        """What the other half of a double click has resolved counts as resolved."""
+        """Apply the confirmed records. Those that a double click has resolved count as done."""
         settlement = Settlement(name, request.user, note, attempt)
         settlement.take(records.read_bytes(name, text.encode(), SHAPE, lambda _: None), seen)
         entries = settlement.apply(lambda _: None)
@@ -173,7 +173,7 @@ def _to_fill_in(operations: list[Operation]) -> str:
 
 
 def _with_operations(entries: list[Any], viewer: Viewer) -> list[tuple[Operation, Any]]:
-    """An entry that names its operation by a later idempotency key is not told whom it concerns."""
+    """Pair each entry with its operation. One named by a later idempotency key gets no `whom`."""
     stored = Operation.objects.only("run").in_bulk([UUID(one["operation"]) for one in entries])
     concerning.attach(stored.values(), viewer)
     named = [Operation(pk=UUID(one["operation"])) for one in entries]

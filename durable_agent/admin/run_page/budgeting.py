@@ -33,7 +33,7 @@ def context(request: HttpRequest, run: Run, viewer: Viewer) -> PageContext:
 
 
 def budget_of(request: HttpRequest, run: Run) -> BudgetUsage:
-    """The form quotes the budget and not the run, since other runs may share and change it."""
+    """The row that the form quotes. It is the budget, since other runs may share and change it."""
     access.require_own_budget(request.user, run)
     return BudgetUsage(pk=run.budget_id)
 
@@ -47,7 +47,10 @@ def set_budget(request: HttpRequest, run: Run) -> Done:
 
 
 def was_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
-    """And it still stands: a run that shares the budget has a log of its own."""
+    """Whether the logged change set these same limits, and they still stand.
+
+    Another run that shares the budget may have changed them since, which only that run's log shows.
+    """
     try:
         limits = _typed(request).limits
     except InvalidValue:

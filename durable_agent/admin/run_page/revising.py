@@ -35,7 +35,7 @@ class Choice:
 
 
 def form(request: HttpRequest, entries: Sequence[Entry], culprit: Step | None) -> PageContext:
-    """The steps on a page of the timeline, after the one that has blocked the run."""
+    """The form's lines: the `culprit` that blocked the run, then this timeline page's steps."""
     sent: dict[Step, bool | None] = {culprit: revising.has_sent(culprit)} if culprit else {}
     for entry in entries:
         if entry.row.state != StepState.SUPERSEDED:
@@ -63,7 +63,7 @@ def _can_be_restored(step: Step) -> bool:
 
 
 def _has_sent(step: Step) -> bool:
-    """From the evidence that the timeline has loaded."""
+    """As `revising.has_sent` for the step's own call, from what the timeline has loaded."""
     call = step.operation
     if call is None or call.kind != Kind.SEND or call.verdict == Verdict.NO_EFFECT:
         return False
@@ -78,7 +78,7 @@ def revise(request: HttpRequest, run: Run) -> Done:
 
 
 def was_the_same(request: HttpRequest, run: Run, record: Activity) -> bool:
-    """That revision has superseded the steps that it redid, so those are looked at too."""
+    """Whether the logged revision made these same choices, among steps now superseded too."""
     try:
         told = _in_words(*_chosen(request, run, run.steps.order_by("pk")))
     except InvalidValue:

@@ -96,5 +96,5 @@ def _key_holder(run: Run, viewer: Viewer) -> Operation | None:
 
 
 def _waits_on(run: Run, holder: Operation) -> bool:
-    """A run in conflict with the key's holder gains only from a resolution that frees the key."""
+    """Whether resolving the key's holder would help this run. A conflict needs the key freed."""
     return run.reason == Reason.SAME_KEY or resolutions.holds_orphaned_key(holder)
