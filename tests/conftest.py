@@ -33,9 +33,7 @@ def on(name, *marks):
 _FALLS_BACK = not services.answers("postgresql") and not os.environ.get("TEST_SKIPS_FAIL")
 _FIRST = "sqlite" if _FALLS_BACK else "postgresql"
 POSTGRESQL_IF_ANY = [on(_FIRST)]
-_OTHERS = [
-    on(one, pytest.mark.slow) for one in ("postgresql", "sqlite", "mariadb") if one != _FIRST
-]
+_OTHERS = [one for one in ("postgresql", "sqlite", "mariadb") if one != _FIRST]
 
 # For the engine's rules, which must be tested on the path that production takes.
 on_postgresql = pytest.mark.parametrize("database", POSTGRESQL_IF_ANY, indirect=True)
@@ -45,7 +43,7 @@ only_on_postgresql = pytest.mark.parametrize("database", [on("postgresql")], ind
 on_sqlite = pytest.mark.parametrize("database", [on("sqlite")], indirect=True)
 
 
-@pytest.fixture(params=[*POSTGRESQL_IF_ANY, *_OTHERS])
+@pytest.fixture(params=[*POSTGRESQL_IF_ANY, *(on(one, pytest.mark.slow) for one in _OTHERS)])
 def database(request, configure):
     """Runs the test with the runs in each database, all but the first in `make test-slow`.
 
