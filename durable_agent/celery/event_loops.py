@@ -92,7 +92,8 @@ class _Job:
         if not self.outcome.set_running_or_notify_cancel():
             return
         self.is_taken.set()
-        # Or `async_to_sync` would give an eager run's async steps to the loop that is blocked.
+        # Hide the blocked loop from asgiref, or `async_to_sync` would run an eager run's async
+        # steps on it.
         asgirefs = vars(SyncToAsync.threadlocal)
         process_id = asgirefs.pop("main_event_loop_pid", None)
         try:
@@ -121,7 +122,7 @@ def _run_and_disconnect(job: _Job) -> None:
 
 
 def as_the_caller(work: Callable[[], T]) -> Callable[[], T]:
-    """Context variables follow by themselves. Celery's app and `schema_context()` do not."""
+    """Wrap `work` to run with this thread's Celery app and tenant, whichever thread calls it."""
     app, chosen = app_or_default(), tenants.chosen_here()
 
     def carried() -> T:

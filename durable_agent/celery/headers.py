@@ -69,7 +69,8 @@ def capture(plan: Plan, publish: Publish | None = None) -> Plan:
     options |= {"ignore_result": True, "add_to_parent": False}
     if not app.conf.task_always_eager:
         (publish or task.apply_async)(*call, headers=of(plan), **options)
-    if recorder.headers is None:  # Or an override has put the publishing off until a commit.
+    # Nothing was published in eager mode, or if an override put it off until a commit.
+    if recorder.headers is None:
         with warnings.catch_warnings(action="ignore", category=AlwaysEagerIgnored):
             app.send_task(task.name, *call, headers=of(plan), **options)
     return _with(plan, {**of(plan), **custom(recorder.headers or {})})

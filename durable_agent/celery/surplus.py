@@ -27,7 +27,7 @@ _memory = mmap.mmap(-1, _ROUNDS * _ROUND.size)
 
 
 def is_surplus(lane: str, rank: int, sent_at: float) -> bool:
-    """For a wake-up that has just arrived. Each priority is counted apart, as brokers queue it."""
+    """Whether a wake-up that has just arrived may be dropped. Each priority is counted apart."""
     digest, offset = _place(lane, rank)
     owner, began, passed_on = _ROUND.unpack_from(_memory, offset)
     now = time.time()

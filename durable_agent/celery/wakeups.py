@@ -43,7 +43,7 @@ def announce(run: Run, *, here: bool = False) -> None:
 
 
 def announce_each(runs: Sequence[Run], *, here: bool = False) -> int:
-    """Of many that were just queued on one route, a few are enough: workers pass wake-ups on."""
+    """Announce many runs. For those queued on one route, a few wake-ups serve them all."""
     seen: Counter[tuple[str, str]] = Counter()
     here = here or current_app.conf.task_always_eager
     for run in runs:

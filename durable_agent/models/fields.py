@@ -57,7 +57,7 @@ class HasError:
 
 
 def shown_failure(error_json: str | None) -> Failure | None:
-    """For a page or a report: an error that cannot be read is shown as the reason for that."""
+    """The stored error, for display. If it cannot be read, an error that says why stands in."""
     try:
         return Failure.loads(error_json) if error_json else None
     except Unreadable as error:

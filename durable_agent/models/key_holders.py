@@ -22,7 +22,7 @@ _WITHIN_A_TENANT = "t"  # Begins the hash of such a business key. It is not a he
 
 @dataclass(frozen=True)
 class Asker:
-    """Who comes with a key."""
+    """Whoever presents a key: their tenant, and the user who started their run."""
 
     tenant: Tenant
     starter_id: Any = None
@@ -36,7 +36,7 @@ class Asker:
 
 
 def tenant_of(run: Run) -> Tenant:
-    """An older run has no label for a tenant that only its headers name."""
+    """The run's tenant. A run from 0.1.0 may name it only in its headers, and not in a label."""
     headers = {}
     if run.tenant_hash == Run.UNKNOWN_TENANT:
         with suppress(Unreadable):
@@ -45,7 +45,7 @@ def tenant_of(run: Run) -> Tenant:
 
 
 def of_start_key(key: str, asker: Asker | None) -> Run | None:
-    """With no asker it is a key that this app has made up, which is unique on the whole site."""
+    """The run that holds a start key. With no `asker`, the key is unique on the whole site."""
     runs = Run.objects.filter(key_hash=sha256(key))
     if asker is None:
         return runs.first()

@@ -66,7 +66,7 @@ class Payload(HasError, Table):
 
     @staticmethod
     def read_together(payloads: Iterable["Payload"]) -> None:
-        """Spare these a query each: make one to find their runs, and one for each run."""
+        """Load the arguments of many payloads with one query for each run, and not one for each."""
         copying = {one.pk: one for one in payloads if one.position is not None}
         by_run = defaultdict(list)
         for pk, run_id in Operation.objects.filter(pk__in=copying).values_list("pk", "run"):

@@ -71,7 +71,8 @@ class Run(HasError, Table):
 
     # Every write to what a run owns locks the run's row first.
 
-    UNKNOWN_TENANT = "unknown"  # Of a run that was stored before keys counted within a tenant.
+    # The `tenant_hash` of a run that was stored before keys counted within a tenant.
+    UNKNOWN_TENANT = "unknown"
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
     chain = models.TextField(db_column="title", help_text="Its tasks' short names: `a | b`.")
@@ -228,7 +229,7 @@ class Run(HasError, Table):
 
     @property
     def plan(self) -> Plan:
-        """Of an erased run, only the first task is known."""
+        """Its tasks and their arguments. Of an erased run, only the first task's name is left."""
         if self.plan_json == codec.ERASED:
             return Plan([PlanNode(self.task, self.result_id)])
         return Plan.loads(self.plan_json)
@@ -376,7 +377,11 @@ class Step(HasError, Table):
 
     @cached_property
     def own_operation_id(self) -> UUID:
-        """The same after a restore from backup, so that a lookup can find what the backup lacks."""
+        """The id of the operation that this step opens, derived from its run, position and name.
+
+        It comes out the same after a restore from backup, so a lookup can find a call that the
+        backup lacks.
+        """
         unique = int(sha256(f"{self.run_id}:{self.position}:{self.name}"), 16) % 2**62
         return UUID(int=self.run_id.int >> 62 << 62 | unique)
 

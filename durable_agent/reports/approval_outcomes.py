@@ -113,7 +113,7 @@ def outcomes_of(
 
 
 def votes() -> Coalesce:
-    """For a query of approvals: how many people have approved each."""
+    """An annotation for approvals: how many people have approved each."""
     own = Decision.objects.filter(approval=OuterRef("pk"), action=Action.APPROVE).order_by()
     return Coalesce(Subquery(own.values("approval").annotate(n=Count("pk")).values("n")), 0)
 

@@ -57,7 +57,7 @@ def attached(row: Any) -> Whom:
 
 
 def of(row: Any, viewer: Viewer) -> Whom:
-    """For a page of one row, which has room for more."""
+    """Whom one row concerns, with more identifiers than a line of a list has room for."""
     attach([row], viewer, MAX_FOR_A_RUN)
     return attached(row)
 

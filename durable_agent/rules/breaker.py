@@ -70,6 +70,8 @@ def is_news(probe: Made) -> bool:
 
 @dataclass(frozen=True)
 class Away:
+    """A channel whose provider is away. Its calls are held, and now and then one probes."""
+
     seconds: float  # Since the breaker tripped.
     idle_seconds: float  # Since then or, if that is later, since the last probe began.
     seconds_without_news: float  # The same, for the last probe that `is_news`.
@@ -85,7 +87,11 @@ class Away:
         return int(self.seconds_to_wait(stake) == 0)
 
     def seconds_to_wait(self, stake: Stake) -> float:
-        """The repeats of calls that always fail do not keep a risky probe waiting for ever."""
+        """How long until a call with this stake may probe.
+
+        The gap before a risky probe is counted from the last news, so that the repeats of calls
+        which always fail do not keep it waiting for ever.
+        """
         age_at_last_probe = self.seconds - self.idle_seconds
         gap = min(max(age_at_last_probe / 4, _SHORTEST_GAP), _LONGEST_SAFE_GAP)
         if stake == Stake.NOTHING or (self.is_turning_calls_away and not self.is_probing):
@@ -96,7 +102,7 @@ class Away:
 
 @dataclass(frozen=True)
 class Recovering:
-    """The number of calls that may have started doubles each second."""
+    """A channel whose provider is back. The number of calls that may start doubles each second."""
 
     seconds: float  # Since the provider answered.
     calls: int  # Started since then.

@@ -104,7 +104,8 @@ class Totals:
     largest_call_nano_usd: int
     largest_call_tokens: int
     unpriced_calls: int
-    unmetered_calls: int  # Those that have ended, if none has reported what the Budget limits.
+    # How many calls have ended, as long as none has reported an amount that the `Budget` limits.
+    unmetered_calls: int
 
     @property
     def counted_nano_usd(self) -> int:

@@ -33,6 +33,8 @@ _OTHER_ROWS = ("run", "operation")
 
 @dataclass(frozen=True)
 class Cause:
+    """One kind of reason to stop. Calling it with its parameters gives a `Stop`."""
+
     code: str
     reason: Reason | None  # None for the cause of a run's end.
     template: str
@@ -102,7 +104,7 @@ class Stop:
 
     @property
     def state(self) -> RunState:
-        """Of a run that is parked for this cause."""
+        """The state of a run that is parked for this cause."""
         return state_for(self.reason)
 
     @property

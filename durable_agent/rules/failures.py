@@ -62,7 +62,7 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def may_pass(error: BaseException) -> bool:
-    """Whether a `StepTask` that raised this is worth another try. One bug in a group says no."""
+    """Whether a `StepTask` that raised this is worth another try. A bug never is."""
     return all(isinstance(e, NotSent) or not isinstance(e, _NEEDS_A_FIX) for e in leaves(error))
 
 
@@ -125,7 +125,7 @@ class Failure:
         return codec.canonical(asdict(self))
 
     def revive(self) -> Exception:
-        """Of the original class, so that `except` matches, with what could be stored of it."""
+        """Rebuild the exception with what was stored, in its original class so `except` matches."""
         held = [Failure(**fields).revive() for fields in self.held]
         args = tuple(_value(self.args, held, None))
         kind = _loaded_class(self.module, self.name) or self._namesake(self.bases)
@@ -305,7 +305,7 @@ def _blank(kind: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _loaded_class(module: str, name: str) -> type[Exception] | None:
-    """Found among the classes that are loaded, so nothing that is stored can cause an import."""
+    """Find the class among those that are loaded, so that stored data never causes an import."""
     unseen = [Exception]
     while unseen:
         kind = unseen.pop()

@@ -43,7 +43,7 @@ _MYSQL_CODES = (1040, 1053, 1290, 1836, 1927, 2002, 2003, 2006, 2013)
 
 
 def says_away(error: BaseException) -> bool:
-    """Of a group, every member must say so."""
+    """Whether the error says that a service is away. In a group, every member must say so."""
     return all(map(_says_away, leaves(error)))
 
 

@@ -29,7 +29,7 @@ class Tried(Protocol):
 
 
 def state_after(outcomes: Sequence[str], *, has_effect: bool, abandoned: bool) -> OperationState:
-    """`outcomes` are those of the attempts that no person or lookup has cleared."""
+    """The state that the evidence supports. `outcomes` leaves out attempts that were cleared."""
     if Outcome.IN_FLIGHT in outcomes:
         return OperationState.IN_FLIGHT
     if has_effect:
@@ -44,7 +44,10 @@ def state_after(outcomes: Sequence[str], *, has_effect: bool, abandoned: bool) -
 
 
 def is_duplicate(effects: int, accepted: int, paid_again: int) -> bool:
-    """A lost answer that `repeat_unknown` has bought again may still arrive, which is no harm."""
+    """Whether it took effect more often than was allowed for.
+
+    A lost answer that `repeat_unknown` has paid for again may still arrive, which is no duplicate.
+    """
     return effects > max(accepted, 1 + paid_again)
 
 
@@ -57,21 +60,26 @@ class Move(Enum):
 
 @dataclass(frozen=True)
 class Facts:
+    """What `next_move` needs to know of an operation and its attempts."""
+
     state: str
-    outcomes: Sequence[str]  # Of the attempts that are not cleared.
-    tries: int  # Since a person last stepped in.
-    outages: int  # Those of the tries that found the provider away.
-    unknown_outages: int  # Those of them that are among the unknown `outcomes`.
-    elapsed: float  # Since the first of the tries.
-    tried_for: float  # From then to the last. So however long a wait was, one more try follows it.
-    key_covers: bool
+    # The outcomes of the attempts that no person or lookup has shown to have had no effect.
+    outcomes: Sequence[str]
+    tries: int  # How many attempts were made since a person last resumed or resent it.
+    outages: int  # How many of those tries found the provider away.
+    unknown_outages: int  # How many of those `outages` are also unknown `outcomes`.
+    elapsed: float  # Seconds from the first of the tries until now.
+    # Seconds from the first try to the last. Patience is measured by this, so however long a wait
+    # was, one more try follows it.
+    tried_for: float
+    key_covers: bool  # The provider would still recognise another attempt as a repeat.
 
     @property
     def unknowns(self) -> int:
         return self.outcomes.count(Outcome.UNKNOWN)
 
     def tries_left(self, retries: Backoff) -> int:
-        """An unknown attempt is not counted, since its repeats have limits of their own."""
+        """How many more are allowed. Unknown attempts do not count: other limits cover those."""
         outages = self.outages - self.unknown_outages
         return retries.tries_left(
             self.tries - self.unknowns, outages=outages, elapsed=self.tried_for
@@ -83,7 +91,10 @@ class Facts:
 
 
 def next_move(facts: Facts, retries: Backoff, repeat_unknown: int) -> Move:
-    """A lookup is asked before this: what it finds, or proves absent, is in the state by now."""
+    """Whether to call again, reuse a result or stop.
+
+    A lookup is asked before this, so what it finds, or proves absent, is in the state by now.
+    """
     if facts.state == OperationState.DONE:
         return Move.REUSE
     too_late = retries.deadline is not None and facts.elapsed > seconds(retries.deadline)
@@ -143,7 +154,7 @@ def next_key_number(attempts: Sequence[Tried]) -> int:
 
 
 def key_expiry(key: ProviderKey, earlier: Sequence[Tried], now: datetime) -> datetime:
-    """Counted from the key's first use, and never later than was declared then."""
+    """When the provider forgets the key, counted from its first use. No deploy can extend that."""
     retention = timedelta(seconds=seconds(key.retention))
     number = next_key_number(earlier)
     used = [one for one in earlier if (one.key_scope, one.key_number) == (key.scope, number)]
@@ -178,7 +189,7 @@ def absence_counts_from(attempts: Sequence[Tried]) -> datetime | None:
 
 
 def ask_again_in(attempts: Sequence[Tried], now: datetime) -> float:
-    """At the moment that an absence starts to count, and ever more rarely after it."""
+    """Seconds until the next lookup. They grow, but one is made as soon as an absence counts."""
     age = (now - attempts[-1].started_at).total_seconds()
     wait = min(max(age / 2, 2.0), 3600.0)
     counts_from = absence_counts_from(attempts)

@@ -126,7 +126,7 @@ NEEDS_A_PERSON = frozenset(
 
 
 def state_for(reason: str) -> RunState:
-    """Of a run that is parked for this reason."""
+    """The state of a run that is parked for this reason."""
     return RunState.BLOCKED if reason in NEEDS_A_PERSON else RunState.WAITING
 
 
@@ -268,7 +268,7 @@ class ApprovalState(StrEnum):
     """
 
     PENDING = "pending"
-    HELD = "held"  # A revision may replace it, so nobody can decide it until that is known.
+    HELD = "held"
     APPROVED = "approved"
     REJECTED = "rejected"
     EXPIRED = "expired"

@@ -1,4 +1,4 @@
-"""Which waits of a run are one, and what it waits for when several of its steps wait."""
+"""Two rules about waits: when two are the same wait, and which one a run with several shows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ def is_same_wait(before: str, reason: str) -> bool:
 
 
 def together(stops: Sequence[Stop]) -> Stop:
-    """One of them to show, changed so that the run also wakes when any other may be over."""
+    """Choose the wait to show, and change it so that the run also wakes for any of the others."""
     ready = [one for one in stops if one.reason == Reason.RETRY and not one.seconds]
     if ready:
         return ready[0]

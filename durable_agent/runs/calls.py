@@ -134,7 +134,7 @@ class Calls:
 
         def unless_halted() -> None:
             try:
-                if not self._halted_by:  # Otherwise the next pass comes to it again.
+                if not self._halted_by:  # If the pass is halted, the next one makes this write.
                     write()
             except BaseException as error:
                 self.halt(error)
@@ -266,7 +266,8 @@ class Calls:
                 raise
             called.wait = parking.Wait(suspend, request, replay.reached)
             self._waiting[called] = None
-            # Commit now, so that the next outcome of another step does not share this commit.
+            # Commit now, so that storing the outcome of a step in flight does not depend on this
+            # commit.
             if len(self.turns.under_way) > 1:
                 replay.lease.flush()
         else:

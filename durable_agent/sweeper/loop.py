@@ -104,5 +104,5 @@ class Sweeper:
 
 
 def _longest_gap() -> float:
-    """A longer one may have been a database that kept every write waiting, and raised no error."""
+    """The longest pause between two writes that does not count as an outage of the database."""
     return workers.silence() / 2

@@ -24,7 +24,7 @@ MAX_CALLS = 3
 
 
 def tell() -> None:
-    """All that is due, in this thread. One notice may lead to another, as a click does."""
+    """Deliver all that is due, on this thread. One notice may lead to another, as a click does."""
     done: set[str] = set()
     while medium := next((one for one in _due_media() if one not in done), None):
         done.add(medium)
@@ -32,7 +32,7 @@ def tell() -> None:
 
 
 class Teller:
-    """The same for a sweeper, which must wait for no receiver, mail server or Slack."""
+    """Delivers each medium on its own thread, so that no receiver or server holds up a sweep."""
 
     def __init__(self) -> None:
         self.threads: dict[Medium, tuple[threading.Thread, float]] = {}

@@ -104,13 +104,13 @@ def gathered(medium: Medium, compose: Callable[[list[Notice]], Letter | None]) -
 
 
 def take(notice: Notice) -> bool:
-    """False if another sweeper was first."""
+    """Claim the notice for `HOLD_SECONDS`. False if another sweeper was first."""
     row = due(notice.medium).filter(pk=notice.pk)
     return bool(row.update(due_at=db.after(HOLD_SECONDS), tries=notice.tries + 1))
 
 
 def mark_told(notices: Sequence[Notice]) -> None:
-    """They are of one medium."""
+    """Record the delivery of these notices, which must all be of one medium."""
     for keys in db.chunks([notice.pk for notice in notices]):
         rows = Notice.objects.filter(pk__in=keys)
         if notices[0].medium in _REMEMBERED:
@@ -198,7 +198,11 @@ def _still_waits() -> Q:
 
 
 def drop_if_over(notice: Notice) -> bool:
-    """Under the run's lock: it may be blocking again just now, find this notice and add none."""
+    """Delete the notice if its wait is over, and say whether it was.
+
+    That takes the run's lock. The run may be blocking again just now, in which case it would find
+    this notice and add no new one.
+    """
     row = Notice.objects.filter(pk=notice.pk)
     if not over(row).exists():
         return False

@@ -87,7 +87,7 @@ def _runs_with_overdue_calls() -> QuerySet[Operation, UUID]:
 
 
 def expire_runs() -> list[Run]:
-    """One to a transaction, since a cancel locks the run's children too."""
+    """Cancel the runs past their deadline, each in its own transaction: it locks children too."""
     overdue, cancelled = Q(deadline_at__lte=db.Now(), finished_at=None), []
     for pk in db.column(transitions.ids_of, overdue, limit=BATCH):
         with transitions.batch(overdue & Q(pk=pk)) as runs:
@@ -111,7 +111,10 @@ def _take_back(
     is_crash: bool = True,
     only_if: Callable[[LoadedRun], bool] = lambda run: True,
 ) -> list[Run]:
-    """A call in flight becomes unknown. The run goes on by itself, unless that needs a person."""
+    """Take runs from their workers, and make each call in flight unknown.
+
+    A run is queued again, unless its call needs a person or it keeps crashing.
+    """
     with transitions.batch(which) as found:
         runs = list(filter(only_if, found))
         for run in runs:
@@ -139,7 +142,7 @@ def _take_back(
 
 
 def _has_another_branch(run: LoadedRun, call: Operation) -> bool:
-    """That one may go on, which only a replay can tell."""
+    """Whether another step is unfinished. Only a replay can tell if that one may go on."""
     unfinished = Step.objects.filter(run=run.id, state__in=[StepState.PENDING, StepState.RUNNING])
     return unfinished.exclude(operation=call).exists()
 

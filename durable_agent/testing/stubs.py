@@ -91,7 +91,7 @@ def _on_the_loop(answer: Callable[..., Any]) -> Callable[..., Any]:
 def _body(task: Task, answer: Callable[..., Any], *, is_async: bool) -> Callable[..., Any]:
     @contextmanager
     def asserting() -> Iterator[None]:
-        """Or the engine would store the test's failed assertion as the step's outcome."""
+        """Fail the test on an assertion, which the engine would store as the step's error."""
         try:
             yield
         except AssertionError as error:

@@ -11,7 +11,7 @@ from django.middleware.csrf import CsrfViewMiddleware
 
 _COOKIE, _FIELD = "durable_agent_taken", "draft"
 _ID = re.compile(r"[a-z0-9]{1,20}")
-_LIFETIME = 12 * 3600  # That of a draft.
+_LIFETIME = 12 * 3600  # The cookie lasts as long as a draft does.
 _REMEMBERED = 20  # All tabs share the cookie.
 
 
@@ -30,7 +30,7 @@ def acknowledge(request: HttpRequest, response: HttpResponse) -> HttpResponse:
 
 
 def keep(request: HttpRequest) -> None:
-    """For a view that redirects although it has not saved all that was typed."""
+    """Have the browser keep the draft, when a view redirects without saving all that was typed."""
     vars(request)["keeps_draft"] = True
 
 
