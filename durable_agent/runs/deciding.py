@@ -182,7 +182,7 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | Non
     try:
         with context.inside(_current(approval)):
             _check_same_work(spec, before, after)
-            return replace(review.request(spec, after), recipients=recipients.of(spec, after))
+            request = replace(review.request(spec, after), recipients=recipients.of(spec, after))
     except InvalidValue:
         raise
     except Exception as error:  # Such as a preview that finds no row with the edited id.
@@ -190,6 +190,12 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | Non
             f"With these edits, key=, about=, review= or preview= of {spec.types.task} raised "
             f"{type(error).__name__}. Nothing changed. Check the edits."
         ) from error
+    if review.lacks_its_starter(request.review, approval.run):
+        raise InvalidEdit(
+            f'With these edits, the review of {spec.types.task} has who="starter", but the run has '
+            "no starter to decide it. Nothing changed. Make other edits, or reject this send."
+        )
+    return request
 
 
 def _check_same_work(

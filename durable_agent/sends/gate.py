@@ -29,7 +29,7 @@ from durable_agent.models import Approval, BudgetUsage, Run
 from durable_agent.rules import budgets, causes, recovery, withdrawals
 from durable_agent.rules.causes import Stop
 from durable_agent.rules.gate import flag_hold, pause_hold
-from durable_agent.rules.policies import STARTER, ProviderKey, Review, seconds
+from durable_agent.rules.policies import ProviderKey, Review, seconds
 from durable_agent.rules.states import UNDECIDED, ApprovalState, Kind, OperationState
 from durable_agent.sends import ledger, lookups, outages, review
 from durable_agent.sends.review import ReviewRequest, Score
@@ -158,7 +158,7 @@ class AtGate:
     def needs_review(self, because: str) -> Objection:
         def objection() -> Objection:
             policy = self.policy or Review()
-            if policy.who == STARTER and self.run.row.started_by_id is None:
+            if review.lacks_its_starter(policy, self.run.row):
                 option_errors.report_finding(self.run.id, _NO_STARTER)
                 return causes.NO_STARTER(step=self.step_name)
             request = ReviewRequest(self.payload, self.preview, self.score, policy, self.spec.title)

@@ -77,6 +77,13 @@ def policy(spec: StepSpec, payload: Arguments) -> Review | None:
     return review
 
 
+def lacks_its_starter(review: Review, run: Run) -> bool:
+    """Whether it asks the starter of a run that has none. Nobody could ever decide such a review,
+    so it is not opened, whether the gate or an edit asks for it.
+    """
+    return review.who == STARTER and run.started_by_id is None
+
+
 def is_met(review: Review, approval: Approval, run: Run, approvers: Sequence[Person]) -> bool:
     """Whether the votes on `approval` would also have been enough under this review."""
     ids = {one.id for one in approvers}
