@@ -21,7 +21,8 @@ class Reader:
     A stream that breaks off or ends early raises, so a part is never taken for the answer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, passes_text_on: bool = True) -> None:
+        self._passes_text_on = passes_text_on
         self._seen = 0
         self._reply: Json | None = None  # Set by the event that ends the stream, if there is one.
 
@@ -54,7 +55,7 @@ class Reader:
         self._seen += 1
         text = self._add(event)
         if self._reply is None:
-            streamed(text)
+            streamed(text if self._passes_text_on else None)
         return self._reply is not None
 
     @contextmanager
@@ -70,10 +71,10 @@ class Reader:
 
 
 class ChatReader(Reader):
-    def __init__(self) -> None:
+    def __init__(self, *, passes_text_on: bool = True) -> None:
         from openai.lib.streaming.chat import ChatCompletionStreamState
 
-        super().__init__()
+        super().__init__(passes_text_on=passes_text_on)
         self._state, self._has_begun = ChatCompletionStreamState(), False
         self._calls = Counter[int]()  # How many tool calls each choice has begun.
 

@@ -12,6 +12,7 @@ from typing import Any
 from durable_agent.integrations.clients import packages_of, view_of
 from durable_agent.integrations.model_calls import Json
 from durable_agent.integrations.streams import ChatReader, MessagesReader, Reader, ResponsesReader
+from durable_agent.steps import live
 
 # By the end of the request's path.
 _READERS: dict[str, type[Reader]] = {
@@ -68,7 +69,9 @@ def _reader_for(request: Any) -> Reader | None:
     if reader is None or request.method != "POST" or is_signed:
         return None
     body = json.loads(request.content)
-    return None if body.get("stream") or body.get("background") else reader()
+    if body.get("stream") or body.get("background"):
+        return None
+    return reader(passes_text_on=live.is_on())
 
 
 def _as_stream(request: Any, reader: Reader) -> Any:

@@ -1,7 +1,7 @@
 """Tools: the kinds that users state, tasks as tools, and what the model hears of a refusal."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -108,6 +108,26 @@ def check_kinds(tools: Mapping[str, ToolKind] | None) -> dict[str, ToolKind]:
                 "or SendTask itself. For options, write a task and pass as_tool(task) to the agent."
             )
     return dict(tools or {})
+
+
+def refuse_unknown_names(
+    names: Collection[str], agent: str, offered: Collection[str], *, before: str | None = None
+) -> None:
+    """Raise if there are `names`: those in `tools=` that no tool has. A send may hide behind one.
+
+    Where a tool may still be offered later, the run goes on until the model calls a tool of
+    unstated kind, which may be the one that was meant. `before` is then that tool's name.
+    """
+    if not names:
+        return
+    finding, fix = f"{agent} has no such tool", "Correct the name"
+    if before:
+        finding += f" so far, and {before!r} has no kind"
+        fix += f", or if that tool is offered later, state the kind of {before!r} too"
+    raise InvalidValue(
+        f"tools= names {min(names)!r}, but {finding}. "
+        f"Its tools are: {', '.join(sorted(offered)) or 'none'}. {fix}."
+    )
 
 
 def with_defaults(arguments: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,12 @@ from pydantic import BaseModel, ValidationError
 from durable_agent.errors import InvalidValue, ProviderFailed, Unsupported
 from durable_agent.integrations.agents import delegates, steps
 from durable_agent.integrations.agents.steps import Body, ToolKind
-from durable_agent.integrations.agents.tools import REFUSALS, with_defaults, words_for
+from durable_agent.integrations.agents.tools import (
+    REFUSALS,
+    refuse_unknown_names,
+    with_defaults,
+    words_for,
+)
 from durable_agent.integrations.langchain import branches, copies, guard, outputs
 from durable_agent.integrations.langchain.models import agent_name
 from durable_agent.integrations.langchain.outputs import StoredOutput
@@ -66,12 +71,9 @@ class Call:
                 f"tools= names {self.name!r}, which is a task already or is marked as not durable. "
                 "Leave it out."
             )
-        offered = {self.name, *(one.name for one in self.request.runtime.tools)}
-        if not self.kind and guard.is_a_step(self.tool.metadata) and kinds.keys() - offered:
-            raise InvalidValue(
-                f"tools= names {min(kinds.keys() - offered)!r}, but {self.agent} has no such tool, "
-                f"and {self.name!r} has no kind. Its tools are: {', '.join(sorted(offered))}."
-            )
+        if not self.kind and guard.is_a_step(self.tool.metadata):
+            offered = {self.name, *(one.name for one in self.request.runtime.tools)}
+            refuse_unknown_names(kinds.keys() - offered, self.agent, offered, before=self.name)
 
     @contextmanager
     def in_its_branch(self) -> Iterator[None]:

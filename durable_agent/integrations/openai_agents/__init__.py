@@ -41,4 +41,5 @@ def durable(
     checked = model_options(**options)
     stated = Options(check_kinds(tools), {name: checked[name] for name in options})
     earlier = getattr(agent, "durability", Options())
-    return cast(AnyAgent, with_options(agent, earlier | stated, stated.kinds))
+    names = {*getattr(agent, "stated_names", ()), *stated.kinds}
+    return cast(AnyAgent, with_options(agent, earlier | stated, names))

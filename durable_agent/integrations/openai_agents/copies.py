@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from agents import Agent, FunctionTool, Handoff, InputGuardrail, Model, RunContextWrapper, Tool
 from agents.sandbox import SandboxAgent
 
-from durable_agent.errors import InvalidValue, Unsupported
+from durable_agent.errors import Unsupported
 from durable_agent.integrations.agents.steps import in_workflow
+from durable_agent.integrations.agents.tools import refuse_unknown_names
 from durable_agent.integrations.openai_agents import models, tools
 from durable_agent.integrations.openai_agents.scope import Options, scope
 from durable_agent.tasks import SendTask
@@ -21,7 +22,7 @@ class _Durable:
 
     durability: ClassVar[Options]
     original_class: ClassVar[Any]
-    unchecked_names: ClassVar[set[str]]
+    stated_names: ClassVar[set[str]]  # In its own `tools=`, and not inherited.
 
     async def get_all_tools(self: Any, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """The SDK calls this at each turn, and it gives the tools of MCP servers too."""
@@ -43,9 +44,9 @@ class _Durable:
         return [tools.taking_steps(tool, self.name, self.durability.kinds) for tool in found]
 
 
-def with_options(agent: Any, options: Options, unchecked_names: Iterable[str] = ()) -> Any:
+def with_options(agent: Any, options: Options, stated_names: Iterable[str] = ()) -> Any:
     base = getattr(agent, "original_class", type(agent))
-    facts = {"durability": options, "original_class": base, "unchecked_names": {*unchecked_names}}
+    facts = {"durability": options, "original_class": base, "stated_names": {*stated_names}}
     twin: Any = object.__new__(type(base.__name__, (_Durable, base), facts))
     vars(twin).update(vars(agent))
     return twin
@@ -56,6 +57,14 @@ class Copies:
 
     def __init__(self) -> None:
         self._made: list[tuple[Agent[Any], Any]] = []
+        self._checked: dict[int, Agent[Any]] = {}  # By `id`, which holding the agent keeps unique.
+
+    async def check_names(self, agent: Agent[Any], context: Any) -> None:
+        """A misspelt name in `tools=` would leave a send with no review."""
+        for one in _reachable(agent, set(self._checked)):
+            if stated := getattr(one, "stated_names", None):
+                await _check_names(one, stated, context)
+            self._checked[id(one)] = one
 
     def of(self, agent: Agent[Any], inherited: Options) -> Any:
         options = inherited | getattr(agent, "durability", Options())
@@ -107,19 +116,14 @@ class _Transfer:
     options: Options
 
     async def __call__(self, context: RunContextWrapper[Any], arguments: str) -> Any:
-        return self.copies.of(await self.choose(context, arguments), self.options)
+        chosen = await self.choose(context, arguments)
+        await self.copies.check_names(chosen, context.context)  # It may be known only now.
+        return self.copies.of(chosen, self.options)
 
 
 def before_the_model(guardrails: list[InputGuardrail[Any]] | None) -> list[InputGuardrail[Any]]:
     """A race between a guardrail and the model could end otherwise on a replay."""
     return [replace(one, run_in_parallel=False) for one in guardrails or ()]
-
-
-async def check_names(agent: Agent[Any], context: Any) -> None:
-    """A misspelt name would leave a send with no review."""
-    for one in _reachable(agent, set()):
-        if stated := getattr(one, "unchecked_names", None):
-            await _check_names(one, stated, context)
 
 
 async def _check_names(agent: Agent[Any], stated: set[str], context: Any) -> None:
@@ -128,11 +132,7 @@ async def _check_names(agent: Agent[Any], stated: set[str], context: Any) -> Non
     for one in agents:
         if one.mcp_servers and stated - names:
             names |= {tool.name for tool in await one.get_mcp_tools(RunContextWrapper(context))}
-    if unknown := sorted(stated - names):
-        raise InvalidValue(
-            f"tools= names {', '.join(unknown)}, but {agent.name!r} and the agents that it reaches "
-            f"have no such tool. They have: {', '.join(sorted(names)) or 'none'}."
-        )
+    refuse_unknown_names(stated - names, agent.name, names)
 
 
 def refuse_sends(agent: Agent[Any], options: Options) -> None:

@@ -38,9 +38,10 @@ class DurableRunner(AgentRunner):
         _refuse_outside_state(input, config)
         options["session"] = sessions.taking_steps(options.get("session"))
         inherited = outer.options if outer else Options()
-        agent = copies.Copies().of(starting_agent, inherited)
+        twins = copies.Copies()
+        agent = twins.of(starting_agent, inherited)
         with agents_branch(agent.name, input), live_text.of_the_agent_only():
-            await copies.check_names(starting_agent, options.get("context"))
+            await twins.check_names(starting_agent, options.get("context"))
             checks = _checks_before_approval(config), bool(config.output_guardrails)
             token = scope.set(run := Scope(agent.name, inherited, *checks))
             try:

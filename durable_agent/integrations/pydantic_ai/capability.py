@@ -65,7 +65,9 @@ class Durability(BaseDurabilityCapability[Any]):
         """`output_types` are all that the run's output may be."""
         super().__init__(name=name)
         self._kinds, self._options = kinds, options
-        self._unseen = set(kinds)
+        self._unseen = set(kinds)  # The names in `tools=` that no tool has had so far.
+        self._offered: set[str] = set()
+        self._dynamic_toolsets: list[Any] = []  # They may offer any tool later.
         self._returns_deferred = any(one is DeferredToolRequests for one in output_types)
         self._text_functions = [one for one in output_types if isinstance(one, TextOutput)]
         # What may reject or change an answer, which viewers therefore get only once it has passed.
@@ -81,10 +83,6 @@ class Durability(BaseDurabilityCapability[Any]):
     def get_durable_operation_backend(self) -> Backend:
         is_checked = bool(self.checks)
         return Backend(self.name, self._kinds, self._options_for, self._reviews_approve, is_checked)
-
-    def _model_stream_event_handler(self) -> Any:
-        """It reads the stream within the step, when the agent itself was asked for a stream."""
-        return lambda ctx, events: live_text.write(events)
 
     def _options_for(self, model: str) -> Mapping[str, Any]:
         """A model that has another to fall back on does not wait for its outage to end."""
@@ -160,7 +158,7 @@ class Durability(BaseDurabilityCapability[Any]):
         if isinstance(leaf, FunctionToolset):
             self._unseen -= leaf.tools.keys()
         elif isinstance(leaf, DynamicToolset):
-            self._unseen.clear()  # It may offer any tool later.
+            self._dynamic_toolsets.append(leaf)
         # pydantic-ai would leave a toolset of the user's own class to run on every replay.
         wrapped = self._wrap_leaf_toolset(leaf) or self._wrap_leaf_toolset(
             DynamicToolset(
@@ -175,18 +173,15 @@ class Durability(BaseDurabilityCapability[Any]):
     ) -> list[ToolDefinition]:
         """A kind that applied to nothing would let a send leave with no review."""
         for tool in tool_defs:
-            self._unseen.discard(tool.name)
+            self._offered.add(tool.name)
+            self._unseen.difference_update(marks.names_of(tool))
             if tool.durable is False and (name := marks.stated_name(tool, self._kinds)):
                 raise InvalidValue(
                     f"tools= names {name!r}, which is a task already or has durable=False. "
                     "Leave it out."
                 )
-        if self._unseen:
-            offered = ", ".join(sorted(tool.name for tool in tool_defs)) or "none"
-            raise InvalidValue(
-                f"tools= names {min(self._unseen)!r}, but {self.name} has no such tool. "
-                f"Its tools are: {offered}."
-            )
+        if not self._dynamic_toolsets:
+            tools.refuse_unknown_names(self._unseen, self.name, self._offered)
         return await super().prepare_tools(ctx, tool_defs)
 
     async def handle_deferred_tool_calls(
@@ -205,13 +200,16 @@ class Durability(BaseDurabilityCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, **rest: Any
     ) -> Any:
+        tool: ToolDefinition = rest["tool_def"]
+        if tool.durable is not False and not marks.stated_name(tool, self._kinds):
+            tools.refuse_unknown_names(self._unseen, self.name, self._offered, before=tool.name)
         needs_approval = call.tool_call_id in self._to_review
         metadata = self._to_review.pop(call.tool_call_id, None)
-        is_left_to_send = needs_approval and marks.is_a_send(rest["tool_def"], self._kinds)
+        is_left_to_send = needs_approval and marks.is_a_send(tool, self._kinds)
         with steps.branch(call.tool_call_id):
             if needs_approval and not is_left_to_send:
                 why = {"metadata": messages.plain(metadata)} if metadata else {}
-                shown = tools.with_defaults(rest["args"], rest["tool_def"].parameters_json_schema)
+                shown = tools.with_defaults(rest["args"], tool.parameters_json_schema)
                 if rejection := await tools.review(call.tool_name, shown, **why):
                     return rejection
             with making(call), tools.approving_by_the_send(is_left_to_send):

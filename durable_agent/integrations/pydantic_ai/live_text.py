@@ -1,20 +1,8 @@
-"""Which of an agent's requests viewers may watch, and their text as it arrives."""
+"""Which of an agent's requests viewers may watch."""
 
-import json
-from collections.abc import AsyncIterable
-from contextlib import suppress
 from typing import Any
 
-from pydantic_ai import (
-    AgentRunResult,
-    BaseToolCallPart,
-    ModelResponse,
-    PartDeltaEvent,
-    PartStartEvent,
-    TextOutput,
-    TextPart,
-    TextPartDelta,
-)
+from pydantic_ai import AgentRunResult, TextOutput
 from pydantic_ai._run_context import _CURRENT_REQUEST_ATTEMPT
 from pydantic_ai.capabilities import Hooks, WrapperCapability
 from pydantic_ai.models import Model, ModelRequestParameters
@@ -22,7 +10,6 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from durable_agent.integrations.clients import packages_of
-from durable_agent.steps import live
 
 # Each of these hooks is given an answer, and may reject it or put another in its place.
 _CHECKING_HOOKS = (
@@ -60,39 +47,15 @@ def checks_answers(capability: Any) -> bool:
 
 
 def can_stream(model: Model) -> bool:
-    """Whether a stream from this model is the answer that `request` would give.
+    """Whether `stream_answers` may be given the client of this model, or of those that it wraps.
 
-    A stream would go around a `request` of the user's own, which may also change the answer. The
-    models for tests have no client, and their streams are scripted apart from their answers.
+    Not if the user has code of their own that may change or reject the answer.
     """
     if _overrides(model, "request", "request_stream"):
         return False
     if isinstance(model, FallbackModel | WrapperModel):
         return not _judges_responses(model)
-    return getattr(model, "client", None) is not None
-
-
-async def write(events: AsyncIterable[Any]) -> None:
-    """Read a stream to its end. Thinking and tool calls are parts of other types."""
-    has_text = False
-    async for event in events:
-        if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
-            # `ModelResponse.text` separates them in the same way.
-            is_apart = has_text and event.previous_part_kind != "text"
-            live.write("\n\n" * is_apart + event.part.content)
-            has_text = True
-        elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
-            live.write(event.delta.content_delta)
-
-
-def as_if_whole(response: ModelResponse, model: Model) -> ModelResponse:
-    """Anthropic and Bedrock give a call's arguments as data, but as JSON text in a stream."""
-    if packages_of(getattr(model, "client", None)) & {"anthropic", "botocore"}:
-        for part in response.parts:
-            if isinstance(part, BaseToolCallPart) and not isinstance(part.args, dict):
-                with suppress(ValueError):  # The model ran out of tokens. The agent will tell it.
-                    part.args = json.loads(part.args or "{}")
-    return response
+    return bool(packages_of(getattr(model, "client", None)) & {"openai", "anthropic"})
 
 
 def _overrides(instance: Any, *methods: str) -> bool:

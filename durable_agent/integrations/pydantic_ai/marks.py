@@ -21,9 +21,13 @@ def with_own_names(ctx: RunContext[Any], tools: list[ToolDefinition]) -> list[To
 
 def stated_name(tool: ToolDefinition, kinds: Mapping[str, ToolKind]) -> str | None:
     """The name in `tools=` that applies: the one that the model uses, or else the tool's own."""
+    return next((name for name in names_of(tool) if name in kinds), None)
+
+
+def names_of(tool: ToolDefinition) -> list[str]:
     marks = tool.metadata or {}
-    own = None if TASK_KIND in marks else marks.get(_OWN_NAME)
-    return next((name for name in (tool.name, own) if name in kinds), None)
+    has_own = _OWN_NAME in marks and TASK_KIND not in marks
+    return [tool.name, marks[_OWN_NAME]] if has_own else [tool.name]
 
 
 def is_a_send(tool: ToolDefinition, kinds: Mapping[str, ToolKind]) -> bool:

@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic_ai import ModelResponse
 from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, ModelHTTPError, UserError
-from pydantic_ai.models import Model, StreamedResponse
+from pydantic_ai.models import CompletedStreamedResponse, Model, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel, ResponseRejected
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.native_tools import AdvisorTool
 
 from durable_agent.errors import NotSent, Refused, Unavailable
 from durable_agent.integrations import prices
+from durable_agent.integrations.agents import live_clients
 from durable_agent.integrations.clients import hiding_keys, packages_of, sending_once, status_proves
 from durable_agent.integrations.pydantic_ai import live_text, retries
 from durable_agent.rules.model_apis import model_errors
@@ -65,27 +66,23 @@ class OneRequest(WrapperModel):
     async def request(
         self, messages: Any, model_settings: Any, model_request_parameters: Any
     ) -> ModelResponse:
-        is_live = live.is_on() and _attempt.get(None) is not None  # Not an agent in a tool's step.
-        is_streamed = is_live and live_text.can_stream(self.wrapped)
-        if is_streamed and self._is_innermost:
-            return await self._request_live(messages, model_settings, model_request_parameters)
-        # A model that this one wraps is asked for a stream only if this one may be.
-        with self._sending() as model, live.switched(on=is_streamed):
-            settings = self._without_retries(model_settings)
+        return await self._request(messages, model_settings, model_request_parameters)
+
+    async def _request(
+        self, messages: Any, given: Any, parameters: Any, *, as_stream: bool = False
+    ) -> ModelResponse:
+        with self._sending() as model:
+            settings = self._without_retries(given)
+            if self._can_stream_beneath_the_sdk:
+                long_limit = _long_default_limit(model, settings)
+                if as_stream or long_limit or live.is_on():
+                    live_clients.stream_answers(model.client)
+                    settings = (settings or {}) | long_limit
             # The user's own model is left as it is. One with an OpenAI client is always a copy.
             reported = _kept_usage(model) if model is not self.wrapped else []
-            response = await model.request(messages, settings, model_request_parameters)
-        self._record(response, model_request_parameters, reported)
+            response: ModelResponse = await model.request(messages, settings, parameters)
+        self._record(response, parameters, reported)
         return response
-
-    async def _request_live(self, *request: Any) -> ModelResponse:
-        async with self.request_stream(*request) as stream:
-            await live_text.write(stream)
-            response = stream.get()
-            is_stated = response.finish_reason or "finish_reason" in (stream.provider_details or {})
-            if not is_stated and response.state != "suspended":
-                raise self._cut_off()
-        return live_text.as_if_whole(stream.get(), self.wrapped)
 
     @asynccontextmanager
     async def request_stream(
@@ -95,6 +92,14 @@ class OneRequest(WrapperModel):
         model_request_parameters: Any,
         run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
+        if self._can_stream_beneath_the_sdk:  # The agent gets only a whole answer anyway.
+            request = messages, model_settings, model_request_parameters
+            yield CompletedStreamedResponse(
+                await self._request(*request, as_stream=True),
+                model_request_parameters=model_request_parameters,
+                replay_events=True,
+            )
+            return
         with self._sending() as model:
             settings = self._without_retries(model_settings)
             async with model.request_stream(
@@ -109,11 +114,14 @@ class OneRequest(WrapperModel):
                     # What was made by then is lost, and may have been paid for.
                     raise ConnectionError(f"The stream broke off: {error}") from None
             if self._is_innermost and _has_stopped_short(stream.get(), model):
-                raise self._cut_off()
+                raise ConnectionError(f"The stream from {self.model_name} ended before its answer.")
         self._record(stream.get(), model_request_parameters, reported)
 
-    def _cut_off(self) -> ConnectionError:
-        return ConnectionError(f"The stream from {self.model_name} ended before its answer.")
+    @property
+    def _can_stream_beneath_the_sdk(self) -> bool:
+        """Unlike pydantic-ai's own stream, that one also takes an answer that comes whole."""
+        is_a_step = _attempt.get(None) is not None  # It is not for an agent in a tool's body.
+        return is_a_step and self._is_innermost and live_text.can_stream(self.wrapped)
 
     @property
     def _is_innermost(self) -> bool:
@@ -123,15 +131,17 @@ class OneRequest(WrapperModel):
         return retries.settings_without(self.wrapped, given) if self._is_innermost else given
 
     @contextmanager
-    def _sending(self) -> Iterator[Model]:
+    def _sending(self) -> Iterator[Any]:
         attempt = _attempt.get(_Attempt())  # Counting tokens, say, is no attempt.
         if attempt.doubt:  # So a fallback chain goes no further.
             raise attempt.doubt
         model = self._tamed()
         attempt.has_begun |= self._is_innermost
         client = getattr(model, "client", None)
+        # A model that this one wraps is live only if this one may be.
+        is_live = live.is_on() and live_text.can_stream(self.wrapped)
         try:
-            with hiding_keys(client), sending_once(client):
+            with hiding_keys(client), sending_once(client), live.switched(on=is_live):
                 yield model
         except BaseException as error:
             if isinstance(error, ModelHTTPError):
@@ -170,6 +180,23 @@ class OneRequest(WrapperModel):
         )
         if response.usage.cost is None:
             _record_advice(response, parameters)
+
+
+def _long_default_limit(model: Any, settings: Any) -> dict[str, int]:
+    """Anthropic's default `max_tokens` as a setting, if that is too long for a whole answer.
+
+    pydantic-ai opens a stream of its own for such a default, but not for a limit that is stated.
+    """
+    is_stated = "max_tokens" in {**(model.settings or {}), **(settings or {})}
+    if is_stated or "anthropic" not in packages_of(model.client):
+        return {}
+    from anthropic import AsyncAnthropic, omit
+    from pydantic_ai.models.anthropic import _request_params as theirs
+
+    limit = theirs.default_max_tokens(omit, model.profile)
+    # The clients for Bedrock and Vertex are of other classes, and are not streamed beneath the SDK.
+    is_long = limit > theirs.MAX_NON_STREAMING_TOKENS and isinstance(model.client, AsyncAnthropic)
+    return {"max_tokens": limit} if is_long else {}
 
 
 def _kept_usage(reader: Any) -> list[Any]:
