@@ -18,6 +18,7 @@ from durable_agent.steps import context
 Client = TypeVar("Client")
 
 CONNECT_SECONDS = 5.0  # As the SDKs have it. A failure to connect in time is safe to retry.
+BOTOCORE_CONFIG = 'Config(retries={"total_max_attempts": 1})'
 
 # Where each SDK keeps its httpx client: OpenAI, Anthropic and Groq; Cohere; Mistral; Google;
 # TypeSafe.
@@ -43,7 +44,7 @@ def one_request(client: Client) -> Client:
     connections and settings, and leaves that as it was.
     """
     original: Any = client
-    options = {"max_retries": 0, "http_client": _staying(original._client)}
+    options = {"max_retries": 0, "http_client": _without_redirects(original._client)}
     if (step := context.active()) and (seconds := step.remaining) is not None:
         opening = min(CONNECT_SECONDS, seconds / 2)
         # Each SDK takes the Timeout of the library that it is built on.
@@ -93,13 +94,30 @@ def status_proves(status: int) -> Any:
     return http_errors(answer)
 
 
+def botocore_retries(client: Any) -> bool:
+    """Whether this client of botocore's may repeat a request. `BOTOCORE_CONFIG` stops that."""
+    return bool(client.meta.config.retries.get("total_max_attempts") != 1)
+
+
+def could_pay_twice(model: str, fix: str) -> Refused:
+    """The error for a model whose retries cannot be turned off from here."""
+    return Refused(f"The client of {model} may repeat a request by itself, and pay twice. {fix}")
+
+
 @contextmanager
 def sending_once(client: Any) -> Iterator[list[str]]:
     """Around a request, to stop what repeats it beneath the SDK: a redirect, or a transport.
 
     It leaves a hook on the client's httpx client, which does nothing outside this block. The
-    list that it gives gets the method of each request which that client begins.
+    list that it gives gets the method of each request which that client begins. An error that
+    leaves the block no longer quotes the client's API key.
     """
+    with _hiding_keys(client), _watching_requests(client) as begun:
+        yield begun
+
+
+@contextmanager
+def _watching_requests(client: Any) -> Iterator[list[str]]:
     found = [client]
     for path in _HTTP_CLIENTS:
         with suppress(AttributeError):
@@ -154,8 +172,8 @@ async def _awatch(request: Any) -> None:
 
 
 @contextmanager
-def hiding_keys(client: Any) -> Iterator[None]:
-    """Around a request. Errors are stored with their causes, and any of them may quote the key."""
+def _hiding_keys(client: Any) -> Iterator[None]:
+    """Errors are stored with their causes, and any of them may quote the key."""
     held = (getattr(client, name, None) for name in ("api_key", "auth_token"))
     keys = [key for key in held if isinstance(key, str)]
     if not all(key.isascii() and key.isprintable() and key == key.strip() for key in keys):
@@ -185,7 +203,7 @@ def _without(key: str, value: Any) -> Any:
     return value.replace(key, "[key]") if isinstance(value, str) else value
 
 
-def _staying(http: Any) -> Any:
+def _without_redirects(http: Any) -> Any:
     return view_of(http) if http.follow_redirects else http
 
 

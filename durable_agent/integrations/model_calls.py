@@ -15,7 +15,7 @@ from pydantic import BaseModel, model_validator
 from pydantic_core import to_json
 
 from durable_agent.errors import InvalidValue, ProviderFailed, Refused, Unsupported
-from durable_agent.integrations.clients import hiding_keys, sending_once
+from durable_agent.integrations.clients import sending_once
 from durable_agent.rules.conversations import Conversation
 from durable_agent.rules.model_apis import LOST_ANSWERS_BOUGHT_AGAIN, model_errors
 from durable_agent.steps import context, live
@@ -231,7 +231,7 @@ def requesting(client: Any, body: Json) -> Iterator[None]:
         )
     if iscoroutinefunction(client.close):
         raise Refused(f"{type(client).__name__} is an async client. Give the plain one.")
-    with hiding_keys(client), sending_once(client):
+    with sending_once(client):
         yield
 
 

@@ -1,5 +1,6 @@
 """A model's request and answer as they are stored, whichever framework made them."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic refuses typing's own before Python 3.12.
@@ -32,6 +33,11 @@ class Answer(TypedDict):
     message: Message
     usage: Usage
     native: Any  # What the framework needs to rebuild its own response.
+
+
+def settings_to_store(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Only numbers and switches. Text and nested settings may hold a secret."""
+    return {name: one for name, one in settings.items() if isinstance(one, int | float)}
 
 
 def text_in(message: Message) -> str:

@@ -11,7 +11,13 @@ from typing import Any
 
 from durable_agent.integrations.clients import packages_of, view_of
 from durable_agent.integrations.model_calls import Json
-from durable_agent.integrations.streams import ChatReader, MessagesReader, Reader, ResponsesReader
+from durable_agent.integrations.streams import (
+    ChatReader,
+    MessagesReader,
+    Reader,
+    ResponsesReader,
+    is_whole,
+)
 from durable_agent.steps import live
 
 # By the end of the request's path.
@@ -24,9 +30,13 @@ _READERS: dict[str, type[Reader]] = {
 _OF_THE_BODY = ("content-encoding", "content-length", "content-type", "transfer-encoding")
 
 
+def can_stream(client: Any) -> bool:
+    return bool(packages_of(client) & {"openai", "anthropic"})
+
+
 def stream_answers(client: Any) -> None:
     """Change a client that `one_request` has made. That of any other SDK stays as it is."""
-    if packages_of(client) & {"openai", "anthropic"}:
+    if can_stream(client):
         mixin = _AsyncStreaming if iscoroutinefunction(client.close) else _Streaming
         client._client = view_of(client._client, mixin)
         client._client.sdk = client
@@ -84,7 +94,7 @@ def _as_stream(request: Any, reader: Reader) -> Any:
 
 def _is_stream(response: Any) -> bool:
     """It is not after an error, nor from a server that answers whole whatever it is asked."""
-    return response.is_success and "text/event-stream" in response.headers.get("content-type", "")
+    return response.is_success and not is_whole(response)
 
 
 def _events(response: Any, reader: Reader, sdk: Any) -> Any:

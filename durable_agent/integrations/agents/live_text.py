@@ -17,7 +17,7 @@ _is_agent_live: ContextVar[bool] = ContextVar("durable_agent.agents.is_live", de
 
 
 @contextmanager
-def of_the_agent_only() -> Iterator[None]:
+def muted_except_own_requests() -> Iterator[None]:
     """Around an agent's run."""
     token = _is_agent_live.set(live.is_on())
     try:

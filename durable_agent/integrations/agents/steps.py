@@ -154,8 +154,8 @@ def call_model(
         "model": model,
         "settings": kept,
         "tools": tools,
+        "instructions": computed,
     }
-    payload["instructions"] = computed
     options |= {"channel": model, "conversation": Conversation()}  # System messages may change too.
     return _step(model_request, name, body, payload, text_of=_text_of, **options)
 
@@ -188,17 +188,20 @@ def call_tool(
     # A deploy may state or change the tool's kind, and its completed calls stand.
     options["also_stored_as"] = tuple(task.name for task in TOOL_TASKS.values())
     if kind is PaidTask:
-        options["errors"] = _unless_paid
+        options["errors"] = _http_errors_unless_paid
     return _step(TOOL_TASKS[kind], name, body, payload, **options)
 
 
-def _unless_paid(error: BaseException) -> Any:
+def _http_errors_unless_paid(error: BaseException) -> Any:
     """An agent in a tool makes several requests. A 429 says nothing of those that came before."""
     return None if "_has_paid" in vars(error) else http_errors(error)
 
 
-async def to_the_end(step: Awaitable[Any]) -> Any:
-    """A step that was called runs on, so whoever cancels it waits: it needs their event loop."""
+async def uncancellable(step: Awaitable[Any]) -> Any:
+    """Await a step. If the caller is cancelled, it still waits until the step has ended.
+
+    A step cannot be stopped once it is called, and its body needs the caller's event loop.
+    """
     taken = asyncio.ensure_future(step)
     try:
         return await asyncio.shield(taken)
@@ -218,6 +221,6 @@ def _step(task: Any, name: str, body: Body, payload: dict[str, Any], **options: 
     token = _body.set(body)
     try:
         taken = workflow_calls.step(replace(spec, **options), (), payload, _label(name))
-        return to_the_end(taken) if inspect.isawaitable(taken) else taken
+        return uncancellable(taken) if inspect.isawaitable(taken) else taken
     finally:
         _body.reset(token)

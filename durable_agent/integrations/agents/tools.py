@@ -26,8 +26,8 @@ REFUSALS = (Rejected, Stale, Refused)
 _needs_approval: ContextVar[bool] = ContextVar("durable_agent.agents.needs_approval", default=False)
 
 
-def words_for(refusal: Exception) -> str:
-    """The tool's answer. They are part of the next prompt, so a change blocks waiting runs."""
+def refusal_for_model(refusal: Exception) -> str:
+    """What the model is told. It is in the next prompt, so a new wording blocks waiting runs."""
     if isinstance(refusal, Rejected):
         note = f" The reviewer's note: {refusal.note}" if refusal.note else ""
         return f"Not done: this call was rejected in review. Do not repeat it unchanged.{note}"
@@ -40,9 +40,9 @@ async def review(tool: str, arguments: Any, **more: Any) -> str | None:
     """Put a call that its framework holds for approval to a person. Returns a rejection's words."""
     content = {"tool": tool, "arguments": arguments, **more}
     try:
-        await steps.to_the_end(aapproval(content, title=tool or "A tool call"))
+        await steps.uncancellable(aapproval(content, title=tool or "A tool call"))
     except Rejected as refusal:
-        return words_for(refusal)
+        return refusal_for_model(refusal)
     return None
 
 
@@ -130,6 +130,14 @@ def refuse_unknown_names(
     )
 
 
+def kind_does_not_apply(name: str) -> InvalidValue:
+    """The error for a name in `tools=` whose tool is not run as a step of a stated kind."""
+    return InvalidValue(
+        f"tools= names {name!r}, which is a task already, an agent, a hosted tool, or marked as "
+        "not durable. Leave it out."
+    )
+
+
 def with_defaults(arguments: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     """For a reviewer, who should see what the model left out too."""
     parameters = schema.get("properties", {}).items()
@@ -152,9 +160,9 @@ def function_of(task: Any) -> Callable[..., Awaitable[Any]]:
             result = await sync_to_async(lambda: task(*args, **kwargs))()
             return await result if inspect.iscoroutine(result) else result
         try:
-            return await steps.to_the_end(_as_a_step(task, args, kwargs))
+            return await steps.uncancellable(_as_a_step(task, args, kwargs))
         except REFUSALS as refusal:
-            return words_for(refusal)
+            return refusal_for_model(refusal)
 
     body = inspect.unwrap(task.run)
     declared = task.step_spec.types.signature.parameters.values()

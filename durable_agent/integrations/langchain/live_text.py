@@ -16,7 +16,7 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.constants import TAG_NOSTREAM
 
 from durable_agent.errors import Unsupported
-from durable_agent.integrations.agents.live_text import of_the_agent_only, own_request
+from durable_agent.integrations.agents.live_text import muted_except_own_requests, own_request
 from durable_agent.integrations.clients import packages_of
 from durable_agent.steps import live
 
@@ -35,11 +35,11 @@ _CALLS_THE_MODEL = ("_execute_model_sync", "_execute_model_async")
 
 class _AgentsNode(RunnableCallable):
     def invoke(self, *args: Any, **kwargs: Any) -> Any:
-        with of_the_agent_only():
+        with muted_except_own_requests():
             return super().invoke(*args, **kwargs)
 
     async def ainvoke(self, *args: Any, **kwargs: Any) -> Any:
-        with of_the_agent_only():
+        with muted_except_own_requests():
             return await super().ainvoke(*args, **kwargs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from pydantic import BaseModel
 
-from durable_agent.integrations.agents.conversation import Answer, Message
+from durable_agent.integrations.agents.conversation import Answer, Message, settings_to_store
 
 _FILE_KEYS = ("base64", "data", "file_data")
 
@@ -55,9 +55,8 @@ def tools(offered: Sequence[Any] | None) -> list[Any]:
 
 
 def settings(model: BaseModel, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Only numbers and switches. Text and nested settings may hold a secret."""
     chosen = {name: getattr(model, name, None) for name in sorted(model.model_fields_set)}
-    return {name: one for name, one in {**chosen, **given}.items() if isinstance(one, int | float)}
+    return settings_to_store({**chosen, **given})
 
 
 def _told(message: BaseMessage) -> Message:

@@ -18,7 +18,7 @@ from durable_agent.errors import InvalidValue, Refused
 from durable_agent.integrations import prices
 from durable_agent.integrations.agents import live_clients, steps
 from durable_agent.integrations.agents.conversation import Answer
-from durable_agent.integrations.clients import can_copy, hiding_keys, sending_once
+from durable_agent.integrations.clients import can_copy, sending_once
 from durable_agent.integrations.langchain import (
     branches,
     copies,
@@ -154,7 +154,7 @@ class _Request:
         ours: RunnableConfig = {"tags": [TAG_NOSTREAM, guard.CHARGED], "callbacks": [progress]}
         begun = None
         try:
-            with hiding_keys(client), sending_once(client) as begun:
+            with sending_once(client) as begun:
                 yield model, merge_configs(self.config, ours), url
         except Exception as error:
             if begun == [] and can_copy(client):  # Any other client may not have been watched.

@@ -2,8 +2,14 @@
 
 from typing import Any
 
-from durable_agent.errors import Refused
-from durable_agent.integrations.clients import can_copy, one_request, packages_of
+from durable_agent.integrations.clients import (
+    BOTOCORE_CONFIG,
+    botocore_retries,
+    can_copy,
+    could_pay_twice,
+    one_request,
+    packages_of,
+)
 
 
 def turn_off(model: Any, *, is_async: bool) -> Any:
@@ -22,21 +28,17 @@ def turn_off(model: Any, *, is_async: bool) -> Any:
         client = fields[f"_{prefix}client"] = one_request(getattr(model, f"_{prefix}client"))
         return client
     client = getattr(model, f"{prefix}client", None) or getattr(model, "client", None)
-    _require_none(model, client)
+    _require_no_retries(model, client)
     return client
 
 
-def _require_none(model: Any, client: Any) -> None:
+def _require_no_retries(model: Any, client: Any) -> None:
     """A model with no `max_retries` is like a task's body, and is trusted to make one request."""
     if "botocore" in packages_of(client):
-        has_none = client.meta.config.retries.get("total_max_attempts") == 1
-        fix = 'config=Config(retries={"total_max_attempts": 1})'
+        may_retry, option = botocore_retries(client), f"config={BOTOCORE_CONFIG}"
     else:
         # Google's number counts the first request too, and its 0 stands for the default.
         none = 1 if "langchain_google_genai" in packages_of(model) else 0
-        has_none, fix = getattr(model, "max_retries", none) == none, f"max_retries={none}"
-    if not has_none:
-        raise Refused(
-            f"{type(model).__name__} may repeat a request by itself, and pay twice. "
-            f"Construct it with {fix}."
-        )
+        may_retry, option = getattr(model, "max_retries", none) != none, f"max_retries={none}"
+    if may_retry:
+        raise could_pay_twice(type(model).__name__, f"Construct it with {option}.")

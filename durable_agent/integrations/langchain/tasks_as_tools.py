@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
-from durable_agent.integrations.agents.tools import REFUSALS, function_of, words_for
+from durable_agent.integrations.agents.tools import REFUSALS, function_of, refusal_for_model
 from durable_agent.integrations.langchain import guard
 
 
@@ -20,7 +20,7 @@ def as_tool(task: Any, *, name: str | None = None, description: str | None = Non
         try:
             return task(**arguments)
         except REFUSALS as refusal:
-            return words_for(refusal)
+            return refusal_for_model(refusal)
 
     return StructuredTool.from_function(
         call,

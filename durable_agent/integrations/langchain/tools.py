@@ -12,14 +12,15 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from pydantic import BaseModel, ValidationError
 
-from durable_agent.errors import InvalidValue, ProviderFailed, Unsupported
+from durable_agent.errors import ProviderFailed, Unsupported
 from durable_agent.integrations.agents import delegates, steps
 from durable_agent.integrations.agents.steps import Body, ToolKind
 from durable_agent.integrations.agents.tools import (
     REFUSALS,
+    kind_does_not_apply,
+    refusal_for_model,
     refuse_unknown_names,
     with_defaults,
-    words_for,
 )
 from durable_agent.integrations.langchain import branches, copies, guard, outputs
 from durable_agent.integrations.langchain.models import agent_name
@@ -67,10 +68,7 @@ class Call:
         if not self.tool:
             return
         if self.kind and not guard.is_a_step(self.tool.metadata):
-            raise InvalidValue(
-                f"tools= names {self.name!r}, which is a task already or is marked as not durable. "
-                "Leave it out."
-            )
+            raise kind_does_not_apply(self.name)
         if not self.kind and guard.is_a_step(self.tool.metadata):
             offered = {self.name, *(one.name for one in self.request.runtime.tools)}
             refuse_unknown_names(kinds.keys() - offered, self.agent, offered, before=self.name)
@@ -92,13 +90,13 @@ class Call:
         try:
             return self._restored(self._call_as_step(tool, arguments))
         except REFUSALS as refusal:
-            return self._error(words_for(refusal))
+            return self._error(refusal_for_model(refusal))
 
     async def arun(self, tool: Body, arguments: dict[str, Any]) -> Any:
         try:
             return self._restored(await self._call_as_step(tool, arguments))
         except REFUSALS as refusal:
-            return self._error(words_for(refusal))
+            return self._error(refusal_for_model(refusal))
 
     def keep(self, answer: Any) -> Any:
         """Store LangChain's answer to a call of a tool that the agent does not have.

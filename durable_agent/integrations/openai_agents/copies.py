@@ -41,7 +41,7 @@ class _Durable:
         run.checks_output = run.checks_every_output or bool(self.output_guardrails)
         found = await self.original_class.get_all_tools(self, run_context)
         run.send_tasks = tools.send_tasks_among(found)
-        return [tools.taking_steps(tool, self.name, self.durability.kinds) for tool in found]
+        return [tools.as_steps(tool, self.name, self.durability.kinds) for tool in found]
 
 
 def with_options(agent: Any, options: Options, stated_names: Iterable[str] = ()) -> Any:
@@ -78,9 +78,9 @@ class Copies:
             )
         twin = with_options(agent, options)
         self._made.append((agent, twin))
-        twin.model = models.taking_steps(agent.model)
-        twin.model_settings = models.without_cancelling(agent.model_settings)
-        twin.input_guardrails = before_the_model(agent.input_guardrails)
+        twin.model = models.as_steps(agent.model)
+        twin.model_settings = models.with_timeout_in_step(agent.model_settings)
+        twin.input_guardrails = not_in_parallel(agent.input_guardrails)
         twin.handoffs = [self._handoff(one, options) for one in agent.handoffs]
         return twin
 
@@ -95,7 +95,7 @@ class Copies:
         return handoff
 
 
-class InATool(Copies):
+class CopiesInATool(Copies):
     """For an agent that a tool's body runs. Only the models change, as it is all one step."""
 
     def of(self, agent: Agent[Any], inherited: Options) -> Any:
@@ -104,7 +104,7 @@ class InATool(Copies):
                 return twin
         twin = copy.copy(agent)
         self._made.append((agent, twin))
-        twin.model = models.taking_steps(agent.model)
+        twin.model = models.as_steps(agent.model)
         twin.handoffs = [self._handoff(one, inherited) for one in agent.handoffs]
         return twin
 
@@ -121,7 +121,7 @@ class _Transfer:
         return self.copies.of(chosen, self.options)
 
 
-def before_the_model(guardrails: list[InputGuardrail[Any]] | None) -> list[InputGuardrail[Any]]:
+def not_in_parallel(guardrails: list[InputGuardrail[Any]] | None) -> list[InputGuardrail[Any]]:
     """A race between a guardrail and the model could end otherwise on a replay."""
     return [replace(one, run_in_parallel=False) for one in guardrails or ()]
 

@@ -35,13 +35,13 @@ _KEPT = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_tur
 _TIMEOUT = "durable_agent_timeout"
 
 
-def taking_steps(model: Any) -> Any:
+def as_steps(model: Any) -> Any:
     """A name is left for the provider, since the SDK chooses default settings by it."""
     is_bare = isinstance(model, Model) and not isinstance(model, StepModel)
     return StepModel(model) if is_bare else model
 
 
-def without_cancelling(settings: ModelSettings) -> ModelSettings:
+def with_timeout_in_step(settings: ModelSettings) -> ModelSettings:
     """The SDK's timeout would cancel the step from outside. Carry it in, as the attempt's."""
     if settings.timeout is None:
         return settings
@@ -79,7 +79,7 @@ class StepModel(Model):
         if steps.in_workflow():
             raise Unsupported(f"{self.model} cannot stream as a step. Use Runner.run().")
         settings = next(one for one in (*args, *kwargs.values()) if isinstance(one, ModelSettings))
-        model, client = retries.model_without(self.inner, settings)
+        model, client = retries.model_without_retries(self.inner, settings)
         async with aclosing(model.stream_response(*args, **kwargs)) as events:
             while True:
                 # For each event, as a generator may be closed in another context than it ran in.
@@ -126,8 +126,8 @@ class StepModel(Model):
         return is_supported and "prompt_cache_key" not in body
 
     async def _ask_once(self, request: dict[str, Any]) -> Answer:
-        model, client = retries.model_without(self.inner, request["model_settings"])
-        replies = _kept_replies(model) if model is not self.inner else []
+        model, client = retries.model_without_retries(self.inner, request["model_settings"])
+        replies = _capture_replies(model) if model is not self.inner else []
         if live.is_on() and _can_stream(model, request["model_settings"]):
             live_clients.stream_answers(client)
         native: dict[str, Any] = {}
@@ -165,7 +165,7 @@ def _can_stream(model: Any, settings: ModelSettings) -> bool:
     return is_the_sdks and settings.include_usage is not False
 
 
-def _kept_replies(model: Any) -> list[Any]:
+def _capture_replies(model: Any) -> list[Any]:
     """A list that gets this model's replies. The SDK drops their tier, audio and searches."""
     replies = []
 

@@ -13,7 +13,7 @@ from durable_agent.errors import Refused
 from durable_agent.integrations import clients
 
 
-def model_without(model: Any, settings: ModelSettings) -> tuple[Any, Any]:
+def model_without_retries(model: Any, settings: ModelSettings) -> tuple[Any, Any]:
     """A copy of the model, and its client if it shows one.
 
     A class of the user's own that holds no client that we know is returned as it is.
@@ -35,11 +35,7 @@ def model_without(model: Any, settings: ModelSettings) -> tuple[Any, Any]:
 @contextmanager
 def sending(client: Any) -> Iterator[None]:
     """Around a request. The SDK's own switch also reaches a model that another one wraps."""
-    with (
-        provider_managed_retries_disabled(True),
-        clients.hiding_keys(client),
-        clients.sending_once(client),
-    ):
+    with provider_managed_retries_disabled(True), clients.sending_once(client):
         yield
 
 
@@ -61,10 +57,8 @@ def _any_llm(model: Any) -> tuple[Any, Any]:
     if clients.can_copy(client):
         provider.client = clients.one_request(client)
     elif "mistralai" not in clients.packages_of(client):  # It retries only when it is told to.
-        raise Refused(
-            f"The client of {model.model} may repeat a request by itself, and pay twice. "
-            "Reach this provider with LitellmModel, or at an OpenAI-compatible address."
-        )
+        fix = "Reach this provider with LitellmModel, or at an OpenAI-compatible address."
+        raise clients.could_pay_twice(model.model, fix)
     twin = copy(model)
     twin._get_provider = lambda: provider
     return twin, provider.client

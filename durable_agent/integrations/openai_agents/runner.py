@@ -36,11 +36,11 @@ class DurableRunner(AgentRunner):
         delegates.install()
         config = options["run_config"] = _without_races(_with_our_models(options.get("run_config")))
         _refuse_outside_state(input, config)
-        options["session"] = sessions.taking_steps(options.get("session"))
+        options["session"] = sessions.as_steps(options.get("session"))
         inherited = outer.options if outer else Options()
         twins = copies.Copies()
         agent = twins.of(starting_agent, inherited)
-        with agents_branch(agent.name, input), live_text.of_the_agent_only():
+        with agents_branch(agent.name, input), live_text.muted_except_own_requests():
             await twins.check_names(starting_agent, options.get("context"))
             checks = _checks_before_approval(config), bool(config.output_guardrails)
             token = scope.set(run := Scope(agent.name, inherited, *checks))
@@ -91,7 +91,7 @@ def _if_in_a_tool(agent: Agent[Any], options: dict[str, Any]) -> Any:
     inherited = outer.options if (outer := scope.get(None)) else Options()
     copies.refuse_sends(agent, inherited)
     options["run_config"] = _with_our_models(options.get("run_config"))
-    return copies.InATool().of(agent, inherited)
+    return copies.CopiesInATool().of(agent, inherited)
 
 
 def _with_our_models(given: RunConfig | dict[str, Any] | None) -> RunConfig:
@@ -102,7 +102,7 @@ def _with_our_models(given: RunConfig | dict[str, Any] | None) -> RunConfig:
     settings = config.model_settings or ModelSettings()
     return replace(
         config,
-        model=models.taking_steps(config.model),
+        model=models.as_steps(config.model),
         model_provider=provider,
         model_settings=replace(settings, retry=ModelRetrySettings(max_retries=0)),
     )
@@ -111,8 +111,8 @@ def _with_our_models(given: RunConfig | dict[str, Any] | None) -> RunConfig:
 def _without_races(config: RunConfig) -> RunConfig:
     return replace(
         config,
-        model_settings=models.without_cancelling(config.model_settings or ModelSettings()),
-        input_guardrails=copies.before_the_model(config.input_guardrails),
+        model_settings=models.with_timeout_in_step(config.model_settings or ModelSettings()),
+        input_guardrails=copies.not_in_parallel(config.input_guardrails),
     )
 
 

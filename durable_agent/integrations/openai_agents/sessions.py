@@ -29,7 +29,7 @@ _EVERYTHING = 2**31 - 1  # As a limit. With None, a session would apply its own.
 _in_memory: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
-def taking_steps(session: Any) -> Session | None:
+def as_steps(session: Any) -> Session | None:
     if session is None:
         return None
     kind = type(session).__name__

@@ -25,9 +25,10 @@ from durable_agent.integrations.agents.tools import (
     REFUSALS,
     approving_by_the_send,
     function_of,
+    kind_does_not_apply,
     on_the_steps_thread,
+    refusal_for_model,
     with_defaults,
-    words_for,
 )
 from durable_agent.integrations.openai_agents import approvals, results
 from durable_agent.integrations.openai_agents.messages import parsed
@@ -78,7 +79,7 @@ def send_tasks_among(tools: list[Tool]) -> set[str]:
     return {one.qualified_name for one in functions} - others
 
 
-def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
+def as_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
     kind = kinds.get(tool.name)
     if not isinstance(tool, (FunctionTool, *_HOSTED)):
         raise Unsupported(
@@ -88,13 +89,10 @@ def taking_steps(tool: Tool, agent: str, kinds: Mapping[str, ToolKind]) -> Tool:
     is_task = _task_kind(tool) is not None
     if not isinstance(tool, FunctionTool) or is_task or tool._is_agent_tool:
         if kind:
-            raise InvalidValue(
-                f"tools= states a kind for {tool.name}, which is a task, an agent or a hosted "
-                "tool, and so has its own. Leave it out."
-            )
+            raise kind_does_not_apply(tool.name)
         if not isinstance(tool, FunctionTool):
             return tool
-    twin = _raising(tool)
+    twin = _without_error_handler(tool)
     twin.timeout_seconds = None  # It would cancel the step from outside.
     if is_task:
         set_function_tool_failure_error_function(twin, _only_bad_arguments)
@@ -129,7 +127,7 @@ async def _call_task(tool: FunctionTool, call: ToolContext[Any], arguments: str)
 async def _call_agent(tool: FunctionTool, call: ToolContext[Any], arguments: str) -> Any:
     """It is no step itself. Its own requests and tools are."""
     try:
-        return await _raising(tool).on_invoke_tool(call, arguments)
+        return await _without_error_handler(tool).on_invoke_tool(call, arguments)
     except Exception as error:
         if _is_ours(error):
             raise
@@ -164,7 +162,7 @@ async def _take_step(
     try:
         result = await state.with_changes_replayed(take_step, body, call.context, meter)
     except REFUSALS as refusal:
-        return words_for(refusal)
+        return refusal_for_model(refusal)
     except Exception as error:
         # The ledger lets an error out only if the call was not applied. Of a tool of unstated
         # kind nothing is known, and a free one has had its say in the step.
@@ -177,10 +175,10 @@ async def _take_step(
 async def _invoke(
     tool: FunctionTool, kind: ToolKind | None, call: ToolContext[Any], arguments: str
 ) -> Any:
-    bare = _raising(tool)
+    bare = _without_error_handler(tool)
     function = getattr(tool, "__wrapped__", None)
     if inspect.isroutine(function) and not inspect.iscoroutinefunction(function):
-        bare, call._function_tool_arguments = _raising(_as_async(function)), None
+        bare, call._function_tool_arguments = _without_error_handler(_as_async(function)), None
     if kind is not StepTask:
         bare.timeout_behavior = "raise_exception"
     try:
@@ -236,7 +234,7 @@ async def _tell_the_model(tool: FunctionTool, call: ToolContext[Any], error: Exc
     return words
 
 
-def _raising(tool: FunctionTool) -> FunctionTool:
+def _without_error_handler(tool: FunctionTool) -> FunctionTool:
     return set_function_tool_failure_error_function(copy.copy(tool), None)
 
 

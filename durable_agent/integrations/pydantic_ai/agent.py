@@ -12,7 +12,7 @@ from pydantic_ai.durable_exec import replay_scope
 
 from durable_agent.errors import InvalidValue, Unsupported
 from durable_agent.integrations.agents import steps
-from durable_agent.integrations.agents.live_text import of_the_agent_only, show_checked
+from durable_agent.integrations.agents.live_text import muted_except_own_requests, show_checked
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.agents.tools import check_kinds, function_of
 from durable_agent.integrations.pydantic_ai import live_text, marks
@@ -99,7 +99,11 @@ class _Durable(WrapperAgent[Deps, Output]):
         ours = Durability(self._steps_name, self._kinds, self._options, output_types)
         given["capabilities"] = [*(given.get("capabilities") or ()), ours]
         prompt = args[0] if args else given.get("user_prompt")
-        with steps.agents_branch(self._steps_name, prompt), replay_scope(), of_the_agent_only():
+        with (
+            steps.agents_branch(self._steps_name, prompt),
+            replay_scope(),
+            muted_except_own_requests(),
+        ):
             async with self.wrapped.iter(*args, **given) as run:
                 yield run
             if ours.checks and run.result and live_text.is_prose(run.result, output_types):

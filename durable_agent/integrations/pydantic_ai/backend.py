@@ -38,7 +38,7 @@ _call: ContextVar[ToolCallPart | None] = ContextVar("durable_agent.tool_call", d
 
 
 @contextmanager
-def making(call: ToolCallPart) -> Iterator[None]:
+def current_tool_call(call: ToolCallPart) -> Iterator[None]:
     """A toolset knows neither the name that the model used, nor the arguments as it gave them."""
     token = _call.set(call)
     try:
@@ -69,7 +69,9 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
     def bind(self, operation: theirs.DurableOperation[Any, Any, Any]) -> Any:
         if isinstance(operation.operation_id, theirs.ToolsetCallToolId):
-            operation = replace(operation, result_codec=outcomes.AsTold(operation.result_codec))
+            operation = replace(
+                operation, result_codec=outcomes.AsTheModelReads(operation.result_codec)
+            )
         return super().bind(replace(operation, cache_identity=_Parameters()))
 
     async def execute(
@@ -107,7 +109,7 @@ class Backend(theirs.JournalCallableOperationBackend[dict[str, Any]]):
 
     async def _request(self, model: str, body: Body, params: theirs.ModelRequestParams) -> Any:
         async def ask() -> Answer:
-            with models.attempting():
+            with models.around_attempt():
                 return messages.answer(await body())
 
         offered = params.model_request_parameters

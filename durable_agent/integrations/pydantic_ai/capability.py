@@ -32,7 +32,7 @@ from durable_agent.errors import InvalidValue, LeaseLost, Unsupported
 from durable_agent.integrations.agents import steps, tools
 from durable_agent.integrations.agents.steps import ToolKind
 from durable_agent.integrations.pydantic_ai import live_text, marks, messages
-from durable_agent.integrations.pydantic_ai.backend import OWN_TOOLSET, Backend, making
+from durable_agent.integrations.pydantic_ai.backend import OWN_TOOLSET, Backend, current_tool_call
 from durable_agent.integrations.pydantic_ai.models import OneRequest
 from durable_agent.rules.policies import DEFAULT_RETRIES, Backoff
 from durable_agent.runs import workflow_calls
@@ -103,7 +103,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return conversation_id_from_run_id(run_id)
 
     async def durable_sleep(self, seconds: float) -> None:
-        await steps.to_the_end(workflow_calls.sleep(seconds))
+        await steps.uncancellable(workflow_calls.sleep(seconds))
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         present: list[Any] = []
@@ -176,10 +176,7 @@ class Durability(BaseDurabilityCapability[Any]):
             self._offered.add(tool.name)
             self._unseen.difference_update(marks.names_of(tool))
             if tool.durable is False and (name := marks.stated_name(tool, self._kinds)):
-                raise InvalidValue(
-                    f"tools= names {name!r}, which is a task already or has durable=False. "
-                    "Leave it out."
-                )
+                raise tools.kind_does_not_apply(name)
         if not self._dynamic_toolsets:
             tools.refuse_unknown_names(self._unseen, self.name, self._offered)
         return await super().prepare_tools(ctx, tool_defs)
@@ -212,7 +209,7 @@ class Durability(BaseDurabilityCapability[Any]):
                 shown = tools.with_defaults(rest["args"], tool.parameters_json_schema)
                 if rejection := await tools.review(call.tool_name, shown, **why):
                     return rejection
-            with making(call), tools.approving_by_the_send(is_left_to_send):
+            with current_tool_call(call), tools.approving_by_the_send(is_left_to_send):
                 return await super().wrap_tool_execute(ctx, call=call, **rest)
 
 

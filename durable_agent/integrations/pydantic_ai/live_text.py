@@ -9,7 +9,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from durable_agent.integrations.clients import packages_of
+from durable_agent.integrations.agents import live_clients
 
 # Each of these hooks is given an answer, and may reject it or put another in its place.
 _CHECKING_HOOKS = (
@@ -55,7 +55,7 @@ def can_stream(model: Model) -> bool:
         return False
     if isinstance(model, FallbackModel | WrapperModel):
         return not _judges_responses(model)
-    return bool(packages_of(getattr(model, "client", None)) & {"openai", "anthropic"})
+    return live_clients.can_stream(getattr(model, "client", None))
 
 
 def _overrides(instance: Any, *methods: str) -> bool:

@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from durable_agent.integrations.agents.conversation import Answer, Message
+from durable_agent.integrations.agents.conversation import Answer, Message, settings_to_store
 
 
 def plain(value: Any) -> Any:
@@ -63,8 +63,7 @@ def tools(offered: Sequence[ToolDefinition]) -> list[Any]:
 
 
 def settings(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Only numbers and switches. Text and nested settings may hold a secret."""
-    return {key: plain(one) for key, one in (given or {}).items() if isinstance(one, int | float)}
+    return {name: plain(one) for name, one in settings_to_store(given or {}).items()}
 
 
 def _said(response: ModelResponse) -> Message:

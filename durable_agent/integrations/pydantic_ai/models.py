@@ -17,7 +17,7 @@ from pydantic_ai.native_tools import AdvisorTool
 from durable_agent.errors import NotSent, Refused, Unavailable
 from durable_agent.integrations import prices
 from durable_agent.integrations.agents import live_clients
-from durable_agent.integrations.clients import hiding_keys, packages_of, sending_once, status_proves
+from durable_agent.integrations.clients import packages_of, sending_once, status_proves
 from durable_agent.integrations.pydantic_ai import live_text, retries
 from durable_agent.rules.model_apis import model_errors
 from durable_agent.steps import live
@@ -33,7 +33,7 @@ _attempt: ContextVar[_Attempt] = ContextVar("durable_agent.model_attempt")
 
 
 @contextmanager
-def attempting() -> Iterator[None]:
+def around_attempt() -> Iterator[None]:
     """Around one attempt of a paid step."""
     token = _attempt.set(attempt := _Attempt())
     try:
@@ -61,7 +61,10 @@ def errors(error: BaseException) -> type[NotSent] | type[Refused] | None:
 
 
 class OneRequest(WrapperModel):
-    """It works on copies, so the model stays as it is for whoever else uses it."""
+    """Wraps a model so that each call makes one request, and records its cost.
+
+    It works on copies, so the model stays as it is for whoever else uses it.
+    """
 
     async def request(
         self, messages: Any, model_settings: Any, model_request_parameters: Any
@@ -72,14 +75,14 @@ class OneRequest(WrapperModel):
         self, messages: Any, given: Any, parameters: Any, *, as_stream: bool = False
     ) -> ModelResponse:
         with self._sending() as model:
-            settings = self._without_retries(given)
+            settings = self._settings_without_retries(given)
             if self._can_stream_beneath_the_sdk:
                 long_limit = _long_default_limit(model, settings)
                 if as_stream or long_limit or live.is_on():
                     live_clients.stream_answers(model.client)
                     settings = (settings or {}) | long_limit
             # The user's own model is left as it is. One with an OpenAI client is always a copy.
-            reported = _kept_usage(model) if model is not self.wrapped else []
+            reported = _capture_usage(model) if model is not self.wrapped else []
             response: ModelResponse = await model.request(messages, settings, parameters)
         self._record(response, parameters, reported)
         return response
@@ -101,11 +104,11 @@ class OneRequest(WrapperModel):
             )
             return
         with self._sending() as model:
-            settings = self._without_retries(model_settings)
+            settings = self._settings_without_retries(model_settings)
             async with model.request_stream(
                 messages, settings, model_request_parameters, run_context
             ) as stream:
-                reported = _kept_usage(stream) if self._is_innermost else []
+                reported = _capture_usage(stream) if self._is_innermost else []
                 try:
                     yield stream
                 except ModelAPIError as error:
@@ -127,21 +130,23 @@ class OneRequest(WrapperModel):
     def _is_innermost(self) -> bool:
         return not isinstance(self.wrapped, FallbackModel | WrapperModel)
 
-    def _without_retries(self, given: Any) -> Any:
-        return retries.settings_without(self.wrapped, given) if self._is_innermost else given
+    def _settings_without_retries(self, given: Any) -> Any:
+        return (
+            retries.settings_without_retries(self.wrapped, given) if self._is_innermost else given
+        )
 
     @contextmanager
     def _sending(self) -> Iterator[Any]:
         attempt = _attempt.get(_Attempt())  # Counting tokens, say, is no attempt.
         if attempt.doubt:  # So a fallback chain goes no further.
             raise attempt.doubt
-        model = self._tamed()
+        model = self._model_without_retries()
         attempt.has_begun |= self._is_innermost
         client = getattr(model, "client", None)
         # A model that this one wraps is live only if this one may be.
         is_live = live.is_on() and live_text.can_stream(self.wrapped)
         try:
-            with hiding_keys(client), sending_once(client), live.switched(on=is_live):
+            with sending_once(client), live.switched(on=is_live):
                 yield model
         except BaseException as error:
             if isinstance(error, ModelHTTPError):
@@ -151,7 +156,7 @@ class OneRequest(WrapperModel):
                 attempt.doubt = error if isinstance(error, Exception) else cut_off
             raise
 
-    def _tamed(self) -> Model:
+    def _model_without_retries(self) -> Model:
         model = self.wrapped
         if isinstance(model, FallbackModel):
             model = copy(model)
@@ -160,7 +165,7 @@ class OneRequest(WrapperModel):
             model = copy(model)
             model.wrapped = OneRequest(model.wrapped)
         else:
-            model = retries.model_without(model)
+            model = retries.model_without_retries(model)
         return model
 
     def _record(self, response: ModelResponse, parameters: Any, reported: list[Any]) -> None:
@@ -199,7 +204,7 @@ def _long_default_limit(model: Any, settings: Any) -> dict[str, int]:
     return {"max_tokens": limit} if is_long else {}
 
 
-def _kept_usage(reader: Any) -> list[Any]:
+def _capture_usage(reader: Any) -> list[Any]:
     """A list that gets each usage that this model or stream reads. pydantic-ai drops the total."""
     reported: list[Any] = []
     if read := getattr(reader, "_map_usage", None):

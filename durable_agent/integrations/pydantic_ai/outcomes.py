@@ -16,7 +16,7 @@ from pydantic_ai.messages import is_multi_modal_content, tool_return_ta
 
 from durable_agent.errors import Refused
 from durable_agent.integrations.agents.steps import Body, ToolKind
-from durable_agent.integrations.agents.tools import words_for
+from durable_agent.integrations.agents.tools import refusal_for_model
 from durable_agent.integrations.clients import packages_of
 from durable_agent.rules.failures import outcome_of
 from durable_agent.rules.http import http_errors
@@ -36,7 +36,7 @@ class Declined(Refused):
     outcome: dict[str, Any]
 
 
-class AsTold(ResultCodec[Any]):
+class AsTheModelReads(ResultCodec[Any]):
     """Stores a result as the model reads it. pydantic-ai's codec would drop aliases, for one."""
 
     def __init__(self, inner: ResultCodec[Any]) -> None:
@@ -82,7 +82,7 @@ def _json_but_for_files(value: Any) -> Any:
 
 async def of_call(body: Body, params: Any, tool: str, kind: ToolKind | None, is_local: bool) -> Any:
     """Call the tool inside its step. Returns what to store, or raises what the ledger must know."""
-    raised = _kept_errors(params) if is_local and kind is SendTask else []
+    raised = _capture_errors(params) if is_local and kind is SendTask else []
     outcome = await body()
     signal, message = outcome["kind"], outcome.get("message", "")
     if signal in _SIGNALS and kind is not StepTask:
@@ -103,7 +103,7 @@ def answer_to(refusal: Exception) -> Any:
     """What the agent gets of a refused call, in the form of a stored result."""
     if isinstance(refusal, Declined) and hasattr(refusal, "outcome"):
         return {_NATIVE: refusal.outcome}
-    return words_for(refusal)
+    return refusal_for_model(refusal)
 
 
 def restored(stored: Any) -> Any:
@@ -121,7 +121,7 @@ def _is_in_doubt(outcome: dict[str, Any], name: str, kind: ToolKind | None, is_l
     return kind is SendTask and signal != "approval_required"
 
 
-def _kept_errors(params: Any) -> list[Exception]:
+def _capture_errors(params: Any) -> list[Exception]:
     """A list that gets what the tool's function raises, of which the outcome keeps only words."""
     raised, function = [], params.tool.call_func
 

@@ -6,22 +6,28 @@ from typing import Any
 
 from pydantic_ai.models import Model
 
-from durable_agent.errors import Refused
-from durable_agent.integrations.clients import can_copy, one_request, packages_of
+from durable_agent.integrations.clients import (
+    BOTOCORE_CONFIG,
+    botocore_retries,
+    can_copy,
+    could_pay_twice,
+    one_request,
+    packages_of,
+)
 
 # These obey pydantic-ai's `max_retries` setting, unless their model declares that it is ignored.
 _BY_SETTING = {"cohere", "google", "mistralai", "typesafe_sdk"}
 _NEVER_RETRY = {"httpx", "httpx2", "huggingface_hub"}
 
 
-def settings_without(model: Model, given: Any) -> Any:
+def settings_without_retries(model: Model, given: Any) -> Any:
     """The setting wins over the client's own count, so a user's value must not get through."""
     if getattr(model, "client", None) is None or "max_retries" in model.unsupported_settings:
         return given
     return {**(given or {}), "max_retries": 0}
 
 
-def model_without(model: Model) -> Model:
+def model_without_retries(model: Model) -> Model:
     """The model, or a copy with another client. One with no client is the user's own code."""
     client: Any = getattr(model, "client", None)
     packages = packages_of(client)
@@ -31,28 +37,28 @@ def model_without(model: Model) -> Model:
         vars(model)["client"] = one_request(client)
         return model
     if "xai_sdk" in packages:
-        return _xai_without(model)
+        return _xai_without_retries(model)
     if client is None or packages & _NEVER_RETRY or getattr(client, "max_retries", None) == 0:
         return model
     if packages & _BY_SETTING and "max_retries" not in model.unsupported_settings:
         return model
     if "botocore" in packages:
-        if client.meta.config.retries.get("total_max_attempts") == 1:
+        if not botocore_retries(client):
             return model
-        fix = 'Give the provider one that was made with Config(retries={"total_max_attempts": 1}).'
+        fix = f"Give the provider one that was made with {BOTOCORE_CONFIG}."
     elif "google" in packages:  # The Interactions API, which has no option for one request.
         if getattr(client._api_client._http_options.retry_options, "attempts", None) == 1:
             return model
         fix = "Give the provider retry_options=HttpRetryOptions(attempts=1)."
     else:
         fix = "Turn its retries off, and say so by giving it the attribute max_retries = 0."
-    raise _refusal(model, fix)
+    raise could_pay_twice(model.model_name, fix)
 
 
-def _xai_without(model: Any) -> Model:
+def _xai_without_retries(model: Any) -> Model:
     """A gRPC channel takes its retries when it is opened, and does not show them afterwards."""
     if (lazy := model._provider._lazy_client) is None:
-        raise _refusal(model, "Give XaiProvider api_key= instead of xai_client=.")
+        raise could_pay_twice(model.model_name, "Give XaiProvider api_key= instead of xai_client=.")
     if "without_retries" not in vars(lazy):  # It opens a channel for each event loop, and keeps it.
         options = [("grpc.enable_retries", 0)]
         lazy.without_retries = type(lazy)(**lazy._kwargs, channel_options=options)
@@ -61,12 +67,6 @@ def _xai_without(model: Any) -> Model:
     twin: Model = copy(model)
     vars(twin)["_provider"] = provider
     return twin
-
-
-def _refusal(model: Model, fix: str) -> Refused:
-    return Refused(
-        f"The client of {model.model_name} may repeat a request by itself, and pay twice. {fix}"
-    )
 
 
 @cache
