@@ -133,8 +133,8 @@ def refuse_unknown_names(
 def kind_does_not_apply(name: str) -> InvalidValue:
     """The error for a name in `tools=` whose tool is not run as a step of a stated kind."""
     return InvalidValue(
-        f"tools= names {name!r}, which is a task already, an agent, a hosted tool, or marked as "
-        "not durable. Leave it out."
+        f"tools= names {name!r}, which is a task already, an agent or a hosted tool, or has "
+        "durable=False. Leave it out."
     )
 
 
