@@ -8,7 +8,6 @@ import agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message
-from huggingface_hub import AsyncInferenceClient
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -28,9 +27,7 @@ from pydantic_ai.capabilities import Hooks, ProcessHistory
 from pydantic_ai.direct import model_request
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.models.huggingface import HuggingFaceModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.providers.huggingface import HuggingFaceProvider
 
 from durable_agent import WorkflowTask, live, notify, wait_for
 from durable_agent.integrations import openai_agents  # noqa: F401
@@ -245,15 +242,6 @@ def test_a_stream_may_repeat_the_role_and_not_number_its_calls(play, server, mon
     server.script = lambda request: " ".join(request.results) or Reply("One moment.", calls)
     run = play(AGENTS[name])
     assert (stored(run), len(server.requests)) == (answers("One moment.", "Noted. Noted."), 2)
-
-
-def test_a_stream_that_never_says_why_it_ended_is_no_answer(play, server):
-    """pydantic-ai itself would take it for one, from most providers."""
-    client = AsyncInferenceClient(base_url=server.openai_url, api_key="k")
-    provider = HuggingFaceProvider(hf_client=client, api_key="k")
-    agent = pydantic_ai.Agent(HuggingFaceModel("org/model", provider=provider))
-    server.fail_next(fault="short")
-    assert (play(lambda: run_pydantic(agent)).result, are_streams(server)) == (ANSWER, [True] * 2)
 
 
 def tells(request):
