@@ -59,7 +59,7 @@ def any_of(rows: Rows, conditions: Sequence[Q]) -> Rows:
     if not conditions:
         return rows.none()
     first, *rest = (rows.model.objects.filter(one).order_by().values("pk") for one in conditions)
-    ids = first.union(*rest, all=True) if rest else first
+    ids = first.union(*rest, all=True).order_by() if rest else first
     if len(few := [one["pk"] for one in ids[: _FEW + 1]]) <= _FEW:
         return rows.filter(pk__in=few)
     return rows.filter(pk__in=ids) if rest else rows.filter(*conditions)
