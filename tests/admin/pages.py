@@ -39,10 +39,12 @@ class Page(HTMLParser):
     def __init__(self, response):
         super().__init__()
         self.response, self.status = response, response.status_code
-        self.html = response.content.decode()
+        html = response.content.decode()
+        # Without the CSRF token, whose random letters may spell a word that a test looks for.
+        self.html = re.sub(r'(name="csrfmiddlewaretoken" value=")\w+', r"\1", html)
         self.links, self.tags, self.forms = set(), set(), {}
         self._words, self._action, self._fields, self._textarea = [], None, {}, None
-        self.feed(self.html)
+        self.feed(html)
         self.text = re.sub(r"\s+", " ", "".join(self._words))
 
     def handle_starttag(self, tag, attrs):
