@@ -20,7 +20,7 @@ from tests.support.provider import provider
 from tests.support.tenants import EVERY_PERMISSION, all_but
 from tests.support.world import fresh, pending, started
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.slow, pytest.mark.django_db(transaction=True)]
 
 ACTS = {
     "decide_approval": "approval_approve approval_reject approval_bulk approval_next "

@@ -1,5 +1,6 @@
 """An operator follows the pages' advice, on a phone, and finds it all in the log afterwards."""
 
+import pytest
 from django.core.mail.backends.locmem import EmailBackend
 from django.utils import timezone
 from playwright.sync_api import expect
@@ -14,6 +15,7 @@ from tests.support.world import advance, approved, drain, fresh, started
 MAIL = {"to": "ada@example.com", "subject": "Hi", "body": "Hi."}
 
 
+@pytest.mark.slow
 def test_a_lost_mail_is_given_up_sent_again_and_found(
     browse, staff, reviewer, monkeypatch, settings
 ):

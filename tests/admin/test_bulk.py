@@ -53,6 +53,7 @@ def upload(visitor, content, name="export.csv", **fields):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_three_actions_clear_more_unknown_sends_than_a_page_shows(operator, outage):
     outage.hit(range(42))
     assert EVIDENCE in operator.open(UNKNOWN).links

@@ -14,6 +14,7 @@ from durable_agent.models import Run, Step
 @pytest.mark.parametrize(
     ("user_id", "site"), [("uuid", "custom"), ("text", "custom"), ("uuid", "absent")]
 )
+@pytest.mark.slow
 def test_a_project_with_its_own_users_and_site(user_id, site):
     chosen = {"USER_ID": user_id, "ADMIN": site}
     env = {**os.environ, **chosen, "DJANGO_SETTINGS_MODULE": "tests.admin.custom.settings"}

@@ -147,6 +147,7 @@ def test_a_draft_is_for_one_user_one_state_of_the_page_and_half_a_day(run, brows
     assert page.evaluate(STORED) is None
 
 
+@pytest.mark.slow
 def test_bulk_pages_keep_their_choices_and_reports_through_back_and_reload(browse, ada, provider):
     approvals = [asked() for _ in range(3)]
     provider.before("draft", Refused(), Refused())

@@ -86,6 +86,7 @@ def notes(database_url, slack, tmp_path_factory):
 
 
 @pytest.mark.parametrize("where", PLACES)
+@pytest.mark.slow
 def test_the_requests_context_is_there(notes, where):
     seen = {json.dumps(one | {"where": None}) for one in notes["seen"] if one["where"] == where}
 

@@ -88,6 +88,7 @@ def test_a_steps_result_waits_for_longer_than_a_lease(task, configure):
 @on_sqlite
 @pytest.mark.parametrize("kind", [StepTask, PaidTask])
 @pytest.mark.parametrize("trouble", ["full", "locked"])
+@pytest.mark.slow
 def test_a_result_waits_for_sqlite(task, configure, kind, trouble):
     def lock():
         locker = connections.create_connection("default")

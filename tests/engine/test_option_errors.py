@@ -107,6 +107,7 @@ def router(monkeypatch):
 @pytest.mark.parametrize(
     "place", ["chain", "group", "callback", "workflow", "step", "parallel", "start"]
 )
+@pytest.mark.slow
 def test_an_error_in_a_router_holds_the_run_until_it_is_mended(task, router, assert_seen, place):
     def first() -> None: ...
 

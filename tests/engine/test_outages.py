@@ -30,7 +30,7 @@ from tests.support import races
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
 
-pytestmark = pytest.mark.usefixtures("database")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("database")]
 
 KEY = ProviderKey("account", retention=timedelta(hours=24))
 # What each kind of call raises in an outage, and what its task declares.

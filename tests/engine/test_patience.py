@@ -59,6 +59,7 @@ def after_tries(run, tries, seconds=300):
 
 
 @each_kind
+@pytest.mark.slow
 def test_an_outage_of_hours_needs_nobody(failing, kind):
     run = after_tries(failing(kind, [None] * 7), 7, 3 * HOUR)
 
@@ -68,6 +69,7 @@ def test_an_outage_of_hours_needs_nobody(failing, kind):
 
 
 @each_kind
+@pytest.mark.slow
 def test_patience_ends_after_a_day(failing, kind):
     run = after_tries(failing(kind, [None] * 99), 7, 3.3 * HOUR)
     assert run.reason == "retry"
@@ -97,6 +99,7 @@ def test_it_ends_at_the_runs_deadline(task):
 
 @pytest.mark.parametrize("kind", ["step", "keyed"])
 @pytest.mark.parametrize(("others", "is_done"), [(4, True), (5, False)])
+@pytest.mark.slow
 def test_other_errors_keep_their_five_tries_even_after_an_outage(failing, kind, others, is_done):
     run = after_tries(failing(kind, [None] * 6 + [ValueError()] * others), 12)
 
@@ -131,6 +134,7 @@ def test_a_body_that_kills_its_worker_under_a_key_is_no_outage(failing):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_task_that_says_how_often_gets_just_that(failing, kind, options, tries):
     run = after_tries(failing(kind, [None] * 9, **options), 6)
 
@@ -143,6 +147,7 @@ def test_any_backoff_may_have_patience(failing):
     assert (after_tries(run, 6).state, provider.count("try")) == ("failed", 5)
 
 
+@pytest.mark.slow
 def test_the_waits_stay_short_enough_to_go_on_soon_after_an_outage(failing):
     run, elapsed, waits = failing("step", [None] * 999), 0, {}
     while elapsed < HOUR:

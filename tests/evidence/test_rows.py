@@ -195,6 +195,7 @@ TAMPERING = [
 ]
 
 
+@pytest.mark.slow
 def test_each_change_to_a_row_is_named(eventful, manage, database):
     assert findings(manage) == ""
     missed = []
@@ -347,6 +348,7 @@ class TestOnOneDatabase:
 
 @pytest.mark.parametrize("first_move", range(1, 8))
 @on_sqlite
+@pytest.mark.slow
 def test_a_run_that_moves_while_it_is_read_is_no_alarm(send, reviewer, manage, first_move):
     """From one query on, the run takes a step before every third, as a worker might."""
     provider.before("refund", NotSent(), NotSent())

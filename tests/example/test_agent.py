@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 HANDLE_ONE = """
 from django.core.management import call_command
 from durable_agent.runs.runner import run_here
@@ -12,6 +14,7 @@ answer = [one.content["email"]["body"] for one in Approval.objects.all()]
 """
 
 
+@pytest.mark.slow
 def test_a_model_looks_up_refunds_and_replies_by_tool_calls(site, model, stripe):
     customer, charge = stripe.customer("jonas@example.org"), stripe.charge(cents=4_000)
     refund = {"name": "refund", "arguments": {"charge": charge, "amount": 12.5}}

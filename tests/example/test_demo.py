@@ -102,6 +102,7 @@ def test_it_runs_on_rabbitmq_with_a_model_and_part_of_a_large_file(site, model):
     assert len(model.requests) == 24
 
 
+@pytest.mark.slow
 def test_one_row_is_enough_and_the_environments_mail_server_is_not_used(site):
     site.environment |= {"EMAIL_HOST": "127.0.0.1", "EMAIL_PORT": "not even a port"}
 
@@ -116,6 +117,7 @@ def test_one_row_is_enough_and_the_environments_mail_server_is_not_used(site):
     ],
     ids=["no text column", "a bad address past the limit"],
 )
+@pytest.mark.slow
 def test_a_bad_file_gets_the_readers_message(site, content, finding):
     output = site.run(*DEMO, site.file(content), status=1)
 
@@ -123,6 +125,7 @@ def test_a_bad_file_gets_the_readers_message(site, content, finding):
     assert finding in output
 
 
+@pytest.mark.slow
 def test_an_outage_at_the_model_ends_the_demo_with_the_reason(site, model):
     model.status = 500
 
@@ -131,6 +134,7 @@ def test_an_outage_at_the_model_ends_the_demo_with_the_reason(site, model):
     assert "desk.draft holds its calls until its provider answers" in output
 
 
+@pytest.mark.slow
 def test_a_wrong_count_is_a_failure(site):
     forgetful = (
         "import runpy; from project.demo.mailserver import MailServer as M;"
@@ -144,6 +148,7 @@ def test_a_wrong_count_is_a_failure(site):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_demo_leaves_no_process(site, number):
     with site.start("-u", *DEMO, "--limit", 3) as demo:
         assert any("drafts waiting" in line for line in demo.stdout)

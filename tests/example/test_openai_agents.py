@@ -1,5 +1,7 @@
 """The site's example for the OpenAI Agents SDK."""
 
+import pytest
+
 from tests.example.redoing import REDO_EACH_STEP
 from tests.integrations.openai_agents.desk import calling
 from tests.support.model_server import ModelServer
@@ -8,8 +10,6 @@ ASK = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
-
-pytestmark = pytest.mark.slow
 user = User.objects.create_superuser("ada")
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_openai_agents", "--input", '"Any lost cards?"')
@@ -21,6 +21,7 @@ answer = Run.objects.get().result, Attempt.objects.count()
 """
 
 
+@pytest.mark.slow
 def test_the_analyst_hands_off_and_the_e_mail_waits_for_a_person(site):
     script = calling(
         ("find_tickets", {"text": "card"}),

@@ -1,5 +1,7 @@
 """The site's pydantic-ai example."""
 
+import pytest
+
 from tests.example.redoing import REDO_EACH_STEP
 from tests.support.model_server import ModelServer, Reply
 
@@ -7,8 +9,6 @@ ASK = """
 from django.core.management import call_command
 import durable_agent
 from durable_agent.runs.runner import run_here
-
-pytestmark = pytest.mark.slow
 Ticket.objects.create(text="My card is lost.", run_id="0" * 32)
 call_command("durable", "start", "ask_pydantic_ai", "--input", '"Any lost cards?"')
 run = Run.objects.get()
@@ -19,6 +19,7 @@ answer = Run.objects.get().result, Attempt.objects.count()
 """
 
 
+@pytest.mark.slow
 def test_it_searches_and_hears_of_a_rejection(site):
     calls = [("find_tickets", {"text": "card"}), ("email_team", {"note": "One."})]
 

@@ -209,6 +209,7 @@ def test_the_search_reads_no_whole_table(database, root, mailing, configure):
             assert (f"durable_{table}_{index}" in used, "Seq Scan" in used) == (True, False)
 
 
+@pytest.mark.slow
 def test_an_operator_finds_a_customer_and_settles_their_sends(browse, admin_user, texting, mailing):
     for number in range(3):
         durable_agent.start(texting.s(f"+1555010{number}"), title=f"Reminder; <{number}>, 1")

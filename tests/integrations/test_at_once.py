@@ -171,6 +171,7 @@ def test_identical_calls_keep_their_results_in_whichever_order_they_come(kit, se
 
 
 @pytest.mark.parametrize("way", ["stated", "needs approval", "task that needs approval"])
+@pytest.mark.slow
 def test_reviews_are_open_together_and_answered_in_any_order(
     kit, server, task, durable, admin_user, way
 ):

@@ -214,6 +214,7 @@ def in_the_agents_sdk(tool):
         (a_sync_sdk_agent, False),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_inside_a_tool_counts_against_the_budget(play, server, task, lead, tool, is_task):
     server.script = lambda request: (
         Reply(calls=[(request.tools[0], {})])
@@ -267,6 +268,7 @@ def test(server, durable, task):
 """
 
 
+@pytest.mark.slow
 def test_the_other_framework_is_left_for_the_tool_to_import(database, tmp_path):
     (file := tmp_path / "test_importing.py").write_text(IMPORTING_IN_A_TOOL)
     command = [sys.executable, "-m", "pytest", "-c", "pyproject.toml", file]

@@ -211,6 +211,7 @@ def test_each_way_to_run_an_agent_is_live(database, task, server, way):
         ("langchain-responses", "cut"),
     ],
 )
+@pytest.mark.slow
 def test_a_stream_that_fails_is_taken_back(conversation, server, name, fault):
     for change in {"status": 500}, {"fault": "early error"}, {"fault": fault}:
         server.fail_next(**change)

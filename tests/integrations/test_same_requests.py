@@ -109,6 +109,7 @@ async def said(agent, **options):
 
 
 @pytest.mark.parametrize("model", [MODEL, "anthropic:claude-sonnet-5-5"])
+@pytest.mark.slow
 def test_what_a_tool_of_pydantic_ai_gives(compare, server, model):
     agent = pydantic_ai.Agent(model, tools=[giving(VALUES + OF_PYDANTIC_AI, server)], retries=9)
     compare(lambda: said(agent), lambda: said(for_pydantic_ai.durable(agent)))

@@ -48,6 +48,7 @@ def count_up():
     Note.objects.update(text=int(note.text) + 1)
 
 
+@pytest.mark.slow
 def test_the_main_job_is_sound_and_its_unknowns_are_reported(durable, reviewer, configure):
     def scenario():
         durable.enable_sending()
@@ -69,6 +70,7 @@ def test_the_main_job_is_sound_and_its_unknowns_are_reported(durable, reviewer, 
     assert durable.approve(start(main_job()), reviewer).reason == "sending_closed"
 
 
+@pytest.mark.slow
 def test_a_stubs_list_stays_in_step_with_retries(durable, task):
     paid = task(PaidTask, echo)
 

@@ -72,6 +72,7 @@ def run_pytest(folder, *options):
 
 
 @pytest.mark.parametrize("is_eager", [False, True])
+@pytest.mark.slow
 def test_a_project_needs_no_broker_or_backend(tmp_path, is_eager):
     (tmp_path / "shop.py").write_text(SETTINGS % (tmp_path / "redis.sock", is_eager))
     (tmp_path / "test_shop.py").write_text(TESTS)

@@ -90,6 +90,7 @@ def test_a_passing_failure_is_retried_and_arrives_once(server, send, stage, faul
     assert len(server.stored) == 1
 
 
+@pytest.mark.slow
 def test_a_drop_before_the_end_of_the_message_is_not_sent(server, send, configure):
     configure(MAX_VALUE_BYTES=30_000_000)
     server.fail("content", DROP)
@@ -169,6 +170,7 @@ def test_no_clear_reply_to_the_end_of_the_message_is_unknown(server, send, fault
     ("stage", "outcome", "count"),
     [("greeting", "not_sent", 0), ("RCPT", "not_sent", 0), ("verdict", "unknown", 1)],
 )
+@pytest.mark.slow
 def test_a_silent_server_is_given_up_on_by_the_deadline(server, send, task, stage, outcome, count):
     server.fail(stage, HANG)
 

@@ -1,5 +1,7 @@
 """Two beats keep one schedule."""
 
+import pytest
+
 from durable_agent.models import Run
 from tests.canvas.rows import RUNNING, works
 from tests.workers.harness.stacks import USUAL, runs_on
@@ -9,6 +11,7 @@ from tests.workers.tasks import add_one
 
 @works(RUNNING, "celery beat")
 @runs_on(USUAL)
+@pytest.mark.slow
 def test_a_tick_that_two_beats_send_starts_one_run(site, provider):
     site.configure(beat_schedule={"count": {"task": add_one.name, "schedule": 1, "args": [1]}})
     site.worker()

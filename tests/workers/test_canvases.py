@@ -12,6 +12,7 @@ from tests.workers.harness.stacks import ON_THE_MODULE_SITE
 from tests.workers.harness.waiting import PATIENCE, eventually
 
 pytestmark = [
+    pytest.mark.slow,
     *ON_THE_MODULE_SITE,
     pytest.mark.filterwarnings("ignore:task_allow_error_cb_on_chord_header"),
 ]

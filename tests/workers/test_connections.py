@@ -91,6 +91,7 @@ def test_a_step_does_not_keep_the_pooled_connection_of_the_step_before(site, pro
 
 @runs_on(USUAL)
 @pytest.mark.parametrize("pool", ["threads", "gevent"])
+@pytest.mark.slow
 def test_calls_in_flight_hold_no_connection(site, provider, pool):
     sessions, holds = Sessions(site), [provider.hold("draft") for _ in range(40)]
     site.worker(f"--pool={pool}", "--concurrency=40", LEASE_SECONDS=60)
@@ -109,6 +110,7 @@ def test_calls_in_flight_hold_no_connection(site, provider, pool):
 
 
 @runs_on(USUAL, MARIADB)
+@pytest.mark.slow
 def test_locked_runs_hold_up_neither_other_runs_nor_their_leases(site, provider):
     """More runs are locked than the engine has connections."""
     holds = [provider.hold("draft") for _ in range(8)]

@@ -93,6 +93,7 @@ def test_a_send_whose_connection_ends_after_the_call_is_recorded_once(site, prov
 
 
 @runs_on(USUAL, SERVERLESS)
+@pytest.mark.slow
 def test_a_copy_of_the_database_under_another_secret_key_neither_pays_nor_sends(
     site, provider, reviewer
 ):

@@ -23,6 +23,7 @@ def publish(site, body, **headers):
 
 
 @runs_on(USUAL, RABBITMQ, SERVERLESS)
+@pytest.mark.slow
 def test_truncated_and_foreign_messages_harm_neither_the_worker_nor_the_run(site, provider):
     run = start(add_one.s(1) | add_one.s())
     (genuine,) = site.take_messages(site.broker.main)

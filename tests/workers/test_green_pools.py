@@ -11,7 +11,7 @@ from tests.workers.harness.stacks import USUAL, runs_on
 from tests.workers.harness.waiting import reaches
 from tests.workers.tasks import read_note
 
-pytestmark = runs_on(USUAL)
+pytestmark = [pytest.mark.slow, runs_on(USUAL)]
 
 
 @pytest.mark.parametrize("pool", ["gevent", "eventlet"])

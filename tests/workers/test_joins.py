@@ -23,6 +23,7 @@ def check_the_join(site, result):
 
 @runs_on(USUAL)
 @pytest.mark.parametrize("backend", ["django-db", "redis"])
+@pytest.mark.slow
 def test_the_body_of_a_leading_chord_runs_once_with_its_results_in_order(site, backend):
     site.configure(result_backend=site.broker.url if backend == "redis" else backend)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from io import StringIO
 from uuid import uuid4
 
+import pytest
 from django.core.management import call_command
 
 from durable_agent import approve, cancel, reject, resolve, start
@@ -82,6 +83,7 @@ def decoded(text):
 
 
 @runs_on(USUAL, RABBITMQ)
+@pytest.mark.slow
 def test_neither_is_in_the_ledger_the_receipts_the_messages_or_the_logs(site, reviewer):
     with Relay(site.broker.url) as relay:
         site.configure(broker_url=relay.url)

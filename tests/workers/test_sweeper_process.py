@@ -10,6 +10,8 @@ from tests.workers.harness.stacks import SERVERLESS, USUAL, runs_on
 from tests.workers.harness.waiting import eventually, reaches, run_behind
 from tests.workers.tasks import add_one
 
+pytestmark = pytest.mark.slow
+
 
 def sweeps(worker):
     """Its sweeper's process id, once that has ended a wait for a timer."""

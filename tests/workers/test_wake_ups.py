@@ -28,6 +28,7 @@ from tests.workers.tasks import (
 
 
 @runs_on(USUAL, RABBITMQ, SERVERLESS)
+@pytest.mark.slow
 def test_one_wake_up_delivered_twenty_times_to_four_workers_runs_each_step_once(site, provider):
     workers = [site.worker(LEASE_SECONDS=60) for _ in range(4)]
     for worker in workers:
@@ -49,6 +50,7 @@ def test_one_wake_up_delivered_twenty_times_to_four_workers_runs_each_step_once(
 
 
 @runs_on(USUAL, SERVERLESS)
+@pytest.mark.slow
 def test_a_run_completes_though_its_starter_died_before_it_could_publish(site, provider):
     starter = site.script("tests.workers.harness.dying_starter")
     assert starter.exit_status() == -signal.SIGKILL
@@ -92,6 +94,7 @@ def test_a_wake_up_names_the_run_and_carries_none_of_its_input(site):
 
 
 @runs_on(USUAL, RABBITMQ)
+@pytest.mark.slow
 def test_a_wait_for_a_person_or_a_timer_holds_no_message(site, provider, reviewer):
     worker = site.worker()
     reviewed = start(draft.s("Hello") | send_reviewed.s())
@@ -115,6 +118,7 @@ def test_a_wait_for_a_person_or_a_timer_holds_no_message(site, provider, reviewe
 
 
 @runs_on(USUAL, RABBITMQ)
+@pytest.mark.slow
 def test_a_plain_task_gets_its_turn_in_a_backlog_and_no_run_is_left_behind(site, provider):
     site.configure(imports=[deploy_tasks.__name__])
     with db.transaction():  # So that each has a wake-up of its own.

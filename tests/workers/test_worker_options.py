@@ -28,6 +28,7 @@ def test_each_pool_runs_chains_on_their_wake_ups_alone(site, provider, pool):
 
 @runs_on(USUAL)
 @pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])
+@pytest.mark.slow
 def test_a_warm_shutdown_hands_the_run_back_between_steps(site, provider, pool):
     drafting = provider.hold("draft")
     leaving = site.worker(f"--pool={pool}", name="leaving", LEASE_SECONDS=NEVER)
@@ -46,6 +47,7 @@ def test_a_warm_shutdown_hands_the_run_back_between_steps(site, provider, pool):
 
 
 @runs_on(USUAL)
+@pytest.mark.slow
 def test_the_settings_time_limits_count_for_each_step_and_replay_nothing(site, provider):
     site.configure(task_soft_time_limit=2, task_time_limit=3, imports=[deploy_tasks.__name__])
     worker = site.worker()
@@ -59,6 +61,7 @@ def test_the_settings_time_limits_count_for_each_step_and_replay_nothing(site, p
 
 
 @runs_on(USUAL)
+@pytest.mark.slow
 def test_a_workers_time_limit_counts_for_each_step_under_gevent(site, provider):
     site.configure(imports=[deploy_tasks.__name__])
     worker = site.worker("--pool=gevent", "--concurrency=2", "--time-limit=2")

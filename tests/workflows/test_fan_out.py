@@ -81,6 +81,7 @@ def test_cancelling_a_parent_cancels_its_descendants(workflow, post):
 
 
 @on_postgresql
+@pytest.mark.slow
 def test_a_cancel_takes_few_statements_however_many_children_await_approval(
     database, workflow, post
 ):

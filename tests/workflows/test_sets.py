@@ -155,6 +155,7 @@ LOOPS = {
 @pytest.mark.parametrize(
     ("loop", "kind"), [*((loop, "step") for loop in LOOPS), ("named steps", "send")]
 )
+@pytest.mark.slow
 def test_a_run_in_flight_goes_on_in_the_order_that_it_began(
     workflow, task, names, post_at_once, loop, kind
 ):

@@ -28,6 +28,7 @@ from tests.integrations.pydantic_ai.script import calling, fresh
     ("way", "form"),
     [("invoke", "def"), ("ainvoke", "def"), ("ainvoke", "async def"), ("ainvoke", "task")],
 )
+@pytest.mark.slow
 def test_twenty_calls_run_at_once(server, converse, model, task, form):
     threads, tasks = threading.Barrier(20, timeout=20), asyncio.Barrier(20)
 

@@ -46,6 +46,7 @@ COSTS = {"chat": "0.0004", "responses": "0.0004", "anthropic": "0.000492"}
         ("anthropic", "invoke", False),
     ],
 )
+@pytest.mark.slow
 def test_an_attempt_is_one_request_and_has_its_cost(server, converse, durable, api, streaming):
     server.script = lambda request: Reply("Hello there.", cached_tokens=40)
     server.fail_next(status=500)

@@ -57,6 +57,7 @@ def by_hand(ours, model, tools, **options):
         ("ainvoke", "graph"),
     ],
 )
+@pytest.mark.slow
 def test_a_send_waits_for_review_and_a_rejection_goes_back_to_the_model(
     server, converse, durable, reviewer, provider, model, task, form
 ):

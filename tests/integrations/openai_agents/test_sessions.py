@@ -65,6 +65,7 @@ def refund(order: str) -> str:
     return f"refund-{provider.call('refund', order)}"
 
 
+@pytest.mark.slow
 def test_another_run_uses_the_session_while_one_waits(
     workflow, durable, server, session, admin_user
 ):
@@ -91,6 +92,7 @@ def test_another_run_uses_the_session_while_one_waits(
     ]
 
 
+@pytest.mark.slow
 def test_a_crash_neither_doubles_an_item_nor_loses_one(workflow, durable, server, tmp_path):
     """The session already holds the same words, and shows only its last item by default."""
     session = SQLiteSession("ada", tmp_path / "chats.db", session_settings=SessionSettings(limit=1))

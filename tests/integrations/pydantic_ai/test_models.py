@@ -151,6 +151,7 @@ def test_a_fallback_chain_that_is_all_unavailable_is_tried_again(server, convers
 
 
 @pytest.mark.parametrize("how", ["model", "capability"])
+@pytest.mark.slow
 def test_a_fallback_takes_over_in_an_outage_and_the_last_waits_for_its_end(
     server, converse, durable, how
 ):

@@ -323,6 +323,7 @@ def test_a_plain_workflow(database, server, sender, task, durable, reviewer, way
     assert (run.result, len(server.requests)) == ("order 1 in 1 run | refunded 1", 2)
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_point_repeats_nothing_stored(database, server, task, durable):
     send = task(SendTask, refund, review=None)
     model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=AsyncOpenAI()))
