@@ -11,7 +11,7 @@ from uuid import UUID
 
 from durable_agent import access, api, db
 from durable_agent.bulk.findings import Findings
-from durable_agent.bulk.records import BadFile, Record
+from durable_agent.bulk.records import Record, until_unreadable
 from durable_agent.bulk.records.resolution import Resolution
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.models import Operation, visibility
@@ -47,18 +47,15 @@ class Settlement:
     def check(self, records: Iterable[Record], advance: Callable[[int], None]) -> list[Document]:
         """What would become of each record. One that repeats an earlier line is passed over."""
         findings, expected = Findings(), []
-        try:
-            for record in records:
-                try:
-                    if self._is_new(record.line, resolution := Resolution.of(record, self.attempt)):
-                        with rolled_back():
-                            fate = self._settle(resolution)
-                        expected.append(_entry(record.line, resolution, fate))
-                except (Conflict, InvalidValue) as error:
-                    findings.note(record.line, error)
-                advance(1)
-        except BadFile as error:
-            findings.note(error.line, error)
+        for record in until_unreadable(records, findings):
+            try:
+                if self._is_new(record.line, resolution := Resolution.of(record, self.attempt)):
+                    with rolled_back():
+                        fate = self._settle(resolution)
+                    expected.append(_entry(record.line, resolution, fate))
+            except (Conflict, InvalidValue) as error:
+                findings.note(record.line, error)
+            advance(1)
         if findings:
             raise findings.error("Nothing was resolved", self.source)
         return expected

@@ -7,9 +7,10 @@ from typing import IO, NamedTuple, Self
 
 from durable_agent.errors import InvalidValue
 from durable_agent.evidence import lines, rows
-from durable_agent.evidence.verdicts import HARMLESS, SUCCESS, AttemptFacts, Verdict, judge
+from durable_agent.evidence.verdicts import SUCCESS, AttemptFacts, Verdict, judge
+from durable_agent.rules.states import WITHOUT_EFFECT
 
-_ANSWERS = HARMLESS | {SUCCESS, "key_conflict", "in_flight"}
+_ANSWERS = {*WITHOUT_EFFECT, SUCCESS, "key_conflict", "in_flight"}
 _by_time = attrgetter("at")
 
 # Fields, since a row of a new type would stop the programs that read this form.
@@ -60,18 +61,21 @@ class Ledger:
 
     @classmethod
     def read(cls, file: IO[str]) -> Self:
-        ledger, unended, missing = cls(), 0, 0
+        ledger = cls()
+        exports_begun = exports_ended = rows_read = rows_declared = 0
         for number, line in lines.numbered(file):
             try:
                 ledger._add(row := lines.parse_object(line))
-                unended, missing = unended + bool(row.get(_BEGINS)), missing - 1
+                rows_read += 1
+                exports_begun += bool(row.get(_BEGINS))
                 if row.get(_ROWS) is not None:
-                    unended, missing = unended - 1, missing + rows.whole_number(row, _ROWS)
+                    exports_ended += 1
+                    rows_declared += rows.whole_number(row, _ROWS)
             except InvalidValue as error:
                 raise lines.BadLine(number, error) from None
         if not ledger._evidence:
             raise InvalidValue("It holds no rows, which proves nothing. Check how it was exported.")
-        if unended or missing > 0:
+        if exports_begun != exports_ended or rows_read < rows_declared:
             raise InvalidValue(
                 "It is only a part of an export, and the missing rows could change a verdict. "
                 "Get the whole file, or choose runs with the filters of `export ledger`."

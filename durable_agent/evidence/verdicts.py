@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
+from durable_agent.rules.states import WITHOUT_EFFECT
+
 
 class Verdict(StrEnum):
     KEY_CONFLICT = "key_conflict"
@@ -26,7 +28,6 @@ SAFE_ACTION = {
 SETTLED = frozenset({Verdict.HEALTHY, Verdict.NO_EFFECT})  # These need nobody's attention.
 
 SUCCESS = "success"
-HARMLESS = frozenset({"not_sent", "refused"})  # The results that prove an attempt had no effect.
 
 
 class AttemptFacts(NamedTuple):
@@ -70,6 +71,6 @@ def _payloads_differ(attempts: Collection[AttemptFacts]) -> bool:
 
 def _had_no_effect(attempt: AttemptFacts, checked_at: datetime | None) -> bool:
     """An absence speaks for the attempts before it, but does not overrule a provider's yes."""
-    if attempt.result in HARMLESS:
+    if attempt.result in WITHOUT_EFFECT:
         return True
     return checked_at is not None and attempt.at < checked_at and attempt.result.lower() != SUCCESS

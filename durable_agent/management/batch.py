@@ -10,7 +10,13 @@ from django.core.management.base import CommandError
 
 from durable_agent import api, db
 from durable_agent.bulk.findings import Findings
-from durable_agent.bulk.records import NO_INPUT, BadFile, FieldTemplate, Record, Shape
+from durable_agent.bulk.records import (
+    NO_INPUT,
+    FieldTemplate,
+    Record,
+    Shape,
+    until_unreadable,
+)
 from durable_agent.celery import canvas
 from durable_agent.errors import Conflict, InvalidValue
 from durable_agent.reports.documents import Document
@@ -55,15 +61,12 @@ class Batch:
         return len(self._checked)
 
     def check(self, records: Iterable[Record], advance: Callable[[int], None]) -> None:
-        try:
-            for record in records:
-                try:
-                    self._checked.append(self._check(record))
-                except Exception as error:  # A validator of the task's may raise anything.
-                    self._findings.note(record.line, error)
-                advance(1)
-        except BadFile as error:
-            self._findings.note(error.line, error)
+        for record in until_unreadable(records, self._findings):
+            try:
+                self._checked.append(self._check(record))
+            except Exception as error:  # A validator of the task's may raise anything.
+                self._findings.note(record.line, error)
+            advance(1)
         self._raise_findings()
 
     def start(self, advance: Callable[[int], None], **options: Any) -> list[Document]:

@@ -10,6 +10,7 @@ from durable_agent.models import Approval, Payload, Run, visibility
 from durable_agent.models.querysets import ApprovalQuerySet
 from durable_agent.reports import counting
 from durable_agent.rules.states import UNDECIDED, ApprovalState
+from durable_agent.sends.review import is_overdue
 
 ORDER = ("-careful", "id")
 CLAIM_SECONDS = 600
@@ -25,8 +26,7 @@ def state_of(approval: Any) -> str:
 
     The row stays `pending` until a worker gets to its run. It needs the database's time as `now`.
     """
-    is_overdue = approval.expires_at and approval.expires_at <= approval.now
-    if approval.state in UNDECIDED and is_overdue:
+    if approval.state in UNDECIDED and is_overdue(approval, approval.now):
         return ApprovalState.EXPIRED
     return str(approval.state)
 

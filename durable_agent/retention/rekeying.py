@@ -94,19 +94,19 @@ def _is_stale(field: PrivateText[Any, Any]) -> Q:
 
 
 def _rewrite(run_id: UUID, table: type[Table], pks: Sequence[Any]) -> int:
-    rewritten, has_clear_files = 0, False
+    fields, rewritten, has_clear_files = _private(table), 0, False
     with db.transaction():
         run = Run.objects.locked().filter(pk=run_id).first()
         for pk in pks if run else ():  # One at a time, since each may hold megabytes.
             row = table.objects.filter(pk=pk)
-            texts = row.values(*(field.name for field in _private(table))).first() or {}
-            for field in _private(table):
-                has_clear_files |= field.is_json and storage.is_clear_file(
-                    texts.get(field.name) or ""
-                )
-            if table is Identifier and texts and not isinstance(texts["text"], columns.Locked):
+            texts = row.values(*(field.name for field in fields)).first()
+            if not texts:
+                continue
+            json_texts = (texts[field.name] or "" for field in fields if field.is_json)
+            has_clear_files |= any(map(storage.is_clear_file, json_texts))
+            if table is Identifier and not isinstance(texts["text"], columns.Locked):
                 texts |= Identifier.hashed(texts["text"])
-            rewritten += row.update(**texts) if texts else 0  # The fields seal what they write.
+            rewritten += row.update(**texts)  # The fields seal what they write.
     if has_clear_files:
         _replace_files(run_id)
     return rewritten

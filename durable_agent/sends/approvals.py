@@ -10,7 +10,7 @@ from durable_agent.rules import withdrawals
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import UNDECIDED, Action, ApprovalState, OperationState
 from durable_agent.sends import holds, ledger, recipients
-from durable_agent.sends.review import ReviewRequest
+from durable_agent.sends.review import ReviewRequest, is_overdue
 from durable_agent.store import notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
@@ -48,7 +48,7 @@ def withdraw(operation_id: UUID, error: Stale, run: LoadedRun) -> None:
 def expire(operation_id: UUID, run: LoadedRun) -> None:
     operation = run.operation(operation_id)
     approval = operation.approval
-    if approval and approval.state in UNDECIDED and _is_overdue(run, approval):
+    if approval and approval.state in UNDECIDED and is_overdue(approval, run.now):
         ledger.close_approval(run, approval, ApprovalState.EXPIRED)
         ledger.abandon(run, operation, Rejected("Nobody decided before the review expired."))
 
@@ -165,10 +165,6 @@ def _reload(run: LoadedRun, approval: Approval) -> tuple[Approval, LoadedOperati
     return Approval.objects.get(pk=approval.pk), operation
 
 
-def _is_overdue(run: LoadedRun, approval: Approval) -> bool:
-    return approval.expires_at is not None and approval.expires_at <= run.now
-
-
 def _check_digest(approval: Approval, digest: str) -> None:
     if digest != approval.digest:
         raise Conflict(
@@ -192,7 +188,7 @@ def _check_open(run: LoadedRun, operation: LoadedOperation, approval: Approval) 
         raise Conflict(f"{approval} is already approved. If it has not left yet, cancel the run.")
     if approval.state not in UNDECIDED:
         raise Conflict(f"{approval} is already {approval.state}. To send it, start a new run.")
-    if _is_overdue(run, approval):
+    if is_overdue(approval, run.now):
         raise Conflict(f"{approval} has expired. To send it, start a new run.")
     # The state alone is not enough: version 0.1.0 revised runs without holding their approvals.
     if approval.state == ApprovalState.HELD or holds.in_question(run, [operation]):

@@ -208,9 +208,10 @@ def open_review(call: Call) -> Stop | None:
 
 
 def _wait_for(approval: Approval, run: LoadedRun) -> Stop | None:
-    left = (approval.expires_at - run.now).total_seconds() if approval.expires_at else None
-    is_expired = left is not None and left <= 0
-    return None if is_expired else causes.APPROVAL(title=approval.title).for_seconds(left)
+    if review.is_overdue(approval, now := run.now):
+        return None
+    left = (approval.expires_at - now).total_seconds() if approval.expires_at else None
+    return causes.APPROVAL(title=approval.title).for_seconds(left)
 
 
 def sending_is_enabled(send: AtGate) -> Objection | None:

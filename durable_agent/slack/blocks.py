@@ -37,8 +37,8 @@ class NeedsThePage(Exception):
 
 def message(approval: Approval, *, with_content: bool) -> dict[str, Any]:
     """The arguments of chat.postMessage or chat.update. `text` is for push notifications."""
-    with_content = with_content and not approval.run.erased_at
-    is_open = Approval.objects.decidable().filter(pk=approval.pk).exists()
+    is_erased, is_open = approval.run.erased_at, is_decidable(approval)
+    with_content = with_content and not is_erased
     name = approval.title if with_content else short_name(approval.operation.step_name)
     blocks = [
         {"type": "header", "text": _plain(next(_pieces(storable(name, 140), _MAX_HEADER)))},
@@ -50,7 +50,6 @@ def message(approval: Approval, *, with_content: bool) -> dict[str, Any]:
     except NeedsThePage as why:
         if is_open:
             blocks.append(_caption(f"It {why}, so decide it on its page."))
-    is_erased = approval.run.erased_at
     blocks.append(_caption("Its content has been erased.") if is_erased else _link(approval))
     text = f"Approval {approval.pk}: {status(approval, with_names=False)}"
     return {"text": text, "blocks": blocks, "parse": "none"}
@@ -67,6 +66,11 @@ def private(text: str) -> dict[str, Any]:
     """The arguments of chat.postEphemeral."""
     shown = next(_pieces(text, _MAX_TEXT))
     return {"text": "Your click decided nothing.", "blocks": [_section(shown)], "parse": "none"}
+
+
+def is_decidable(approval: Approval) -> bool:
+    """Whether it is pending and has not expired, by the database's row and clock."""
+    return Approval.objects.decidable().filter(pk=approval.pk).exists()
 
 
 def status(approval: Approval, *, with_names: bool) -> str:
@@ -89,7 +93,7 @@ def status(approval: Approval, *, with_names: bool) -> str:
         return f"Withdrawn. {storable(why, _MAX_NAMES) or 'This version no longer counts.'}"
     if Approval.objects.held().unexpired().filter(pk=approval.pk).exists():
         return f"On hold. {withdrawals.HELD}"
-    if not Approval.objects.decidable().filter(pk=approval.pk).exists():
+    if not is_decidable(approval):
         return "Expired. Nobody decided in time."
     if approval.quorum == 1:
         return "Waits for a decision."

@@ -94,7 +94,7 @@ def _decide(click: Click) -> str | None:
         if approval.decisions_by(user).filter(action=click.action).exists():
             return None
         # That it is closed comes first: by then, a workflow's review cannot say who may decide.
-        if not Approval.objects.decidable().filter(pk=approval.pk).exists():
+        if not blocks.is_decidable(approval):
             status = blocks.status(approval, with_names=False)
             return status if approval.state == ApprovalState.HELD else f"It is too late. {status}"
         if not deciding.is_decider(approval, user):

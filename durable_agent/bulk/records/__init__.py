@@ -4,7 +4,7 @@ from durable_agent.bulk.records import json_text
 from durable_agent.bulk.records.files import read, read_bytes
 from durable_agent.bulk.records.inputs import read_inputs
 from durable_agent.bulk.records.keys import FieldTemplate
-from durable_agent.bulk.records.record import NO_INPUT, BadFile, Record
+from durable_agent.bulk.records.record import NO_INPUT, BadFile, Record, until_unreadable
 from durable_agent.bulk.records.shape import Shape
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "read",
     "read_bytes",
     "read_inputs",
+    "until_unreadable",
 ]

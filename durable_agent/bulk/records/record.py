@@ -1,8 +1,10 @@
 """What the readers yield and raise."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from durable_agent import conf
+from durable_agent.bulk.findings import Findings
 from durable_agent.errors import InvalidValue
 
 NO_INPUT = object()
@@ -23,6 +25,14 @@ class BadFile(InvalidValue):
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
+
+
+def until_unreadable(records: Iterable[Record], findings: Findings) -> Iterator[Record]:
+    """Yield the records. If the rest of the file cannot be read, note why in `findings` and end."""
+    try:
+        yield from records
+    except BadFile as error:
+        findings.note(error.line, error)
 
 
 def too_large(line: int, fix: str = "Shorten it") -> BadFile:

@@ -20,7 +20,7 @@ from durable_agent.integrations.agents.tools import refusal_for_model
 from durable_agent.integrations.clients import packages_of
 from durable_agent.rules.failures import outcome_of
 from durable_agent.rules.http import http_errors
-from durable_agent.rules.states import Kind, Outcome
+from durable_agent.rules.states import WITHOUT_EFFECT, Kind
 from durable_agent.tasks import PaidTask, SendTask, StepTask
 
 _NATIVE = "pydantic_ai"  # The key of a tool's outcome that is more than a value.
@@ -141,7 +141,7 @@ def _hides_a_doubt(signal: Exception) -> bool:
     error = signal.__cause__ or signal.__context__
     if error is None or isinstance(error, ObjectDoesNotExist):
         return False
-    return outcome_of(error, http_errors, Kind.SEND) not in (Outcome.NOT_SENT, Outcome.REFUSED)
+    return outcome_of(error, http_errors, Kind.SEND) not in WITHOUT_EFFECT
 
 
 def _stored(outcome: dict[str, Any]) -> Any:

@@ -11,8 +11,8 @@ from durable_agent.management import drawing, in_flight, lookup, pages
 from durable_agent.management.drawing import facts, heading, line
 from durable_agent.management.output import Output, Report
 from durable_agent.management.verbs.base import Verb
-from durable_agent.models import Approval, Operation, Run
-from durable_agent.reports import channels, documents, family, needs, times
+from durable_agent.models import Operation, Run
+from durable_agent.reports import channels, documents, family, needs, review_queue, times
 from durable_agent.reports.documents import Document
 from durable_agent.reports.liveness import liveness
 from durable_agent.reports.viewers import Viewer
@@ -36,7 +36,7 @@ class Status(Verb):
 
     def run(self, options: Namespace, output: Output) -> Report:
         viewer = Viewer(lookup.acting(options))
-        approvals = Approval.objects.decidable().order_by("-careful", "pk")
+        approvals = review_queue.waiting()
         blocked = Run.objects.filter(state=RunState.BLOCKED).order_by("pk")
         unknown = Operation.objects.left_unknown().order_by("pk")
         disputed = Operation.objects.disputed().order_by("pk")

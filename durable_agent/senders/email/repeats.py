@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from durable_agent.evidence.verdicts import HARMLESS
+from durable_agent.rules.states import WITHOUT_EFFECT
 
 
 def number_of(operation_id: str, attempt: int) -> int | None:
@@ -17,5 +17,5 @@ def number_of(operation_id: str, attempt: int) -> int | None:
     attempts = list(Attempt.objects.filter(operation=UUID(operation_id), number__lte=attempt))
     if all(one.key_expires_at and one.settles_at <= one.key_expires_at for one in attempts):
         return None  # Under one provider key, every success is the same effect.
-    is_in_doubt = any(one.lost_at or one.reported not in HARMLESS for one in attempts[:-1])
+    is_in_doubt = any(one.lost_at or one.reported not in WITHOUT_EFFECT for one in attempts[:-1])
     return attempt if is_in_doubt else None
