@@ -93,7 +93,7 @@ class Settlement:
                 "Correct it, or remove the record."
             )
         quote = self.seen.setdefault(str(operation.pk), quotes.of(operation))
-        if _stands_already(resolution, operation):
+        if _is_already_resolved(resolution, operation):
             return Fate.ALREADY
         if operation.dispute and operation.state == OperationState.DONE:
             raise Conflict(
@@ -105,7 +105,7 @@ class Settlement:
                 self._resolve(operation, resolution)
         except Conflict:
             # The same request may have held the run's lock, as in a double click.
-            if _stands_already(resolution, named.get()):
+            if _is_already_resolved(resolution, named.get()):
                 return Fate.ALREADY
             raise
         return Fate.RESOLVED
@@ -123,7 +123,7 @@ class Settlement:
         )
 
 
-def _stands_already(resolution: Resolution, operation: Operation) -> bool:
+def _is_already_resolved(resolution: Resolution, operation: Operation) -> bool:
     """A person has said the same, or other evidence has shown the same effect."""
     if operation.state == OperationState.DONE and not operation.dispute:
         is_wanted = resolution.result is not None and resolutions.allowed(operation)

@@ -92,12 +92,12 @@ def keep(
     copies = [part for part in parts if not isinstance(part, str)]
     spans = sorted((part[0], part[1], part[2]) for part in copies)
     rests: list[Fragment[_Text]] = [
-        rest for fragment in fragments for rest in _rests(fragment, spans)
+        rest for fragment in fragments for rest in _uncopied_parts(fragment, spans)
     ]
     return [new, *_within(rests[: FRAGMENTS - 1], FRAGMENT_BYTES)]
 
 
-def _rests(
+def _uncopied_parts(
     fragment: Fragment[_Text], spans: list[tuple[int, int, int]]
 ) -> Iterator[Fragment[_Text]]:
     position, start, text = fragment
@@ -169,13 +169,13 @@ def _find(
     for position, offset, source in sources:
         if (at := source.find(sought)) >= 0:
             shift = at - start
-            start -= _shared(text[low:start][::-1], source[:at][::-1])
-            end += _shared(text[end:high], source[end + shift :])
+            start -= _common_prefix_length(text[low:start][::-1], source[:at][::-1])
+            end += _common_prefix_length(text[end:high], source[end + shift :])
             return start, end, (position, offset + start + shift, offset + end + shift)
     return None
 
 
-def _shared(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     """The length of their common beginning, by halving, so that C does the comparing."""
     low, high = 0, min(len(one), len(other))
     while low < high:

@@ -40,7 +40,8 @@ def restore(tree: Tree, named: frozenset[type], validate: Callable[[Any], Any] |
     if not builder.has_met_classes:
         return validate(data)
     return _first_that_works(
-        lambda: _settled(validate(data), tree), lambda: _settled(validate(_plain(tree)), tree)
+        lambda: _apply_notes(validate(data), tree),
+        lambda: _apply_notes(validate(_plain(tree)), tree),
     )
 
 
@@ -119,7 +120,7 @@ def _record(kind: type, tree: Tree, note: Note, builder: _Builder) -> Any:
     record = _first_that_works(
         lambda: validate(decode(tree, builder.build)),
         without_defaults,
-        lambda: _settled(validate(_plain(tree)), tree),  # A validator may take plain data only.
+        lambda: _apply_notes(validate(_plain(tree)), tree),  # A validator may take plain data only.
     )
     _set_state(record, note)
     _leave_unset(record, note)
@@ -148,7 +149,7 @@ def _other(kind: Any, data: Any, note: Note) -> Any:
         return data
 
 
-def _settled(value: Any, tree: Tree) -> Any:
+def _apply_notes(value: Any, tree: Tree) -> Any:
     """Carry the notes over to models that an annotation has made from plain data."""
     inner, note = split(tree)
     fields = fields_of(inner)
@@ -159,11 +160,11 @@ def _settled(value: Any, tree: Tree) -> Any:
             _refuse_narrowing(value, fields or {}, note)
         _leave_unset(value, note)
         if isinstance(value, RootModel):
-            _settled(value.root, inner)
+            _apply_notes(value.root, inner)
         elif fields:
             for name in classes.field_names(kind):
                 if isinstance(fields.get(name), list | dict):
-                    _settled(getattr(value, name, None), fields[name])
+                    _apply_notes(getattr(value, name, None), fields[name])
         elif isinstance(inner, list):  # A validator has made it from a tuple, as for an Attachment.
             for name, item in zip(classes.field_names(kind), inner, strict=False):
                 _refuse_path_as_bytes(getattr(value, name, None), item)
@@ -172,10 +173,10 @@ def _settled(value: Any, tree: Tree) -> Any:
         if fields and value.keys() <= fields.keys():
             items = [fields[key] for key in value]
         for one, item in zip(value.values(), items, strict=False):
-            _settled(one, item)
+            _apply_notes(one, item)
     elif isinstance(value, list | tuple | deque) and isinstance(inner, list):
         for one, item in zip(value, inner, strict=False):
-            _settled(one, item)
+            _apply_notes(one, item)
     elif isinstance(value, bytes):
         _refuse_path_as_bytes(value, tree)
     return value

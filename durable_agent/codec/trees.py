@@ -187,7 +187,7 @@ def with_notes_of(before: Tree, after: Tree) -> Tree:
         return _in_same_zone(after, note["zone"])
     note = {key: item for key, item in note.items() if key not in ZONE_KEYS}
     if isinstance(old, list) and isinstance(after, list):
-        return noted(list(map(with_notes_of, _forerunners(old, after), after)), note)
+        return noted(list(map(with_notes_of, _matching_old_items(old, after), after)), note)
     if fields_of(old) is None or fields_of(after) is None:
         return after
     fields = {name: with_notes_of(old.get(name), item) for name, item in after.items()}
@@ -197,7 +197,7 @@ def with_notes_of(before: Tree, after: Tree) -> Tree:
     return noted(fields, {key: item for key, item in note.items() if item})
 
 
-def _forerunners(old: list[Tree], new: list[Tree]) -> list[Tree]:
+def _matching_old_items(old: list[Tree], new: list[Tree]) -> list[Tree]:
     """For each item of an edited list, the old one that it stems from, or None.
 
     Position does not tell, since an edit may reorder, add and remove. With the notes of its

@@ -161,7 +161,9 @@ class Types:
         spread = self.spread(payload)
         as_read = self.payload(*spread)
         for name, stored in payload.items():
-            if as_read.get(name) != stored and not _holds(as_read.get(name), stored):
+            if as_read.get(name) != stored and not _is_same_but_for_new_fields(
+                as_read.get(name), stored
+            ):
                 raise InvalidValue(
                     f"{self._describe(name)} is no longer read as it was stored and reviewed. "
                     "Undo the change to its annotation or validators, or start a new run."
@@ -254,7 +256,7 @@ class Types:
         return f"{thing} of {self.task}"
 
 
-def _holds(tree: Tree, part: Tree) -> bool:
+def _is_same_but_for_new_fields(tree: Tree, part: Tree) -> bool:
     """Whether `tree` is `part`, but for fields that a model has gained since."""
     (tree, now), (part, then) = trees.split(tree), trees.split(part)
     set_otherwise = {*now.get("unset", ())} ^ {*then.get("unset", ())}
@@ -263,7 +265,10 @@ def _holds(tree: Tree, part: Tree) -> bool:
     if any(now.get(key) != item for key, item in then.items() if key not in ("unset", "added")):
         return False
     if isinstance(tree, dict) and isinstance(part, dict):
-        return all(key in tree and _holds(tree[key], item) for key, item in part.items())
+        return all(
+            key in tree and _is_same_but_for_new_fields(tree[key], item)
+            for key, item in part.items()
+        )
     if isinstance(tree, list) and isinstance(part, list):
-        return len(tree) == len(part) and all(map(_holds, tree, part))
+        return len(tree) == len(part) and all(map(_is_same_but_for_new_fields, tree, part))
     return bool(tree == part)

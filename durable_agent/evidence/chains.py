@@ -17,7 +17,7 @@ from durable_agent.evidence.receipts import (
 )
 
 
-def _is_at_work(predicate: dict[str, Any]) -> bool:
+def _reopens_the_chain(predicate: dict[str, Any]) -> bool:
     """Other receipts may be late evidence about a run that has ended."""
     if predicate.get("kind") == ReceiptKind.RESOLUTION:  # With no attempt, a revision ordered it.
         return predicate["action"] == "resend" and "attempt" not in predicate
@@ -47,7 +47,7 @@ class Chain:
         self.expected, self.previous, self.previous_is_known = sequence + 1, own_hash, True
         if predicate.get("kind") == ReceiptKind.CLOSING:
             self.is_closed = True
-        elif _is_at_work(predicate):
+        elif _reopens_the_chain(predicate):
             self.is_closed = False
         return problem
 

@@ -82,13 +82,13 @@ def _look(batches: Iterable[QuerySet[Run]]) -> list[_Seen]:
 def _moves_soon() -> Q:
     """A run that keeps dozing off, as a polling loop does, may never end: it counts as at rest."""
     slept_long_ago = Step.objects.filter(run=OuterRef("pk"), wake_at__lt=db.after(-SOON_SECONDS))
-    naps = Q(reason__in=[Reason.TIMER, Reason.EVENT], due_at__lte=db.after(SOON_SECONDS))
-    trickles = Bucket.objects.filter(per_second__lt=1 / SOON_SECONDS).values("pk")
-    in_a_slow_line = Slot.objects.filter(run_id=OuterRef("pk"), bucket_id__in=trickles)
+    short_wait = Q(reason__in=[Reason.TIMER, Reason.EVENT], due_at__lte=db.after(SOON_SECONDS))
+    slow_buckets = Bucket.objects.filter(per_second__lt=1 / SOON_SECONDS).values("pk")
+    in_a_slow_line = Slot.objects.filter(run_id=OuterRef("pk"), bucket_id__in=slow_buckets)
     return (
         Q(state__in=[RunState.QUEUED, RunState.RUNNING])
         | Q(reason=Reason.RETRY)
-        | (naps & ~Exists(slept_long_ago.filter(state__in=_OVER)))
+        | (short_wait & ~Exists(slept_long_ago.filter(state__in=_OVER)))
         | (Q(reason=Reason.LIMIT) & ~Exists(in_a_slow_line))
     )
 

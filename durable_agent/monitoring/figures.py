@@ -85,7 +85,12 @@ def _gate() -> Iterator[Gauge]:
     yield Gauge("stuck_sends", "Sends that are ready and do not go out.", (), {(): stuck.count()})
     yield Gauge("oldest_stuck_send_seconds", "Since the oldest was ready.", (), {(): age})
     paused = {(name, "outage" if by else "person"): 1 for name, by in pauses.paused().items()}
-    yield Gauge("paused_channels", "Paused channels; * is all.", ("channel", "by"), _few(paused))
+    yield Gauge(
+        "paused_channels",
+        "Paused channels; * is all.",
+        ("channel", "by"),
+        _with_rare_names_merged(paused),
+    )
 
 
 def _workers() -> Iterator[Gauge]:
@@ -109,7 +114,7 @@ def _workers() -> Iterator[Gauge]:
 
 def _recent() -> Iterator[Gauge]:
     ended = Run.objects.filter(finished_at__gte=db.after(-WINDOW_SECONDS))
-    counts = _few(_count(ended.values_list("task", "state")))
+    counts = _with_rare_names_merged(_count(ended.values_list("task", "state")))
     counts = {**{(OTHER, state): 0 for state in ENDED}, **counts}
     yield Gauge("recent_runs", "Runs that ended in the last 5 minutes.", ("task", "state"), counts)
     latest = ended.order_by("-finished_at").values_list("state", "created_at", "finished_at")
@@ -125,7 +130,10 @@ def _recent() -> Iterator[Gauge]:
 def _spend() -> Iterator[Gauge]:
     found = recent_spend.by_task(timezone.now() - timedelta(seconds=WINDOW_SECONDS))
     nano_usd, tokens, unpriced = (
-        {(OTHER,): 0, **_few({(task,): getattr(one, name) for task, one in found.items()})}
+        {
+            (OTHER,): 0,
+            **_with_rare_names_merged({(task,): getattr(one, name) for task, one in found.items()}),
+        }
         for name in ("nano_usd", "tokens", "unpriced")
     )
     usd = {task: float(dollars(int(amount))) for task, amount in nano_usd.items()}
@@ -145,7 +153,7 @@ def _groups(rows: QuerySet[Any], since: str, *by: str) -> Iterator[tuple[Any, in
         yield tuple(map(str, group)), count, max((now - (first or now)).total_seconds(), 0)
 
 
-def _few(counts: Mapping[Any, float]) -> dict[tuple[str, ...], float]:
+def _with_rare_names_merged(counts: Mapping[Any, float]) -> dict[tuple[str, ...], float]:
     """The first label keeps its most frequent values."""
     totals: Counter[str] = Counter()
     for (name, *_), count in sorted(counts.items()):

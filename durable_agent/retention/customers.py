@@ -168,7 +168,7 @@ def _families(request: Request, seen: set[UUID]) -> Iterator[Family]:
     while page := list(rest.values_list("pk", flat=True)[:PAGE]):
         top_of = Run.objects.family(_tops([pk for pk in page if pk not in seen]))
         seen.update(top_of)
-        yield from _judged(request, top_of)
+        yield from _with_obstacles(request, top_of)
         rest = matches.filter(pk__gt=page[-1])
 
 
@@ -182,7 +182,7 @@ def _tops(run_ids: Sequence[UUID]) -> list[UUID]:
     return sorted(tops)
 
 
-def _judged(request: Request, top_of: Mapping[UUID, UUID]) -> Iterator[Family]:
+def _with_obstacles(request: Request, top_of: Mapping[UUID, UUID]) -> Iterator[Family]:
     """A family that is partly out of reach stays, and only the rest of it is named."""
     reached = request.reached(list(top_of))
     members: dict[UUID, list[UUID]] = {}
@@ -260,7 +260,7 @@ def _clear_the_site(request: Request, erased: Collection[UUID]) -> bool:
         with db.transaction():
             require_none_left()
             if (limits := request.limits()) is not None:
-                site_data.clear_customer(_as_sites_store(request.about), request.user, limits)
+                site_data.clear_customer(_for_receivers(request.about), request.user, limits)
             elif site_data.is_heard():
                 return False
             require_none_left()
@@ -274,7 +274,7 @@ class _RunsAreLeft(Exception):
     pass
 
 
-def _as_sites_store(about: Sequence[str]) -> tuple[str, ...]:
+def _for_receivers(about: Sequence[str]) -> tuple[str, ...]:
     """As typed, unless more than letter case was ignored to find it, as in `Ann <ann@x.com>`."""
     return tuple(one if normalized(one) == one.casefold() else normalized(one) for one in about)
 

@@ -68,7 +68,7 @@ def left() -> Counter[str]:
     for table in TABLES:
         for field in _private(table):
             stale = table.objects.filter(_is_stale(field)).order_by()
-            is_sealed = _bears(field, cipher.PREFIX) & ~_bears(field, cipher.mark(""))
+            is_sealed = _has_mark(field, cipher.PREFIX) & ~_has_mark(field, cipher.mark(""))
             at = StrIndex(field.name, Value(cipher.PREFIX)) + len(cipher.PREFIX)
             key = Substr(field.name, at, cipher.ID_LENGTH)
             found.update(dict(stale.filter(is_sealed).values_list(key).annotate(Count("pk"))))
@@ -80,7 +80,7 @@ def _private(table: type[Table]) -> list[PrivateText[Any, Any]]:
     return [field for field in table._meta.fields if isinstance(field, PrivateText)]
 
 
-def _bears(field: PrivateText[Any, Any], mark: str) -> Q:
+def _has_mark(field: PrivateText[Any, Any], mark: str) -> Q:
     """At the start of the column or, in a reference, before its file's key."""
     name = field.name
     in_reference = Q((f"{name}__startswith", storage.PREFIX), (f"{name}__contains", mark))
@@ -90,7 +90,7 @@ def _bears(field: PrivateText[Any, Any], mark: str) -> Q:
 def _is_stale(field: PrivateText[Any, Any]) -> Q:
     needs_no_key = ["", *(columns.NEVER_SEALED if field.is_json else ())]
     has_value = Q((f"{field.name}__isnull", False)) & ~Q((f"{field.name}__in", needs_no_key))
-    return has_value & ~_bears(field, cipher.mark(cipher.key_ids()[0]))
+    return has_value & ~_has_mark(field, cipher.mark(cipher.key_ids()[0]))
 
 
 def _rewrite(run_id: UUID, table: type[Table], pks: Sequence[Any]) -> int:

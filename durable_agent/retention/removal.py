@@ -38,14 +38,16 @@ def erase(run_id: UUID, user: Any, labels: Mapping[str, Any]) -> list[UUID]:
         members = erasure.lock(run_id)
         site_data.clear_runs(members, user, labels)
         for pk in members:
-            _forget(Run.objects.only("plan_json", "task", "result_id", "chain").get(pk=pk))
+            _erase_from_result_backend(
+                Run.objects.only("plan_json", "task", "result_id", "chain").get(pk=pk)
+            )
         if Run.objects.filter(pk=run_id, erased_at=None).exists():
             activity.record("erase", None if user is None else Person.of(user), run_id)
         erasure.erase(members)
         if conf.STORAGE():  # No rollback could bring a file back.
-            db.on_commit(partial(_finish, members, "erase"))
+            db.on_commit(partial(_delete_files_and_identifiers, members, "erase"))
         else:
-            _finish(members, "erase")
+            _delete_files_and_identifiers(members, "erase")
     return members
 
 
@@ -55,12 +57,12 @@ def prune(chosen: QuerySet[Run], terms: pruning.Terms, *, dry_run: bool) -> Iter
         batch = Pruned(len(choice.members), kept=Counter(choice.kept.values()))
         if not dry_run:
             pruning.drop_steps(choice.members)
-            _finish(choice.members, "prune")
+            _delete_files_and_identifiers(choice.members, "prune")
             batch.tombstones = pruning.drop_runs(choice.members)
         yield batch
 
 
-def _forget(run: Run) -> None:
+def _erase_from_result_backend(run: Run) -> None:
     try:
         results.erase(run)
     except Exception as error:
@@ -70,7 +72,7 @@ def _forget(run: Run) -> None:
         ) from error
 
 
-def _finish(members: Sequence[UUID], verb: str) -> None:
+def _delete_files_and_identifiers(members: Sequence[UUID], verb: str) -> None:
     """Delete the files, and then the identifiers."""
     for pk in members:
         try:

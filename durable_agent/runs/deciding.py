@@ -34,17 +34,19 @@ def may_decide(approval: Approval, user: Any) -> bool:
 
     It never raises: if the project's code cannot give an answer, the user may not decide.
     """
-    return _exists_for(approval, user) and why_not_decider(approval, user) is None
+    return _is_visible(approval, user) and why_not_decider(approval, user) is None
 
 
 def is_decider(approval: Approval, user: Any) -> bool:
     """As `may_decide`, but it raises if there is no answer, for a caller that can ask again."""
-    return _is_within_reach(approval, user) and _ask_review(approval, user) is None
+    return (
+        _is_visible_or_raise(approval, user) and _why_not_decider_or_raise(approval, user) is None
+    )
 
 
 def may_read(approval: Approval, user: Any) -> bool:
     """Whether the user may see its content: as a reviewer, or by the admin's permissions."""
-    if not _exists_for(approval, user):
+    if not _is_visible(approval, user):
         return False
     opens_inbox = user.has_perm(permissions.VIEW_APPROVAL) or user.has_perm(permissions.DECIDE)
     return (opens_inbox and user.has_perm(permissions.VIEW_PAYLOAD)) or is_reviewer(approval, user)
@@ -60,7 +62,7 @@ def is_reviewer(approval: Approval, user: Any) -> bool:
 def why_not_decider(approval: Approval, user: Any) -> str | None:
     """None if the review's rules let `user` decide it. An error in them is a reason too."""
     try:
-        return _ask_review(approval, user)
+        return _why_not_decider_or_raise(approval, user)
     except (Conflict, Unreadable) as error:
         return str(error)
     except Exception as error:
@@ -87,7 +89,9 @@ def approve(
         codec.loads(stored)  # Nobody approves what nobody can read.
     if edits and (request := _edited(approval, edits)):
         with context.inside(_current(approval)):
-            vote = not _why_not(request.review, user, approval.run) and _preview_stands(approval)
+            vote = not _why_not(request.review, user, approval.run) and _is_preview_unchanged(
+                approval
+            )
         vote = vote and (not by_sight or _was_shown(approval, request.preview))
         run, approval = approvals.edit(approval, person, digest, note, request, vote=vote)
     else:
@@ -111,36 +115,36 @@ def types_of(approval: Approval) -> codec.Types:
 
 
 def _decider(approval: Approval, user: Any, note: str) -> Person:
-    if not _asks_as_starter(approval, user):
+    if not _asks_this_starter(approval, user):
         access.require_visible(user, approval)
-    if why_not := _ask_review(approval, user):
+    if why_not := _why_not_decider_or_raise(approval, user):
         raise PermissionDenied(f"{user} may not decide {approval}: {why_not}")
     return access.person_of(user, note)
 
 
-def _exists_for(approval: Approval, user: Any) -> bool:
+def _is_visible(approval: Approval, user: Any) -> bool:
     try:
-        return _is_within_reach(approval, user)
+        return _is_visible_or_raise(approval, user)
     except Exception:
         log.exception("Could not tell who may see %s.", approval)
         return False
 
 
-def _is_within_reach(approval: Approval, user: Any) -> bool:
+def _is_visible_or_raise(approval: Approval, user: Any) -> bool:
     """An approval does not exist for an inactive account, or where `VISIBLE` hides its run."""
     if user is None or not user.is_active:
         return False
-    if _asks_as_starter(approval, user) or not (visible := visibility.condition(user)):
+    if _asks_this_starter(approval, user) or not (visible := visibility.condition(user)):
         return True
     return Run.objects.filter(visible, pk=approval.run_id).exists()
 
 
-def _asks_as_starter(approval: Approval, user: Any) -> bool:
+def _asks_this_starter(approval: Approval, user: Any) -> bool:
     """Such a review holds even if `VISIBLE` hides the run: a site may show its customers none."""
     return approval.permission == STARTER and visibility.is_starter(user, approval.run)
 
 
-def _ask_review(approval: Approval, user: Any) -> str | None:
+def _why_not_decider_or_raise(approval: Approval, user: Any) -> str | None:
     who = approval.permission or review_of(approval).who
     with context.inside(_current(approval)) if callable(who) else nullcontext():
         return _why_not(Review(who, exclude_starter=approval.exclude_starter), user, approval.run)
@@ -218,7 +222,7 @@ def _validated(
         raise InvalidEdit(str(error), misfits(types, payload, edits)) from None
 
 
-def _preview_stands(approval: Approval) -> bool:
+def _is_preview_unchanged(approval: Approval) -> bool:
     """An edit takes a new preview, which would carry any other change past the gate unseen."""
     try:
         now = review.preview(_spec(approval), codec.loads(approval.content_json))

@@ -60,14 +60,14 @@ class AtGate:
     def __init__(self, call: Call, key: ProviderKey | None = None) -> None:
         self.call, self.spec, self.step_name, self.key = call, call.spec, call.step.name, key
         self.run, self.operation = call.lease.run, call.operation
-        self._as_asked = self._all_that_answers_rest_on()
+        self._first_snapshot = self._snapshot()
 
     def is_unchanged_in(self, run: LoadedRun) -> bool:
         """Switch to this copy of the run. False if the kept answers may not apply to it."""
         self.run, self.operation = run, run.operation(self.operation.id)
-        return self._all_that_answers_rest_on() == self._as_asked
+        return self._snapshot() == self._first_snapshot
 
-    def _all_that_answers_rest_on(self) -> object:
+    def _snapshot(self) -> object:
         row, approval = self.operation.row, self.operation.approval
         return (
             *(row.revision, row.state, row.attempt_count, row.held_key, row.payload_hash),

@@ -71,9 +71,9 @@ class Worker(Hooks):
                     stack.enter_context(connection.execute_wrapper(self._query))
                 work()
         except Killed:
-            self._bury(lease)
+            self._clean_up_after_kill(lease)
 
-    def _bury(self, lease: Lease) -> None:
+    def _clean_up_after_kill(self, lease: Lease) -> None:
         """Its lease runs out at once, so that no other time has to pass."""
         self.is_dead = False
         for connection in filter(commits.is_at_the_top, connections.all()):

@@ -73,21 +73,21 @@ def put_off() -> Iterator[None]:
     if not (kill_list and is_child and threading.current_thread() is threading.main_thread()):
         yield
         return
-    celerys: dict[int, Any] = {one: signal.getsignal(one) for one in _WARM}
-    celerys = {number: handler for number, handler in celerys.items() if callable(handler)}
+    originals: dict[int, Any] = {one: signal.getsignal(one) for one in _WARM}
+    originals = {number: handler for number, handler in originals.items() if callable(handler)}
     received: list[int] = []
 
     def handle(number: int, frame: Any) -> None:
         if kill_list.has_this_process():
-            celerys[number](number, frame)
+            originals[number](number, frame)
         received.append(number)
 
-    for number in celerys:
+    for number in originals:
         signal.signal(number, handle)
     try:
         yield
     finally:
-        for number, handler in celerys.items():
+        for number, handler in originals.items():
             signal.signal(number, handler)
     if received and not this_worker.is_stopping:  # Or the main process will end this one itself.
         signal.raise_signal(received[0])

@@ -78,7 +78,7 @@ class Notation(NamedTuple):
         elif "integer" in kinds:
             marks = [_marks_of_an_integer(text, separator) for text in texts]
         orders = [_dates(text) for text in texts] if {"date", "date-time"} & {*kinds} else []
-        return cls(separator, _habits(marks), _habits(orders))
+        return cls(separator, _unambiguous_readings(marks), _unambiguous_readings(orders))
 
 
 def number(text: str, notation: Notation) -> str:
@@ -150,7 +150,7 @@ def _word(text: str) -> str:
     return re.sub(r"(?<=[^\W\d])[ _-]+(?=[^\W\d])", " ", _tidy(text)).removesuffix(".")
 
 
-def _habits(cells: Iterable[Collection[T]]) -> frozenset[T]:
+def _unambiguous_readings(cells: Iterable[Collection[T]]) -> frozenset[T]:
     return frozenset(next(iter(readings)) for readings in cells if len(readings) == 1)
 
 

@@ -44,7 +44,7 @@ def send(backend: Any, message: Any, origin: Origin) -> tuple[int, dict[str, str
     """
     # Given a tuple, Anymail would encode a text file anew, in the site's DEFAULT_CHARSET.
     message.attachments = message.attachments_as_parts()
-    _fit(message, backend, origin)
+    _fit_to_provider(message, backend, origin)
     try:
         _open_for_one_request(backend)
         _watch_pre_send(backend)
@@ -96,7 +96,7 @@ def _refused_recipients(backend: Any, message: Any) -> dict[str, str]:
             f"{backend.esp_name} did not say whether it accepted the message "
             f"({_excerpt(answer)}). Check its records."
         )
-    if refused == statuses or _counts_nobody(backend, response):
+    if refused == statuses or _sparkpost_accepted_nobody(backend, response):
         raise Refused(
             f"{backend.esp_name} refused every recipient ({_excerpt(answer)}). Check the addresses."
         )
@@ -119,7 +119,7 @@ def _is_a_guess(backend: Any, statuses: dict[str, str]) -> bool:
     return not statuses or (owns(backend, "mailersend") and set(statuses.values()) == {"failed"})
 
 
-def _counts_nobody(backend: Any, response: Any) -> bool:
+def _sparkpost_accepted_nobody(backend: Any, response: Any) -> bool:
     """Anymail says "unknown" whenever SparkPost's two counts do not add up to the recipients."""
     return (
         owns(backend, "sparkpost") and not response.json()["results"]["total_accepted_recipients"]
@@ -155,20 +155,20 @@ def _watch_pre_send(backend: Any) -> None:
     backend.run_pre_send = watched
 
 
-def _fit(message: Any, backend: Any, origin: Origin) -> None:
+def _fit_to_provider(message: Any, backend: Any, origin: Origin) -> None:
     """Give the message as much of our id as the provider takes."""
     message.metadata = origin.as_metadata()
-    if _objection(message, backend):
+    if _payload_error(message, backend):
         del message.metadata
-    if _objection(message, backend):
+    if _payload_error(message, backend):
         del message.extra_headers["Message-ID"]
-    if error := _objection(message, backend):
+    if error := _payload_error(message, backend):
         raise Refused(
             f"{backend.esp_name} cannot carry this message ({error}). Change the message."
         ) from error
 
 
-def _objection(message: Any, backend: Any) -> Exception | None:
+def _payload_error(message: Any, backend: Any) -> Exception | None:
     """Building a payload sends nothing."""
     try:
         backend.build_message_payload(message, backend.send_defaults)

@@ -15,7 +15,7 @@ _SIGNING_KEY = re.compile(r"(whsec_)?[A-Za-z0-9+/]{22,}={0,2}")
 
 
 def for_header(name: str, host: str) -> Secret:
-    secret = _bound(name, host)
+    secret = _secret_for_host(name, host)
     if secret.header is None:
         raise _misuse(name, "has no 'header', so it only signs. Name another secret, or add one")
     if not headers.VALUE.fullmatch(secret.prefix + secret.reveal()):
@@ -24,7 +24,7 @@ def for_header(name: str, host: str) -> Secret:
 
 
 def for_signing(name: str, host: str) -> Secret:
-    secret = _bound(name, host)
+    secret = _secret_for_host(name, host)
     if secret.header is not None:
         raise _misuse(name, "has a 'header', so it does not sign. Name a secret that has none")
     for key in secret.reveal().split():
@@ -64,7 +64,7 @@ def _spellings(character: str) -> str:
     return rf"(?i:\\u{code:04x}|%{code:02x}){short}|{plain}"
 
 
-def _bound(name: str, host: str) -> Secret:
+def _secret_for_host(name: str, host: str) -> Secret:
     secret = config.secrets().get(name)
     if secret is None:
         raise _misuse(name, "is not set. Add it, or cancel the run if the name is wrong")

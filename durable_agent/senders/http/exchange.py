@@ -34,8 +34,11 @@ class Exchange:
         self._lock = threading.Lock()
 
     def run(self, seconds: float) -> None:
-        self.request.extensions = {"timeout": httpx.Timeout(seconds).as_dict(), "trace": self._see}
-        thread = threading.Thread(target=self._talk, name=_THREAD, daemon=True)
+        self.request.extensions = {
+            "timeout": httpx.Timeout(seconds).as_dict(),
+            "trace": self._on_trace_event,
+        }
+        thread = threading.Thread(target=self._send_and_read, name=_THREAD, daemon=True)
         try:
             thread.start()
             thread.join(seconds)
@@ -56,28 +59,28 @@ class Exchange:
             is_whole = is_whole and inflater.eof and not inflater.unused_data
         return body[:MAX_BODY], is_whole and len(body) <= MAX_BODY
 
-    def _talk(self) -> None:
+    def _send_and_read(self) -> None:
         try:
             with (
                 httpx.HTTPTransport(verify=True, retries=0) as transport,
                 closing(transport.handle_request(self.request)) as response,
             ):
-                self._keep(response=response)
+                self._record(response=response)
                 for chunk in response.iter_raw():
                     self._raw += chunk
                     if len(self._raw) > MAX_BODY:
                         return
-                self._keep(_is_whole=True)
+                self._record(_is_whole=True)
         except Exception as error:
-            self._keep(error=error)
+            self._record(error=error)
 
-    def _keep(self, **findings: Any) -> None:
+    def _record(self, **findings: Any) -> None:
         """What comes after the cut was caused by it, or is too late."""
         with self._lock:
             if not self._is_over:
                 vars(self).update(findings)
 
-    def _see(self, event: str, details: dict[str, Any]) -> None:
+    def _on_trace_event(self, event: str, details: dict[str, Any]) -> None:
         """Called by the transport at each stage, so that nothing starts to leave after the cut."""
         with self._lock:
             if event == "connection.connect_tcp.complete" and not self._is_over:

@@ -34,7 +34,7 @@ class Check:
     effects: Callable[[], Any] | None
 
     def run(self, only: int | None) -> Report:
-        expected, count = self._rehearse()
+        expected, count = self._learn_expected_ending()
         if only is not None and not 1 <= only <= count:
             raise ValueError(f"only={only} is not a crash point. Give 1 to {count}.")
         report = Report()
@@ -47,9 +47,9 @@ class Check:
                     report.needed_a_person.append(crash)
         return report
 
-    def _rehearse(self) -> tuple[Ending, int]:
+    def _learn_expected_ending(self) -> tuple[Ending, int]:
         """Twice with no crash, to learn what is the same every time."""
-        (first, _), (second, count) = self._play_safely(), self._play_safely()
+        (first, _), (second, count) = self._play_without_crash(), self._play_without_crash()
         expected = first.steady_with(second)
         if differences := list(second.differences(expected)):
             _fail(
@@ -62,7 +62,7 @@ class Check:
             pytest.fail("The scenario gave the worker nothing to do. Start a run inside it.")
         return expected, count
 
-    def _play_safely(self) -> tuple[Ending, int]:
+    def _play_without_crash(self) -> tuple[Ending, int]:
         with self.stage(None) as rescue:
             played = rescue.round
             return endings.read(played, self.play(), self.effects), len(played.points)

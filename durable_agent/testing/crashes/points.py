@@ -61,7 +61,7 @@ class Round:
         There are no points inside a paid call or a send, where nobody could say what it had done.
         """
         is_calling_out = (step := context.active()) and step.operation_id in self._calling_out
-        if not _STORE_WRITE.search(sql) or is_calling_out or _is_marked(connection):
+        if not _STORE_WRITE.search(sql) or is_calling_out or _has_commit_point(connection):
             return execute()
         self._writes += 1
         which = f"store write {self._writes}"
@@ -103,5 +103,5 @@ class _Committed:
         self.action()
 
 
-def _is_marked(connection: Any) -> bool:
+def _has_commit_point(connection: Any) -> bool:
     return any(isinstance(hook, _Committed) for _, hook, _ in connection.run_on_commit)
