@@ -573,14 +573,17 @@ def afollow(run: Run, after: str | None = None, *, user: Any = None) -> AsyncIte
 
 
 async def _as_a_step_or_on_a_thread(action: Callable[[], T]) -> T:
-    """In an async workflow the action is a step, and gives something to await."""
+    """Await the action as a step if this is an async workflow. Otherwise call it on a thread."""
     if context.flow():
         return await cast(Awaitable[T], action())
     return await _on_a_thread(action)
 
 
 async def _on_a_thread(action: Callable[[], T]) -> T:
-    """A row that it gives is loaded whole, since async code cannot load a field by reading it."""
+    """Call the action on a thread, and load the deferred fields of a row that it returns.
+
+    Async code could not read those fields later, since reading one makes a query.
+    """
 
     def act() -> T:
         result = action()

@@ -26,7 +26,7 @@ from durable_agent.rules.states import ENDED, Action, RunState
 from durable_agent.runs import refusals
 from durable_agent.sends import resolutions
 
-#: What stops one row, and not those after it.
+#: These errors refuse one row, and the action goes on with the next.
 REFUSALS = (Conflict, InvalidValue, PermissionDenied, Unreadable)
 
 _COLUMNS: dict[type[Model], tuple[str, ...]] = {
@@ -37,7 +37,11 @@ _COLUMNS: dict[type[Model], tuple[str, ...]] = {
 
 
 class Shown(NamedTuple):
-    """A row as a person saw it. Only an operation has an `attempt`."""
+    """A row as a person saw it.
+
+    `quote` stands for its state at that time (see `reports.quotes`). Only an operation has an
+    `attempt`.
+    """
 
     id: str
     attempt: int | None = None
@@ -45,6 +49,8 @@ class Shown(NamedTuple):
 
 
 class Order(NamedTuple):
+    """Who asked for the action on one row, with which note, and what they saw of the row."""
+
     user: Any
     note: str
     shown: Shown
@@ -64,6 +70,8 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
+    """The rows that a person is asked to confirm an action on."""
+
     rows: list[Any]
     #: How many more there are than the limit admits.
     beyond: int
@@ -82,16 +90,18 @@ class Batch:
 
 @dataclass(frozen=True)
 class Act:
+    """An action that can be applied to many rows, such as resuming runs."""
+
     verb: str
     past: str
     model: type[Run | Operation | Approval]
-    #: None where each row says who may.
+    #: It is None for approvals, since each one's review says who may decide it.
     permission: str | None
-    #: The rows that it applies to, and the same in words.
+    #: `fits` selects the rows that it applies to. `condition` says the same in words.
     fits: Q
     condition: str
     perform: Callable[[Any, Order], object]
-    #: Why each of these rows would be refused, by its id, where `fits` cannot tell.
+    #: Predicts the refusals that `fits` cannot express. It returns the reasons by row id.
     foresee: Callable[[list[Any]], Mapping[Any, object]] = lambda rows: {}
     #: The state into which it also brings a run's children.
     children_become: RunState | None = None
@@ -105,7 +115,7 @@ class Act:
             access.require(user, self.permission)
 
     def batch(self, rows: QuerySet[Any], limit: int) -> Batch:
-        """The oldest of `rows` that it applies to, so a parent comes before its children."""
+        """Return the oldest of `rows` that it applies to, so a parent comes before its children."""
         fitting = rows.filter(self.fits).select_related(None).prefetch_related(None).defer(None)
         found = list(quotes.quotable(fitting).only(*_COLUMNS[self.model]).order_by("pk")[:limit])
         return Batch(found, max(fitting.count() - limit, 0) if len(found) == limit else 0)
@@ -120,12 +130,13 @@ class Act:
             )
 
     def sorted_out(self, batch: Batch) -> tuple[Batch, list[Outcome]]:
-        """The rows that it would work for, and the refusals of the others."""
+        """Split a batch into the rows that it would work for, and the others' refusals."""
         refused = {one.id: one for one in self.refusals(batch)}
         fit = [row for row in batch.rows if str(row.pk) not in refused]
         return Batch(fit, batch.beyond), list(refused.values())
 
     def carry_out(self, shown: Iterable[Shown], user: Any, note: str = "") -> Iterator[Outcome]:
+        """Apply the action to each row that was shown, and yield what became of it."""
         self.check(user)
         rows: QuerySet[Any] = visibility.limit(self.model.objects.all(), user)
         done: set[str] = set()
@@ -141,7 +152,11 @@ class Act:
             yield outcome
 
     def _was_done(self, rows: QuerySet[Any], order: Order, done: set[str]) -> bool:
-        """By the same request a moment ago, or together with its parent, which is among `done`."""
+        """Whether a row that was skipped or refused has had the action done to it after all.
+
+        The same request may have done it a moment ago, as in a double click. Or it was done
+        together with the row's parent, whose id is in `done`.
+        """
         if (row := rows.only(*_COLUMNS[self.model]).filter(pk=order.shown.id).first()) is None:
             return False
         if row.state == self.children_become and str(row.parent_id) in done:
@@ -157,7 +172,7 @@ class Act:
 
 
 def one_by_one(check: Callable[[Any], None]) -> Callable[[list[Any]], dict[Any, Conflict]]:
-    """A `foresee` from a function that raises the `Conflict` which one row would meet."""
+    """Make an `Act.foresee` from a function that checks one row and raises `Conflict`."""
 
     def foresee(rows: list[Any]) -> dict[Any, Conflict]:
         found = {}

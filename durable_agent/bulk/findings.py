@@ -18,6 +18,8 @@ class BadRecords(InvalidValue):
 
 
 class Findings:
+    """The errors found so far. Lines with the same error share one entry."""
+
     def __init__(self) -> None:
         self._lines: dict[str, list[int]] = {}
 

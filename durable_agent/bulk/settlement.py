@@ -30,7 +30,7 @@ class Fate(StrEnum):
 
 @contextmanager
 def rolled_back() -> Iterator[None]:
-    """What is done inside meets every rule, and is then rolled back."""
+    """Roll back what the block does, so that it can be checked against every rule."""
     with db.transaction():
         yield
         db.connection().set_rollback(True)
@@ -45,7 +45,10 @@ class Settlement:
         self.seen: dict[str, str] = {}
 
     def check(self, records: Iterable[Record], advance: Callable[[int], None]) -> list[Document]:
-        """What would become of each record. One that repeats an earlier line is passed over."""
+        """Try each record and roll it back, and return what would become of it.
+
+        A record that repeats an earlier line is skipped. If any is bad, `BadRecords` is raised.
+        """
         findings, expected = Findings(), []
         for record in until_unreadable(records, findings):
             try:
@@ -61,7 +64,7 @@ class Settlement:
         return expected
 
     def take(self, records: Iterable[Record], seen: Mapping[str, str]) -> None:
-        """Records that have passed `check` already, in an earlier request, and its `seen`."""
+        """Load records that passed `check` in an earlier request, with that check's `seen`."""
         self.seen.update(seen)
         for record in records:
             self._is_new(record.line, Resolution.of(record, self.attempt))
@@ -77,6 +80,7 @@ class Settlement:
         return made
 
     def _is_new(self, line: int, resolution: Resolution) -> bool:
+        """Remember the resolution for `apply`. False if an earlier line says the same."""
         first_line, first = self._checked.setdefault(resolution.operation, (line, resolution))
         if first != resolution:
             raise Conflict(
@@ -124,7 +128,7 @@ class Settlement:
 
 
 def _is_already_resolved(resolution: Resolution, operation: Operation) -> bool:
-    """A person has said the same, or other evidence has shown the same effect."""
+    """Whether a person has said the same already, or other evidence has shown the same effect."""
     if operation.state == OperationState.DONE and not operation.dispute:
         is_wanted = resolution.result is not None and resolutions.allowed(operation)
         if operation.effects == [resolution.ref]:

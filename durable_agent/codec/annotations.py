@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter
 
 
 def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
-    """`Any` for a name that is imported under TYPE_CHECKING only."""
+    """Evaluate an annotation. One whose name is imported under TYPE_CHECKING only gives `Any`."""
     holder = SimpleNamespace(__annotations__={"value": annotation})
     try:
         return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
@@ -23,16 +23,17 @@ def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
 def adapter_for(hint: Any) -> TypeAdapter[Any] | None:
     if hint is Any:
         return None
-    for config in (ConfigDict(arbitrary_types_allowed=True), None):  # A model brings its own.
+    # pydantic refuses a config for a model, which has its own, so try without one too.
+    for config in (ConfigDict(arbitrary_types_allowed=True), None):
         with suppress(PydanticUserError):
             return TypeAdapter(hint, config=config)
     return None  # Such as typing.TypedDict before Python 3.12, which is plain data anyway.
 
 
 def lookalikes(hint: Any, package: str) -> tuple[type, type] | None:
-    """Two classes in a union, the second of which would come back from JSON as the first.
+    """Find two classes in a union, the second of which would come back from JSON as the first.
 
-    Other packages' models are not looked into, as their users could not mend them.
+    Only models of the task's own `package` are looked into, since users cannot change the others.
     """
     for union in _unions(hint, package, set()):
         for first, second in combinations(filter(_fields, typing.get_args(union)), 2):

@@ -14,7 +14,8 @@ from durable_agent.errors import Unreadable
 
 PREFIX = "@sealed:"  # No JSON text begins like this.
 ID_LENGTH = 8
-_CLEAR = f"{PREFIX}:"  # With no key, this goes before a user's text that would pass for sealed.
+# With encryption off, this escapes a user's text that happens to begin with PREFIX.
+_CLEAR = f"{PREFIX}:"
 
 
 class _Key(NamedTuple):
@@ -32,7 +33,7 @@ def is_on() -> bool:
 
 
 def mark(key_id: str) -> str:
-    """How everything begins that is sealed under this key."""
+    """Return the prefix of everything that is sealed under this key."""
     return f"{PREFIX}{key_id}:"
 
 
@@ -44,7 +45,7 @@ def seal(text: str) -> str:
 
 
 def unseal(text: str) -> str:
-    """Text that is not sealed comes back as it is."""
+    """Decrypt the text, or raise `Unreadable`. Text that is not sealed comes back as it is."""
     if not text.startswith(PREFIX):
         return text
     key_id, _, token = text.removeprefix(PREFIX).partition(":")

@@ -1,4 +1,4 @@
-"""Classes by the names that notes give them. A stored name never causes an import."""
+"""Finding classes by the names in a tree's notes. A stored name never causes an import."""
 
 import dataclasses
 import sys
@@ -22,9 +22,10 @@ def name_of(kind: type) -> str:
 
 
 def of(value: Any) -> Any:
-    """The value's class. `Page[T]` counts as `Page`, or it would hold only the default of `T`.
+    """Return the class that a value is stored as.
 
-    A set that a workflow was given counts as the plain one that it stands for.
+    An unparametrized `Page[T]` counts as `Page`, or it would hold only the default of `T`. One of
+    the ordered sets in `sets` counts as the plain set that it stands for.
     """
     if isinstance(value, _SETS):
         return getattr(value, "__durable_class__", type(value))
@@ -69,7 +70,11 @@ def named_in_fields(kind: type) -> frozenset[type]:
 
 
 def among(name: str, named: Iterable[type]) -> type | None:
-    """One of these classes, or a subclass. A subclass of `str` or `dict` counts as plain data."""
+    """Find the class of this name among `named` and their subclasses.
+
+    Subclasses of built-in types, such as `str` or `dict`, are not searched: they count as plain
+    data.
+    """
     unseen = deque(named)
     while unseen:
         if name_of(kind := unseen.popleft()) == name:

@@ -14,8 +14,8 @@ from durable_agent.codec.trees import Tree, check_size
 from durable_agent.errors import Unreadable
 
 ERASED = "@erased"
-NOT_JSON = "@"  # How every column begins whose JSON text SQL cannot search or cut.
-NEVER_SEALED = ("null", ERASED)  # SQL asks for these.
+NOT_JSON = "@"  # A column that begins with this is not plain JSON, so SQL cannot search or cut it.
+NEVER_SEALED = ("null", ERASED)  # Queries compare columns with these, so they stay in the clear.
 
 
 class Locked(str):
@@ -31,7 +31,7 @@ class Locked(str):
 
 
 def dumps(tree: Tree, what: str = "The value", *, run: UUID | None = None) -> str:
-    """The text or, for a large value of that run, a reference into `STORAGE`."""
+    """Return the tree's JSON text or, for a large value of a run, a reference into `STORAGE`."""
     return place(check_size(tree, what), run)
 
 
@@ -54,7 +54,11 @@ def json_of(text: str) -> str:
 
 
 def opened(text: str) -> str:
-    """For text that is hashed or compared, where `Locked` would give a wrong answer."""
+    """Return the text, or raise `Unreadable` if it is `Locked`.
+
+    Use it before hashing or comparing, where the error message of a `Locked` would pass for the
+    value.
+    """
     if isinstance(text, Locked):
         raise Unreadable(str(text))
     return text
@@ -69,7 +73,10 @@ def write(text: str, *, is_json: bool) -> str:
 
 
 def read(stored: str) -> str:
-    """Never raises, so that a row can be listed, held and cancelled without its key."""
+    """Decrypt a column's text, or return a `Locked` if that fails.
+
+    It never raises, so that a row can be listed, held and cancelled without its key.
+    """
     try:
         return cipher.unseal(stored)
     except Unreadable as error:

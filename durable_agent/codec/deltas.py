@@ -1,4 +1,9 @@
-"""An ASCII text as new pieces and copies from earlier texts, each known by its position."""
+"""Delta compression: storing an ASCII text as new pieces and copies from earlier texts.
+
+Each call in a conversation repeats most of the one before, so storing every payload whole would
+take quadratic space. An earlier text is known by its position in the run. `split` makes the parts,
+`join` puts them together again, and `keep` chooses what later texts may copy from.
+"""
 
 import heapq
 from bisect import bisect_left, bisect_right
@@ -10,19 +15,20 @@ from durable_agent.errors import Unreadable
 
 # New text, or a copy: the position of an earlier text, and a start and an end in it.
 Part: TypeAlias = str | Sequence[int]
-# A start, an end, and how far from there that text belongs in the result.
+# A stretch's start and end, and what to add to those to get its place in the result.
 _Move: TypeAlias = tuple[int, int, int]
 
 SHORTEST_COPY = 64
 FRAGMENTS, FRAGMENT_BYTES = 64, 64_000_000  # The most that is kept to copy from.
-_REACH = 32  # A text is sought in at most this many times its own length.
-_GRAIN = 16  # Nothing is sought that is this many times shorter than all that is still new.
+_REACH = 32  # The fragments that are searched are at most this many times as long as the text.
+# A stretch is not searched for if it is this many times shorter than all the uncopied text.
+_GRAIN = 16
 
 _Text = TypeVar("_Text", str, range)
 
 
 class Fragment(NamedTuple, Generic[_Text]):
-    """A stretch of an earlier text. Until that is read, a `range` as long stands in for it."""
+    """A stretch of an earlier text. Until that is loaded, `text` is a `range` of its length."""
 
     position: int
     start: int
@@ -30,7 +36,11 @@ class Fragment(NamedTuple, Generic[_Text]):
 
 
 def split(text: str, fragments: Sequence[Fragment[str]]) -> list[Part]:
-    """Seek the longest unexplained stretch. If it is found, widen it, and if not, halve it."""
+    """Return the text as parts, copying from `fragments` wherever that is worthwhile.
+
+    It searches them for the longest stretch that no copy covers yet. A match is widened as far as
+    it goes. A stretch with no match is halved, and each half is tried in its turn.
+    """
     sources = list(_within(fragments, _REACH * len(text)))
     copies: list[tuple[int, int, Part]] = []
     stretches, unexplained = [(-len(text), 0, len(text))], len(text)
@@ -57,7 +67,10 @@ def split(text: str, fragments: Sequence[Fragment[str]]) -> list[Part]:
 
 
 def join(parts_of: Callable[[int], Sequence[Part]], position: int, start: int, end: int) -> str:
-    """A stretch of a text. Each earlier text is visited once, newest first, and none is built."""
+    """Rebuild the text at `position`, from `start` to `end`.
+
+    Each earlier text is visited once, newest first, and only its wanted stretches are read.
+    """
     result = bytearray(end - start)
     wanted = {position: [(start, end, -start)]}
     newest = [-position]
@@ -88,7 +101,11 @@ def length(parts: Sequence[Part]) -> int:
 def keep(
     fragments: Sequence[Fragment[_Text]], new: Fragment[_Text], parts: Sequence[Part]
 ) -> list[Fragment[_Text]]:
-    """What to copy from next, newest first. What `new` has mostly taken over is not kept twice."""
+    """Return the fragments that the next text may copy from, newest first.
+
+    Where `new` has copied at least half of a fragment, only the uncopied parts of that one are
+    kept.
+    """
     copies = [part for part in parts if not isinstance(part, str)]
     spans = sorted((part[0], part[1], part[2]) for part in copies)
     rests: list[Fragment[_Text]] = [
@@ -127,7 +144,7 @@ def _length(part: Part) -> int:
 
 
 def _without_overlaps(moves: list[_Move]) -> tuple[list[_Move], list[_Move]]:
-    """What is wanted twice is fetched once. The second list then repeats it within the result."""
+    """Split moves into those to fetch, and overlaps to copy afterwards within the result."""
     once, twice = [], []
     reach = reach_shift = 0
     for start, end, shift in sorted(moves):
@@ -140,7 +157,7 @@ def _without_overlaps(moves: list[_Move]) -> tuple[list[_Move], list[_Move]]:
 
 
 def _cut(parts: Sequence[Part], moves: list[_Move]) -> Iterator[tuple[int, Part]]:
-    """The parts that these stretches cover, cut to fit, each after its place in the result."""
+    """Yield the parts that these moves cover, trimmed to fit, with their offsets in the result."""
     edges = [0, *accumulate(map(_length, parts))]
     for start, end, shift in moves:
         if end > edges[-1]:
@@ -164,7 +181,7 @@ def _within(fragments: Sequence[Fragment[Any]], room: int) -> Iterator[Fragment[
 def _find(
     text: str, start: int, end: int, low: int, high: int, sources: Sequence[Fragment[str]]
 ) -> tuple[int, int, Part] | None:
-    """A copy that covers `start` to `end`, as wide as it can be between `low` and `high`."""
+    """Find a copy of `text[start:end]`, and widen it as far as `low` and `high` allow."""
     sought = text[start:end]
     for position, offset, source in sources:
         if (at := source.find(sought)) >= 0:
@@ -176,7 +193,7 @@ def _find(
 
 
 def _common_prefix_length(one: str, other: str) -> int:
-    """The length of their common beginning, by halving, so that C does the comparing."""
+    """Find it by a binary search with `startswith`, which is faster than a loop in Python."""
     low, high = 0, min(len(one), len(other))
     while low < high:
         middle = (low + high + 1) // 2

@@ -38,7 +38,10 @@ _ABSENT = object()
 
 
 def encode(value: Any, what: str = "The value", *, checks: bool = True) -> Tree:
-    """The tree of `value`. `what` names it in errors. One without `checks` is for comparing."""
+    """Return the tree of `value`. `what` names it in errors.
+
+    With `checks=False` it is not tested for coming back equal, which is enough for comparing trees.
+    """
     if value is None or (type(value) is int and value.bit_length() < 64):
         return value
     return Encoder(what, checks=checks).walk(value, 0)
@@ -59,7 +62,7 @@ class Encoder:
         self.room -= len(value) + 2 if kind is str or isinstance(value, str | bytes) else 2
         if self.room < 0:
             raise trees.too_large(self.what)
-        if kind is str or value is None:  # Most of a conversation is these four.
+        if kind is str or value is None:  # The commonest types come first, for speed.
             return value
         if kind is dict or kind is list:
             return self.container(value, depth + 1)
@@ -107,7 +110,10 @@ class Encoder:
         return tree
 
     def readable(self, members: Tree) -> Tree:
-        """As plain data a model is a dict, which a set cannot hold."""
+        """Refuse set members or dict keys that could not be decoded.
+
+        As plain data a model is a dict, which is not hashable.
+        """
         try:
             trees.decode(members)
         except TypeError:
@@ -115,7 +121,11 @@ class Encoder:
         return members
 
     def checked_record(self, value: Any, depth: int) -> Tree:
-        """The outermost model or dataclass is checked, and with it all that it holds."""
+        """Encode an outermost model or dataclass, and check that it comes back equal.
+
+        That check covers all that it holds, so nested ones are not checked again. If it differs, it
+        is encoded once more with its `state`, and whatever still differs is noted as lost.
+        """
         data, room = self.dump(value), self.room
         if not self.checks:
             return self.record(value, data, depth)
@@ -130,7 +140,7 @@ class Encoder:
         return tree
 
     def record(self, value: Any, data: Any, depth: int) -> Tree:
-        """`data` is what pydantic has dumped it to, which a custom serializer may have shaped."""
+        """Encode a model or a dataclass from its dump, which a serializer may have shaped."""
         kind = classes.of(value)
         note: dict[str, Any] = {"class": classes.name_of(kind)}
         if isinstance(value, pydantic.RootModel):
@@ -174,10 +184,11 @@ class Encoder:
         return noted(tree, _container_note(original))
 
     def state(self, value: Any, tree: Tree, note: Note, depth: int) -> dict[str, Tree]:
-        """The attributes that the class does not make the same again.
+        """Return, as trees by name, the attributes that rebuilding the value would not give back.
 
-        One that was input is kept only if it comes back equal, as a time does whose serializer
-        drops its zone. Otherwise this would store what a serializer is there to hide.
+        An attribute that was input is kept only if the rebuilt one at least compares equal, as a
+        time does whose serializer drops its zone. Otherwise this would store what a serializer is
+        there to hide.
         """
         try:
             made = _attributes(rebuild(classes.of(value), tree, note))
@@ -196,7 +207,7 @@ class Encoder:
         return state
 
     def instance(self, value: Any, tree: Tree) -> Tree:
-        """An enum's member, a path, an address or the like."""
+        """Note the class on the tree of an enum's member, a path, an IP address or the like."""
         tree = noted(tree, {"class": classes.name_of(type(value))})
         return _with_loss(value, tree) if self.checks else tree
 
@@ -279,6 +290,7 @@ def _zone_note(moment: Any) -> Note:
 
 
 def _with_loss(value: Any, tree: Tree) -> Tree:
+    """Return the tree, with a `lost` note if the value would not come back from it equal."""
     inner, note = trees.split(tree)
     if not (path := _loss(value, tree)):
         return tree
@@ -287,9 +299,11 @@ def _with_loss(value: Any, tree: Tree) -> Tree:
 
 
 def _loss(value: Any, tree: Tree) -> str | None:
+    """Rebuild the value from its tree, and return the path of the first difference, if any."""
     try:
         again = rebuild(classes.of(value), *trees.split(tree))
-    except Exception:  # It does not fit its own class, and whoever asks for that class is told why.
+    # Its own class refuses the value. That is reported when a task asks for that class.
+    except Exception:
         return None
     return _difference(value, again, type(value).__name__)
 
@@ -330,7 +344,7 @@ def _are_equal(old: Any, new: Any) -> bool:
 
 
 def _unset(model: pydantic.BaseModel) -> list[str]:
-    """The model SDKs build their responses so that even extra fields may be unset."""
+    """Return the unset fields. That includes extra ones, which the model SDKs may leave unset."""
     names = (*type(model).model_fields, *(model.__pydantic_extra__ or ()))
     return [name for name in names if name not in model.model_fields_set]
 

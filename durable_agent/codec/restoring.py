@@ -46,7 +46,10 @@ def restore(tree: Tree, named: frozenset[type], validate: Callable[[Any], Any] |
 
 
 def restore_loaded(tree: Tree) -> Any:
-    """For a value with no annotation that is not to be plain data, such as an error's attribute."""
+    """Restore a value that has no annotation, such as an error's attribute.
+
+    It gets the classes whose modules are already imported. If that fails, it is plain data.
+    """
     try:
         return decode(tree, _Builder(frozenset(), is_inside_record=True).build)
     except Exception:
@@ -54,7 +57,7 @@ def restore_loaded(tree: Tree) -> Any:
 
 
 def rebuild(kind: type, tree: Tree, note: Note) -> Any:
-    """An instance of exactly this class. Its validators run, as they do for plain data."""
+    """Build an instance of exactly this class. Its validators run, as they do for plain data."""
     builder = _Builder.inside(kind)
     if classes.is_record(kind):
         return _record(kind, tree, note, builder)
@@ -128,7 +131,11 @@ def _record(kind: type, tree: Tree, note: Note, builder: _Builder) -> Any:
 
 
 def _other(kind: Any, data: Any, note: Note) -> Any:
-    """Only containers, enums and what pydantic can validate are built, whatever a note names."""
+    """Build a value that is not a model or a dataclass.
+
+    A note is stored data, so it must not be able to call any constructor. Only containers, enums
+    and what pydantic can validate are built.
+    """
     state = note.get("state", {})
     if kind is deque:
         return deque(data, state.get("maxlen"))
@@ -183,7 +190,7 @@ def _apply_notes(value: Any, tree: Tree) -> Any:
 
 
 def _refuse_path_as_bytes(value: Any, tree: Tree) -> None:
-    """As plain data a path is text, so its name would be taken for the content of its file."""
+    """Refuse a path that was validated as `bytes`: its name would pass for the file's content."""
     name, note = split(tree)
     if isinstance(value, bytes) and isinstance(name, str) and "class" in note:
         stored = classes.loaded(note["class"])
@@ -195,7 +202,10 @@ def _refuse_path_as_bytes(value: Any, tree: Tree) -> None:
 
 
 def _refuse_narrowing(value: Any, fields: Mapping[str, Tree], note: Note) -> None:
-    """A partial refund that arrives as its base class would refund everything."""
+    """Refuse a value that has lost fields by being validated as its base class.
+
+    A partial refund that arrived without its amount would refund everything.
+    """
     if "class" not in note:
         return
     kind, stored = type(value), classes.loaded(note["class"])
@@ -227,7 +237,7 @@ def _leave_unset(record: Any, note: Note) -> None:
 
 
 def _first_that_works(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:
-    """If none does, the error of the first is raised."""
+    """Return the result of the first function that succeeds, or raise the first one's error."""
     try:
         return first()
     except Exception:

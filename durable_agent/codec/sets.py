@@ -19,7 +19,8 @@ from durable_agent.codec import classes, trees
 from durable_agent.codec.encoding import encode
 from durable_agent.errors import InvalidValue
 
-_HASHED_ALIKE = (int, float, bool, Decimal, UUID)  # In every process.
+# These types have the same hashes in every process, so sets of them need no ordering.
+_HASHED_ALIKE = (int, float, bool, Decimal, UUID)
 
 _DERIVING = (
     *("__and__", "__or__", "__sub__", "__xor__", "__rand__", "__ror__", "__rsub__", "__rxor__"),
@@ -43,7 +44,10 @@ class SetOrder:
     """The order of all the sets in one pass of a workflow. This one sorts them."""
 
     def arrange(self, members: list[Any]) -> list[Any]:
-        """`members` are in the order of their hashes. Each set asks once, and after a change."""
+        """Return a set's members, which are given in hash order, in the order to iterate in.
+
+        A set calls this when it is first iterated, and again after each change.
+        """
         is_text = all(type(member) is str for member in members)
         return sorted(members, key=None if is_text else text_of)
 

@@ -27,7 +27,10 @@ CLEAR, ENCRYPTED = ".json", ".fernet"
 
 
 def put(text: str, alias: str, run: UUID) -> str:
-    """What to write in the column. If the storage is away, that is the text itself, if it fits."""
+    """Save the text as a file, and return the reference to write in the column.
+
+    If the storage fails, the text itself is returned, unless it is too large for the database.
+    """
     data, ending, sealed_key = text.encode(), CLEAR, ""
     if cipher.is_on():
         key = Fernet.generate_key()
@@ -68,7 +71,10 @@ def is_clear_file(text: str) -> bool:
 
 
 def resealed(reference: str) -> str:
-    """With its file's key under the first of `ENCRYPTION_KEYS`, if this process can open it."""
+    """Return the reference with its file's key sealed under the first of `ENCRYPTION_KEYS`.
+
+    It is unchanged if this process cannot open that key.
+    """
     address, sealed_key = _split(reference)
     with suppress(Unreadable):
         return address + (sealed_key and cipher.seal(cipher.unseal(sealed_key)))
@@ -76,7 +82,7 @@ def resealed(reference: str) -> str:
 
 
 def delete(run: UUID, which: Callable[[str], bool] | None = None) -> None:
-    """The run's files, or those whose names `which` accepts, whether or not a row names them."""
+    """Delete the run's files, or those whose names `which` accepts, even if no row names them."""
     if alias := conf.STORAGE():
         storage, folder = storages[alias], _folder(run)
         with suppress(FileNotFoundError):

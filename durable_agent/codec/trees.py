@@ -68,7 +68,7 @@ _sorted = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=Tru
 
 
 def decode(tree: Tree, on_note: Callable[[Tree, Note], Any] | None = None) -> Any:
-    """Plain data again. Models come back as dicts and tuples as lists; `Types` restores those."""
+    """Return the tree as plain data: models are dicts and tuples lists. `Types` restores those."""
     if type(tree) is str:
         return tree
     if isinstance(tree, list):
@@ -198,10 +198,10 @@ def with_notes_of(before: Tree, after: Tree) -> Tree:
 
 
 def _matching_old_items(old: list[Tree], new: list[Tree]) -> list[Tree]:
-    """For each item of an edited list, the old one that it stems from, or None.
+    """Return for each item of an edited list the old one that it stems from, or None.
 
-    Position does not tell, since an edit may reorder, add and remove. With the notes of its
-    neighbour, a partial refund would become a full one.
+    Position does not tell, since an edit may reorder, add and remove. An item that got its
+    neighbour's notes could change its class, as from a partial refund to a full one.
     """
     unchanged = defaultdict(list)
     for index, item in reversed(list(enumerate(old))):
@@ -220,7 +220,10 @@ def _matching_old_items(old: list[Tree], new: list[Tree]) -> list[Tree]:
 
 
 def _likeness(old: Tree, new: Tree, is_unclaimed: bool) -> tuple[bool, bool, int]:
-    """Having the same fields counts most, so an added item takes the class of one like it."""
+    """Score an old item as the origin of a new one.
+
+    Having the same fields counts most, so that an added item takes the class of one like it.
+    """
     was, now = fields_of(old) or {}, fields_of(new) or {}
     same_values = sum(name in now and now[name] == item for name, item in was.items())
     return was.keys() == now.keys(), is_unclaimed, same_values
@@ -264,7 +267,7 @@ def _as_plain_data(tree: Tree, note: Note) -> Any:
 
 
 def _in_same_zone(tree: Tree, zone: str) -> Tree:
-    """A form gives a time back without its zone. It keeps that zone, if its offset agrees."""
+    """Give an edited time its named zone back, which a form drops, if its offset agrees."""
     if isinstance(moment := decode(tree), datetime) and moment.tzinfo:
         local = moment.astimezone(ZoneInfo(zone))
         if local.utcoffset() == moment.utcoffset():

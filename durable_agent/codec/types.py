@@ -54,7 +54,8 @@ class Types:
         self._positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
         self._arities: set[int] = set()  # Counts of positional arguments that it is known to take.
         self._variadic = {p.kind: p.name for p in parameters}
-        # What stands for a default is that default again, be it an enum or an implicit Optional.
+        # An argument whose JSON is that of its default gets the default itself. So an enum with no
+        # annotation stays one, and `x: int = None` accepts None.
         self._defaults: dict[str, tuple[str, str]] = {}
         for p in parameters:
             if p.default is None or (p.default is not p.empty and not self._adapters[p.name]):
@@ -64,7 +65,7 @@ class Types:
         # A wrapper may supply arguments of its own, and then the signature is not the caller's.
         decorators = list(wrappers.decorators_of(function))
         self._undeclared = Types(task) if decorators or takes_other_arguments else None
-        # Or it may convert one, and then the annotation is not.
+        # A wrapper may also convert an argument, and then callers need not meet its annotation.
         unconverted = wrappers.hints_for_callers(hints, self._positional, [*hooks, *decorators])
         self._unconverted = {
             name: (adapter_for(hint), classes.named_in(hint)) for name, hint in unconverted.items()
@@ -84,7 +85,7 @@ class Types:
         return self._variadic.get(Parameter.VAR_POSITIONAL, f"number {index + 1}")
 
     def taking(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Types":
-        """The types that apply to this call. Raises if the task cannot take it."""
+        """Return the types that apply to this call, or raise if the task cannot take it."""
         if not kwargs and len(args) in self._arities:
             return self
         try:
@@ -125,9 +126,9 @@ class Types:
         return {name: types._without_evident_classes(name, tree) for name, tree in payload.items()}
 
     def _without_evident_classes(self, name: str, tree: Tree) -> Tree:
-        """A payload names classes only if the annotation alone would give others.
+        """Drop the class names from an argument's notes if its annotation gives the same classes.
 
-        Its hash and its approval then stay valid when a deploy moves or renames a model.
+        The payload's hash and its approval then stay valid when a deploy moves or renames a model.
         """
         if not isinstance(tree, list | dict) or not trees.has_notes(trees.written(tree)):
             return tree
@@ -157,7 +158,7 @@ class Types:
         return list(bound.args), bound.kwargs
 
     def exactly(self, payload: Mapping[str, Tree]) -> Arguments:
-        """The arguments of a stored payload, unless today's annotations would alter any of it."""
+        """Return a stored payload's arguments. Raises if today's annotations would alter them."""
         spread = self.spread(payload)
         as_read = self.payload(*spread)
         for name, stored in payload.items():
@@ -177,7 +178,7 @@ class Types:
         return self.conform_stored(tree) if self._adapters[_RESULT] or encoder.has_losses else tree
 
     def conform_stored(self, tree: Tree) -> Tree:
-        """The same for a result that is a tree already, whose notes decoding it would drop."""
+        """As `conform`, for a result that is a tree already. Decoding it would drop its notes."""
         if (value := self._load(_RESULT, tree)) is tree or not self._adapters[_RESULT]:
             return tree
         return encode(value, self._describe(_RESULT))
@@ -215,13 +216,14 @@ class Types:
         return value
 
     def _is_stable(self, name: str, tree: Tree) -> bool:
+        """Whether validating the value a second time leaves it as the first time did."""
         try:
             once = encode(self._validate(name, tree))
         except InvalidValue:  # Validated into something that is used and never stored.
             return True
         if once == tree:
             return True
-        # This very value is not stored, so it is no fault if it holds what could not be.
+        # This value is only compared and never stored, so its `lost` notes are dropped.
         twice = self._validate(name, trees.keeping(once, (*ZONE_KEYS, "class", "unset", "state")))
         return bare_text(encode(twice, checks=False)) == bare_text(once)
 

@@ -27,7 +27,7 @@ def decorators_of(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
 def hints_for_callers(
     hints: Mapping[str, Any], positional: Sequence[str], wrappers: Sequence[Callable[..., Any]]
 ) -> dict[str, Any]:
-    """By parameter, and for the result, what a value may be if it does not fit `hints`."""
+    """Return, by parameter and for the result, the type to try if a value does not fit `hints`."""
     if not wrappers:
         return {}
     found = {name: Any for name, hint in hints.items() if is_never_stored(hint)}

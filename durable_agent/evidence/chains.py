@@ -18,8 +18,12 @@ from durable_agent.evidence.receipts import (
 
 
 def _reopens_the_chain(predicate: dict[str, Any]) -> bool:
-    """Other receipts may be late evidence about a run that has ended."""
-    if predicate.get("kind") == ReceiptKind.RESOLUTION:  # With no attempt, a revision ordered it.
+    """Whether this receipt shows that a run which had closed is working again.
+
+    Other receipts after a closing one may only be late evidence about the run.
+    """
+    # A resend that names no attempt was ordered by a revision.
+    if predicate.get("kind") == ReceiptKind.RESOLUTION:
         return predicate["action"] == "resend" and "attempt" not in predicate
     return predicate.get("kind") in (ReceiptKind.INTENT, ReceiptKind.DECISION)
 
@@ -101,7 +105,7 @@ class Chains:
         self.completeness = Completeness()
 
     def check(self, lines: Iterable[tuple[int, str]]) -> Iterator[Checked]:
-        """One for each line, but for an export's opening and summary if they verify."""
+        """Yield a result for each line, except an export's opening and summary if they verify."""
         for number, envelope in lines:
             try:
                 statement, own_hash = unseal(envelope, self.keys, (PREDICATE_TYPE, EXPORT_TYPE))

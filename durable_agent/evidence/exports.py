@@ -48,7 +48,10 @@ def _seal(digest: str, predicate: Mapping[str, Any], signer: Signer) -> tuple[st
 
 
 def _digest(opening_hash: str, last_hashes: Mapping[str, str]) -> str:
-    """A run's last receipt fixes all before it. Sorting lets the runs be interleaved."""
+    """Hash the opening and each run's last receipt, whose hash covers all the earlier ones.
+
+    The hashes are sorted, so the order of the runs in the file does not matter.
+    """
     return sha256(opening_hash + "".join(sorted(last_hashes.values())))
 
 

@@ -21,7 +21,7 @@ def sha256(data: str | bytes) -> str:
 
 
 def salted(salt: str, tree: Tree) -> str:
-    """With a salt for each operation, a guess at an address cannot be checked against the hash."""
+    """Hash the tree with its operation's salt, so that nobody can test guesses at its content."""
     return sha256(opened(salt) + canonical(tree))
 
 
@@ -69,11 +69,17 @@ def is_same_input(stored: str | None, now: str | None) -> bool:
 
 
 def without_notes(hashes: str) -> str:
-    """As version 0.1.0 stored them. Such text comes back as the same object, perhaps `Locked`."""
+    """Return input hashes as version 0.1.0 stored them.
+
+    Text that is in that form already comes back as the same object, so a `Locked` stays one.
+    """
     return _SECOND_PART.sub("", hashes) if _SECOND_PART.search(hashes) else hashes
 
 
 def as_tree(hashed: str) -> Tree:
-    """An input hash as part of another input, whose own first part must not cover its second."""
+    """Return an input hash as a tree, to be hashed as part of another input.
+
+    Its second part goes into a note, so that only the second part of the outer hash covers it.
+    """
     first, _, second = hashed.partition("+")
     return noted(first, {"second_part": second})

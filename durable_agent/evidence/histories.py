@@ -46,7 +46,11 @@ class History:
 
     @property
     def effect_count(self) -> int:
-        """A stand-in yields to a real id, so one of each is one effect."""
+        """How many distinct effects there were.
+
+        A stand-in is the id that we make up for an effect that has none. One stand-in and one real
+        id count as the same effect.
+        """
         seen = {(one.ref, one.is_stand_in) for one in self.observations if one.kind == "effect"}
         stand_ins = sum(is_stand_in for _, is_stand_in in seen)
         return max(stand_ins, len(seen) - stand_ins)

@@ -39,7 +39,10 @@ def signer() -> Signer:
 
 
 def trusted() -> Keys:
-    """A key in the database would make every copy of it trusted, so none is."""
+    """Return the trusted public keys.
+
+    None comes from the database, or a staging copy would trust production's runs and send for them.
+    """
     signers = [signer(), *map(_derive, [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS])]
     keys = {one.id: one.public_key for one in signers}
     return keys | {key_id(key): key for key in map(_load_public, conf.TRUSTED_KEYS())}

@@ -13,12 +13,15 @@ from durable_agent.rules.states import WITHOUT_EFFECT
 _ANSWERS = {*WITHOUT_EFFECT, SUCCESS, "key_conflict", "in_flight"}
 _by_time = attrgetter("at")
 
-# Fields, since a row of a new type would stop the programs that read this form.
+# These marks are fields of ordinary rows, since a new type of row would break existing readers.
 _BEGINS, _ROWS = "exportBegins", "exportRows"
 
 
 def marked(exported: Iterable[rows.Row]) -> Iterator[rows.Row]:
-    """Mark the first row and the last, or a file cut before a second effect would read healthy."""
+    """Mark the first row as such, and put the number of rows on the last.
+
+    `Ledger.read` can then refuse a truncated file, in which a duplicate might look healthy.
+    """
     held, total = None, 0
     for total, row in enumerate(exported, 1):
         if held:
@@ -111,7 +114,10 @@ class Ledger:
             self._evidence[operation_id] = [evidence]
 
     def _contested_keys(self) -> set[tuple[str, str | None]]:
-        """Each key and scope with several payload hashes. A key with no scope may be in any."""
+        """Return each idempotency key and scope that was used with several payload hashes.
+
+        A key with no stated scope may have been used in any scope.
+        """
         first: dict[str, str] = {}
         suspects = {
             key

@@ -12,7 +12,8 @@ from durable_agent.evidence.verdicts import AttemptFacts
 
 Row: TypeAlias = dict[str, Any]
 
-UNDATED = datetime.max.replace(tzinfo=UTC)  # So that no absence speaks for such an attempt.
+# An attempt with no time counts as the latest, so that no search for effects can clear it.
+UNDATED = datetime.max.replace(tzinfo=UTC)
 _BLANK = (None, "")
 
 
@@ -43,7 +44,7 @@ def read(row: Row) -> tuple[str, Evidence]:
 
 
 def whole_number(row: Row, name: str) -> int:
-    """A data frame writes 4 as 4.0 in a column that other rows leave empty."""
+    """Read a whole number. It accepts 4.0, which a data frame writes in a column with gaps."""
     with suppress(ArithmeticError, TypeError, ValueError):
         if (number := float(row[name])).is_integer() and number >= 0:
             return int(number)
@@ -68,7 +69,10 @@ def _attempt(row: Row) -> AttemptFacts:
 
 @lru_cache(maxsize=256)
 def _means_the_key(name: str) -> bool:
-    """Ignored like any unknown field, it would hide a conflict between operations."""
+    """Whether this is `idempotencyKey` in another spelling.
+
+    If it were ignored like any unknown field, a key conflict between operations would go unseen.
+    """
     return "".join(filter(str.isalpha, name)).lower() == "idempotencykey"
 
 
@@ -82,7 +86,7 @@ def _text(row: Row, name: str) -> str:
 
 
 def _identifier(row: Row, name: str) -> str:
-    """Rows are matched by it, so a stray space would split one history into two."""
+    """Read an id that rows are matched by. A stray space would split one history into two."""
     text = _text(row, name)
     if text != text.strip():
         raise _unfit(row, name, "it without the space around it")

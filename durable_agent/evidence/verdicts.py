@@ -47,7 +47,11 @@ def judge(
     *,
     key_is_contested: bool = False,
 ) -> Verdict:
-    """`effects` are the provider's ids. A key is contested if it went with another payload too."""
+    """Return the verdict on one operation.
+
+    `effects` are the provider's ids, and `absences` the times at which a search found no effect. A
+    key is contested if it was also used with another payload.
+    """
     if key_is_contested or _payloads_differ(attempts):
         return Verdict.KEY_CONFLICT
     if effects:
@@ -60,7 +64,7 @@ def judge(
 
 
 def _payloads_differ(attempts: Collection[AttemptFacts]) -> bool:
-    """By our own hashes, or by the provider's word."""
+    """Whether the attempts had different payloads, by our hashes or by the provider's answer."""
     hashes = set()
     for attempt in attempts:
         if attempt.result == "key_conflict":
@@ -70,7 +74,10 @@ def _payloads_differ(attempts: Collection[AttemptFacts]) -> bool:
 
 
 def _had_no_effect(attempt: AttemptFacts, checked_at: datetime | None) -> bool:
-    """An absence speaks for the attempts before it, but does not overrule a provider's yes."""
+    """Whether the attempt's result, or a later search at `checked_at`, shows no effect.
+
+    A search that found nothing does not overrule an attempt that reported success.
+    """
     if attempt.result in WITHOUT_EFFECT:
         return True
     return checked_at is not None and attempt.at < checked_at and attempt.result.lower() != SUCCESS

@@ -1,1 +1,1 @@
-"""`manage.py durable`: a face with no rules of its own."""
+"""`manage.py durable`. It parses options and prints reports, and has no rules of its own."""

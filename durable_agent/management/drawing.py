@@ -1,4 +1,4 @@
-"""The pieces that reports are drawn from. Whatever text they are given stays text."""
+"""The pieces that reports are drawn from. No text is ever read as markup or terminal codes."""
 
 import re
 import unicodedata
@@ -95,7 +95,7 @@ def facts(rows: Iterable[tuple[str, object]]) -> RenderableType:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, wraps: str) -> Table:
-    """Only the column named by `wraps` gives way when the line is full."""
+    """Draw a table in which only the column named by `wraps` is folded when a line is too long."""
     drawn = Table(box=None, pad_edge=False, header_style="dim")
     for header in headers:
         drawn.add_column(header, no_wrap=header != wraps, overflow="fold")
@@ -105,7 +105,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, wraps: st
 
 
 def data(name: str, value: Any, *, most: int | None = None) -> RenderableType:
-    """Each leaf beside its path, so that no text can pass for a label. With no `most`, in full."""
+    """Draw each leaf of a value beside its path, so that no text can pass for a label.
+
+    `most` limits how many leaves are shown.
+    """
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", overflow="fold", max_width=30)
     grid.add_column(overflow="fold")

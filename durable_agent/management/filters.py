@@ -66,14 +66,18 @@ def given(options: Namespace) -> Filters:
 
 
 def warn_of_a_mistyped_channel(options: Namespace, output: Output) -> None:
-    """An empty answer would otherwise pass for a channel with nothing wrong."""
+    """Warn of an unknown --channel, whose empty report would suggest that nothing is wrong."""
     name = options.channel if "first_task" in options else None  # `pause` has a channel too.
     if name and (doubt := channels.doubt_about(name, Viewer(lookup.acting(options)))):
         output.warn(doubt)
 
 
 def warn_of_unindexed_runs(options: Namespace, output: Output) -> None:
-    """To `start`, --about is no filter, and `erase` refuses to go on."""
+    """Warn that --about may miss runs that are not indexed yet.
+
+    `start` needs no warning, since its --about is not a filter, and `erase` raises an error
+    instead.
+    """
     is_filter = getattr(options, "about", None) and options.verb not in ("start", "erase")
     if is_filter and (reason := reindexing.why_incomplete(lookup.acting(options))):
         output.warn(reason)
@@ -102,7 +106,10 @@ def _choose(rows: Rows, noun: str, states: Iterable[str], options: Namespace) ->
 
 
 def one_by_one(runs: QuerySet[Run]) -> Iterator[Run]:
-    """Only their ids, with no open cursor, and no further than the newest that there is now."""
+    """Yield the runs with only their ids loaded, in batches and without an open cursor.
+
+    Runs that are created meanwhile are left out, so the loop ends on a busy site too.
+    """
     runs = runs.only("pk").order_by("pk")
     if (newest := runs.last()) is None:
         return

@@ -16,7 +16,11 @@ from durable_agent.text import short_name
 
 
 def versions(viewer: Viewer) -> list[Document]:
-    """Failed runs are counted apart: nothing moves them, but `resume` would need their code."""
+    """Count the runs of each version of each workflow.
+
+    Failed runs are counted apart: they do not move by themselves, but `resume` would need their
+    code.
+    """
     workflows = [
         name
         for name in lookup.task_names()
@@ -58,6 +62,9 @@ def _lacking(run: Run) -> tuple[str, str] | None:
 
 
 def _workflows_in(first: str, chain: str, workflows: list[str]) -> list[str]:
-    """A plan may be large, so its later tasks are known by their short names, from `Run.chain`."""
+    """Return the workflows in a run's chain.
+
+    The later tasks are matched by their short names in `Run.chain`, to avoid loading a large plan.
+    """
     later = chain.split(" | ")[1:]
     return [name for name in workflows if name == first or short_name(name) in later]

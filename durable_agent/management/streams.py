@@ -31,6 +31,7 @@ def opened(path: str) -> Iterator[IO[str]]:
 
 
 def pour(parts: Iterable[str], stream: OutputWrapper) -> None:
+    """Write the parts in batches, escaping what the stream cannot encode. A closed pipe ends it."""
     rest, encoding = iter(parts), getattr(stream, "encoding", None) or "utf-8"
     try:
         while text := "".join(islice(rest, PARTS_TO_A_WRITE)):

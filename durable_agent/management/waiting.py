@@ -57,7 +57,10 @@ def until_at_rest(ids: Collection[str], output: Output) -> dict[str, tuple[str, 
 
 
 def _movers(runs: list[_Seen]) -> dict[UUID, UUID]:
-    """Each run at or below these that will move soon, and which of these it keeps from rest."""
+    """Find the runs that will move soon, among these and their descendants.
+
+    It maps each one's id to that of the run in `runs` which has to be waited for because of it.
+    """
     parents = {run.id for run in runs if run.reason == Reason.CHILDREN}
     tops = {run.id: run.id for run in runs} | Run.objects.unfinished().family(parents)
     below = _look(some.unfinished() for some in _in_batches(tops.keys() - {run.id for run in runs}))
@@ -80,7 +83,11 @@ def _look(batches: Iterable[QuerySet[Run]]) -> list[_Seen]:
 
 
 def _moves_soon() -> Q:
-    """A run that keeps dozing off, as a polling loop does, may never end: it counts as at rest."""
+    """Select the runs that are worth waiting for.
+
+    A run that has been sleeping again and again, as a polling loop does, may never end. So a short
+    wait does not count if the run finished another more than `SOON_SECONDS` ago.
+    """
     slept_long_ago = Step.objects.filter(run=OuterRef("pk"), wake_at__lt=db.after(-SOON_SECONDS))
     short_wait = Q(reason__in=[Reason.TIMER, Reason.EVENT], due_at__lte=db.after(SOON_SECONDS))
     slow_buckets = Bucket.objects.filter(per_second__lt=1 / SOON_SECONDS).values("pk")
@@ -94,7 +101,7 @@ def _moves_soon() -> Q:
 
 
 def _is_unattended(ids: Collection[UUID]) -> bool:
-    """Some of these runs are due, and no worker is at work in their lanes."""
+    """Whether some of these runs are due, and no worker is running anything in their lanes."""
     due = Q(state=RunState.QUEUED) | Q(due_at__lte=db.Now()) | Q(lease_until__lt=db.Now())
     lanes = {
         lane

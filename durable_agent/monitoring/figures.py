@@ -47,7 +47,7 @@ def gauges() -> Iterator[Gauge]:
 
 
 def _unfinished() -> Iterator[Gauge]:
-    """Every series is always there, so that an alert sees a zero and no gap."""
+    """Count unfinished runs. Every series is always there, so an alert sees a zero and no gap."""
     waits = [(state_for(reason), reason) for reason in Reason]
     counts: dict[tuple[str, ...], float] = dict.fromkeys(waits, 0)
     ages = dict(counts)
@@ -154,7 +154,7 @@ def _groups(rows: QuerySet[Any], since: str, *by: str) -> Iterator[tuple[Any, in
 
 
 def _with_rare_names_merged(counts: Mapping[Any, float]) -> dict[tuple[str, ...], float]:
-    """The first label keeps its most frequent values."""
+    """Keep the `MAX_NAMES` commonest values of the first label, and sum the rest as `OTHER`."""
     totals: Counter[str] = Counter()
     for (name, *_), count in sorted(counts.items()):
         totals[name] += int(count)

@@ -1,4 +1,4 @@
-"""Two views for machines. `METRICS_SECRET` opens all but the one bit that a probe needs."""
+"""The health and metrics views. Without `METRICS_SECRET`, a caller learns only `ok`."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,10 @@ View = Callable[[HttpRequest], HttpResponse]
 
 
 def _for_machines(view: View) -> View:
-    """Under ATOMIC_REQUESTS, a database that is down would raise before the view could say so."""
+    """Make a view read-only, uncached, open without a login, and exempt from ATOMIC_REQUESTS.
+
+    In a transaction, a database that is down would raise before the view could report that.
+    """
     view = login_not_required(never_cache(require_safe(view)))
     for alias in settings.DATABASES:
         view = non_atomic_requests(alias)(view)

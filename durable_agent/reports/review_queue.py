@@ -1,4 +1,7 @@
-"""Handing each reviewer an approval of their own. A claim is advice: no decision looks at it."""
+"""The queue that hands each reviewer a different approval.
+
+A claim only keeps reviewers from doing the same work. It never stops anybody from deciding.
+"""
 
 from typing import Any
 
@@ -22,9 +25,10 @@ def waiting() -> ApprovalQuerySet:
 
 
 def state_of(approval: Any) -> str:
-    """The approval's state, but `expired` as soon as its time is up.
+    """Return the approval's state, but `expired` as soon as its time is up.
 
-    The row stays `pending` until a worker gets to its run. It needs the database's time as `now`.
+    The row stays `pending` until a worker gets to its run. The caller must have annotated the
+    approval with the database's time as `now`.
     """
     if approval.state in UNDECIDED and is_overdue(approval, approval.now):
         return ApprovalState.EXPIRED
@@ -40,9 +44,10 @@ def latest_version(approval: Approval) -> Approval | None:
 
 
 def reason_of_precondition(approval: Approval) -> str:
-    """Why it is void, if its precondition withdrew it. That is written for whoever may read it.
+    """Return why the approval is void if its precondition withdrew it, and otherwise "".
 
-    Other reasons may name a reviewer, so only the admin and the commands show those.
+    That reason is written for anybody who may read the approval. Other reasons may name a reviewer,
+    so only the admin and the commands show those.
     """
     if approval.state != ApprovalState.VOID or latest_version(approval):
         return ""
@@ -94,7 +99,10 @@ def _free(user: Any) -> Q:
 
 
 def _set(rows: QuerySet[Approval], **fields: Any) -> bool:
-    """Update the rows that are not locked. Waiting for one without the run's lock may deadlock."""
+    """Update the rows that are not locked, and return whether there were any.
+
+    Waiting for a row without holding its run's lock could deadlock with a decision.
+    """
     with db.transaction():
         ids = list(rows.order_by().select_for_update(skip_locked=True).values_list("pk", flat=True))
         return bool(Approval.objects.filter(pk__in=ids).update(**fields))

@@ -31,7 +31,11 @@ MAX_RELATED = 10
 
 
 def why_not(user: Any) -> str | None:
-    """It needs `view_payload` too: it tells who is a customer, and whom else their runs concern."""
+    """Return why this user may not erase a customer, or None.
+
+    They need `view_payload` too, because the result shows who is a customer, and whom else their
+    runs concern.
+    """
     needed = (permissions.ERASE, permissions.VIEW_PAYLOAD)
     return next(filter(None, (access.why_not(user, one) for one in needed)), None)
 
@@ -70,7 +74,7 @@ class Request:
         return {**self.labels, **own}
 
     def in_reach(self) -> RunQuerySet:
-        """No other run is changed, listed or counted."""
+        """Return the runs that this request may touch. No other is changed, listed or counted."""
         labelled = (run_labels.has(name, str(value)) for name, value in self.labels.items())
         return cast(RunQuerySet, visibility.runs(self.user).filter(*labelled))
 
@@ -80,7 +84,11 @@ class Request:
 
 
 def _tenant_here() -> dict[str, Any]:
-    """With no user every run is visible, but a tenant's step or schema means that tenant's."""
+    """Return the labels of the tenant whose step or schema this code runs in.
+
+    With no user every run is visible, so these keep one tenant's erasure from reaching another's
+    runs.
+    """
     step = context.active()
     of_step = drafts.heritage(step.run_id).labels if step else {}
     naming = (conf.TENANT_LABEL(), tenants.SCHEMA_LABEL)
@@ -153,7 +161,7 @@ def members_of(families: Sequence[Family]) -> list[UUID]:
 
 
 def survey(request: Request, limit: int | None = None, ignored: Collection[UUID] = ()) -> Survey:
-    """It takes no lock. `limit` is the most families that it finds to go."""
+    """Find what an erasure would do, without locking. It stops at `limit` erasable families."""
     found = Survey()
     for family in _families(request, set(ignored)):
         if len(found.going) == limit:
@@ -173,7 +181,7 @@ def _families(request: Request, seen: set[UUID]) -> Iterator[Family]:
 
 
 def _tops(run_ids: Sequence[UUID]) -> list[UUID]:
-    """A child's parent holds its input and its result, so erasing starts at the top."""
+    """Return the runs' topmost ancestors, where erasing starts: parents hold children's values."""
     tops: set[UUID] = set()
     while run_ids:
         parents = dict(Run.objects.filter(pk__in=run_ids).values_list("pk", "parent_id"))
@@ -183,7 +191,11 @@ def _tops(run_ids: Sequence[UUID]) -> list[UUID]:
 
 
 def _with_obstacles(request: Request, top_of: Mapping[UUID, UUID]) -> Iterator[Family]:
-    """A family that is partly out of reach stays, and only the rest of it is named."""
+    """Group the runs into families, each with the reason why it cannot be erased, if any.
+
+    A family that is partly out of the request's reach stays, and lists only the members within
+    reach.
+    """
     reached = request.reached(list(top_of))
     members: dict[UUID, list[UUID]] = {}
     for pk, top in top_of.items():
@@ -239,7 +251,7 @@ def carry_out(request: Request, families: Iterable[Family]) -> Outcome:
     erased: list[UUID] = []
     try:
         for family in families:
-            # It was resumed or pruned since the survey. The next one tells what became of it.
+            # A run may have been resumed or pruned since the survey. The next survey reports that.
             with suppress(Conflict, Run.DoesNotExist):
                 erased += removal.erase(family.top, request.user, request.labels)
         is_complete = _clear_the_site(request, erased)
@@ -249,7 +261,11 @@ def carry_out(request: Request, families: Iterable[Family]) -> Outcome:
 
 
 def _clear_the_site(request: Request, erased: Collection[UUID]) -> bool:
-    """A run that starts while the receivers work undoes that work, and so keeps its own rows."""
+    """Have the site's receivers forget the customer, if no run about them is left.
+
+    It returns whether that was done. If a new run about the customer starts meanwhile, the
+    receivers' work is rolled back, since that run may need the rows.
+    """
 
     def require_none_left() -> None:
         # In a caller's transaction, an erased run that has files is found until the commit.
@@ -275,7 +291,10 @@ class _RunsAreLeft(Exception):
 
 
 def _for_receivers(about: Sequence[str]) -> tuple[str, ...]:
-    """As typed, unless more than letter case was ignored to find it, as in `Ann <ann@x.com>`."""
+    """Return the identifiers as a site's tables are likely to hold them.
+
+    Each stays as typed, unless normalizing changes more than its case, as for `Ann <ann@x.com>`.
+    """
     return tuple(one if normalized(one) == one.casefold() else normalized(one) for one in about)
 
 

@@ -59,7 +59,10 @@ _ADVICE = {
 
 
 def lock(run_id: UUID) -> list[UUID]:
-    """The run and its descendants, locked, if nothing could still need their values."""
+    """Lock the run and its descendants, and return their ids.
+
+    It raises `Conflict` if anything could still need their values.
+    """
     return _erasable(Run.objects.locked().get(pk=run_id), Run.objects.locked())
 
 
@@ -82,7 +85,11 @@ def _erasable(run: Run, rows: RunQuerySet, members: Sequence[UUID] = ()) -> list
 
 
 def obstacles(members: Sequence[UUID]) -> Iterator[Obstacle]:
-    """A run that reaches a business key after this has looked finds it spent, and blocks."""
+    """Yield each reason why one of these runs cannot be erased yet.
+
+    Another run may reach one of their business keys just after this check. That is safe: it finds
+    the key spent, and blocks.
+    """
     for ids in db.chunks(members):
         own, calls = Run.objects.filter(pk__in=ids), Operation.objects.filter(run__in=ids)
         sharing = Step.objects.filter(
@@ -99,14 +106,14 @@ def obstacles(members: Sequence[UUID]) -> Iterator[Obstacle]:
 
 
 def erase(members: Sequence[UUID]) -> None:
-    """The caller holds their locks."""
+    """Erase these runs' values, except their identifiers. The caller holds their locks."""
     for ids in db.chunks(members):
         erase_steps(ids)
         erase_all_but_steps(ids)
 
 
 def erase_identifiers(members: Sequence[UUID]) -> None:
-    """These go last, so that erasing the customer again finds whatever is left of the run."""
+    """Delete the identifiers. Call it last, so that a repeated erasure still finds the runs."""
     for ids in db.chunks(members):
         Identifier.objects.filter(run__in=ids).delete()
 
@@ -136,7 +143,8 @@ def erase_all_but_steps(ids: Sequence[UUID]) -> None:
     calls = Operation.objects.filter(run__in=ids).values_list("pk", flat=True)
     for some in db.chunks(list(calls)):
         payloads = Payload.objects.filter(pk__in=some)
-        # A salt that fits no receipt, for the note of whoever resolves late evidence.
+        # The old salt must go, or guesses could be tested against the receipts. A new one takes its
+        # place, since the note of whoever resolves late evidence is hashed with it.
         payloads.update(arguments_json=ERASED, error_json=None, salt=secrets.token_hex(16))
         payloads.exclude(result_json=None).update(result_json=ERASED)
         Decision.objects.filter(operation__in=some).update(note="")

@@ -1,7 +1,8 @@
-"""Removing old families of runs, in three moves that are each safe to repeat.
+"""Removing old families of runs in three stages, each of which is safe to repeat.
 
-A run with a key, or with operations, stays as a bare row: the *tombstone*. So the unique indexes
-that hold a live key hold a pruned one too, and no moment falls between the two.
+The stages are `close`, `drop_steps` and `drop_runs`. A run with a key, or with operations, stays as
+a bare row: the *tombstone*. So the unique indexes that reserve a live run's keys go on reserving
+them, and there is no moment at which a key could be used again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ class Choice:
 
 
 def batches(chosen: QuerySet[Run], terms: Terms) -> Iterator[list[UUID]]:
+    """Yield the ids of the old runs that have no parent, `FAMILIES` at a time."""
     old = chosen.filter(state__in=ENDED, finished_at__lte=db.after(-terms.seconds))
     rest = tops = old.filter(parent=None, pruned_at=None).order_by("pk")
     while batch := list(rest.values_list("pk", flat=True)[:FAMILIES]):
@@ -41,7 +43,10 @@ def batches(chosen: QuerySet[Run], terms: Terms) -> Iterator[list[UUID]]:
 
 
 def choose(tops: Sequence[UUID], terms: Terms, *, lock: bool = False) -> Choice:
-    """It waits for no lock: a family that someone else holds is left for the next time."""
+    """Decide which of these families can be pruned.
+
+    With `lock` it locks them without waiting. One that is locked already is left for the next time.
+    """
     families = Run.objects.family(tops)
     kept: dict[UUID, Need] = {}
     for ids in db.chunks(list(families)) if lock else ():
@@ -67,7 +72,7 @@ def _too_soon(members: Sequence[UUID], terms: Terms) -> Iterator[tuple[Need, UUI
 
 
 def close(tops: Sequence[UUID], terms: Terms) -> Choice:
-    """The first move. Once it commits, the runs are erased, so none of them can go on."""
+    """Stage 1: erase the families that can go. Once that commits, none of them can be resumed."""
     with db.transaction():
         choice = choose(tops, terms, lock=True)
         for ids in db.chunks(choice.members):
@@ -76,7 +81,11 @@ def close(tops: Sequence[UUID], terms: Terms) -> Choice:
 
 
 def drop_steps(members: Sequence[UUID]) -> None:
-    """The second. A step that a revision left behind stays, since it disowns what it started."""
+    """Stage 2: delete the runs' steps and charges.
+
+    A revised run's steps are only erased if it started a run that is not erased yet. They are the
+    record of whether the revision still wants that run.
+    """
     for ids in db.chunks(members):
         disowning = Run.objects.filter(
             origin_id__in=Run.objects.filter(pk__in=ids, revision__gt=0).values("pk"),
@@ -92,7 +101,10 @@ def drop_steps(members: Sequence[UUID]) -> None:
 
 
 def drop_runs(members: Sequence[UUID]) -> int:
-    """The third. Returns how many stay as tombstones."""
+    """Stage 3: delete the runs that have no key and that no row refers to.
+
+    It returns how many others stay as tombstones.
+    """
     tombstones = 0
     for ids in db.chunks(members[::-1]):  # The top runs come last, so `batches` finds what is left.
         with db.transaction():
@@ -115,7 +127,7 @@ def drop_runs(members: Sequence[UUID]) -> int:
 
 
 def _drop_budgets(budget_ids: set[UUID]) -> None:
-    """Each goes with the last of its own run and the started runs that share it."""
+    """Delete each of these budgets once its own run, and all that share it, are pruned."""
     left = Run.objects.filter(pruned_at=None)
     sharers = left.filter(shared_budget_id__in=budget_ids, origin_id__isnull=False)
     used = set(sharers.values_list("shared_budget_id", flat=True).distinct())
@@ -128,7 +140,10 @@ def _origins(started: QuerySet[Run]) -> list[UUID]:
 
 
 def _referred_to(ids: Sequence[UUID]) -> set[UUID]:
-    """By any foreign key, the project's own too, so that pruning never cascades."""
+    """Return the runs that any foreign key refers to, so that pruning never cascades.
+
+    That includes the foreign keys of the project's own models.
+    """
     found: set[UUID] = set()
     for relation in Run._meta.get_fields(include_hidden=True) if ids else ():
         if isinstance(relation, ForeignObjectRel):

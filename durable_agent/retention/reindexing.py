@@ -56,7 +56,7 @@ def reindex(runs: QuerySet[Run], about_run: AboutRun | None, *, force: bool) -> 
 
 
 def _reindex(run: Run, about_run: AboutRun | None, force: bool) -> Reindexed:
-    """The project's functions are asked before the run is locked."""
+    """Add one run's missing identifiers. The project's functions run before it is locked."""
     rows: list[Identifier] = []
     problems, given = [], Description()
     for step in _calls(run):
@@ -86,13 +86,13 @@ def _reindex(run: Run, about_run: AboutRun | None, force: bool) -> Reindexed:
 
 
 def _calls(run: Run) -> QuerySet[Step]:
-    """Superseded ones too, and those for which another run's operation stood."""
+    """Return the run's paid and send steps, even if superseded or shared with another run."""
     steps = Step.objects.filter(run=run.pk, kind__in=IN_LEDGER).exclude(operation=None)
     return steps.only("run", "position", "name", "task", "operation").order_by("position")
 
 
 def _recipients(step: Step) -> Iterator[Identifier]:
-    """Those of the call's payload, and then those that a reviewer edited out of it."""
+    """Yield the identifiers in the call's payload, and then those that a reviewer edited out."""
     if (spec := find_spec(step.task)) is None:
         raise _UnknownTask
     if spec.about is None:
@@ -114,7 +114,7 @@ def _identity(row: Identifier) -> tuple[UUID | None, str]:
 
 
 def _problem(asked: str, error: Exception) -> str:
-    """An error's message may quote the customer, so only its class is told."""
+    """Describe an error by its class alone, since its message may quote the customer."""
     if isinstance(error, _UnknownTask):
         return f"{asked} is unknown, since this process has no such task."
     return f"{asked} raised {type(error).__name__}."

@@ -81,7 +81,7 @@ def _private(table: type[Table]) -> list[PrivateText[Any, Any]]:
 
 
 def _has_mark(field: PrivateText[Any, Any], mark: str) -> Q:
-    """At the start of the column or, in a reference, before its file's key."""
+    """Select rows whose column begins with `mark`, or is a reference whose file's key has it."""
     name = field.name
     in_reference = Q((f"{name}__startswith", storage.PREFIX), (f"{name}__contains", mark))
     return Q((f"{name}__startswith", mark)) | (in_reference if field.is_json else Q())
@@ -113,7 +113,11 @@ def _rewrite(run_id: UUID, table: type[Table], pks: Sequence[Any]) -> int:
 
 
 def _replace_files(run_id: UUID) -> None:
-    """All the run's at once, since its rows share them. A worker may hold their names in memory."""
+    """Replace the run's unencrypted files in `STORAGE` with encrypted ones.
+
+    They are replaced all at once, since several rows may name one file. A running run is skipped,
+    since its worker may hold the old names in memory.
+    """
     with db.transaction():
         run = Run.objects.locked().filter(pk=run_id).exclude(state=RunState.RUNNING).first()
         if run is None:
@@ -128,7 +132,9 @@ def _replace_files(run_id: UUID) -> None:
                         names.add(reference.rpartition("/")[2])
                 except Unreadable:
                     is_done = False
-    if is_done:  # While the run goes on, a file that no row names may be on its way to one.
+    # Files that no row names are deleted only if the run has ended: until then, a worker may be
+    # about to store a reference to one.
+    if is_done:
         storage.delete(
             run_id, lambda name: name in names or (run.has_ended and name.endswith(storage.CLEAR))
         )

@@ -30,9 +30,10 @@ class Pruned:
 
 
 def erase(run_id: UUID, user: Any, labels: Mapping[str, Any]) -> list[UUID]:
-    """Returns the run and its descendants. Safe to repeat. The caller has checked the user.
+    """Erase the run and its descendants, and return their ids. It is safe to repeat.
 
-    The site's receivers and the result backend go first, while the runs still hold what they need.
+    The caller has checked the user's permission. The site's receivers and the result backend go
+    first, while the runs still hold what those need.
     """
     with db.transaction():
         members = erasure.lock(run_id)
@@ -73,7 +74,7 @@ def _erase_from_result_backend(run: Run) -> None:
 
 
 def _delete_files_and_identifiers(members: Sequence[UUID], verb: str) -> None:
-    """Delete the files, and then the identifiers."""
+    """The identifiers go last, so that the runs can be found again if the storage fails."""
     for pk in members:
         try:
             storage.delete(pk)

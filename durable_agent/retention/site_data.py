@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def is_heard() -> bool:
+    """Whether the site has connected any receiver to `erasing`."""
     return erasing.has_listeners(Run)
 
 
@@ -41,7 +42,10 @@ def clear_customer(about: tuple[str, ...], user: Any, labels: Mapping[str, Any])
 
 
 def _send(schema: str, left: str, **arguments: Any) -> None:
-    """An error's message may quote the customer, so only its class and its place are told."""
+    """Send the signal in the tenant's schema. `left` says what stays undone if a receiver fails.
+
+    Only the error's class and traceback are reported, since its message may quote the customer.
+    """
     if schema and tenants.is_dropped(schema):
         return
     try:

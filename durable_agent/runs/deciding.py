@@ -80,9 +80,11 @@ def approve(
     by_sight: bool = False,
     via: Mapping[str, str] | None = None,
 ) -> Approval:
-    """`by_sight` is for a person at a page: an edit that changes the preview gets no vote.
+    """Vote for the approval, or replace it with an edited one, and wake its run.
 
-    `via` is the account outside the site through which they decide, for the receipt.
+    With `by_sight`, which is for a person at a page, an edit that changes the preview gets no vote,
+    since they have not seen the new one. `via` is the account outside the site through which they
+    decide, for the receipt.
     """
     person = replace(_decider(approval, user, note), via=via)
     for stored in (approval.content_json, approval.preview_json):
@@ -110,11 +112,12 @@ def reject(
 
 
 def types_of(approval: Approval) -> codec.Types:
-    """What an edit is validated against."""
+    """Return the types that an edit is validated against."""
     return _spec(approval).types
 
 
 def _decider(approval: Approval, user: Any, note: str) -> Person:
+    """Return the person to record, or raise if the user may not decide this approval."""
     if not _asks_this_starter(approval, user):
         access.require_visible(user, approval)
     if why_not := _why_not_decider_or_raise(approval, user):
@@ -123,6 +126,7 @@ def _decider(approval: Approval, user: Any, note: str) -> Person:
 
 
 def _is_visible(approval: Approval, user: Any) -> bool:
+    """As `_is_visible_or_raise`, but an error in `VISIBLE` is logged and hides the approval."""
     try:
         return _is_visible_or_raise(approval, user)
     except Exception:
@@ -131,7 +135,7 @@ def _is_visible(approval: Approval, user: Any) -> bool:
 
 
 def _is_visible_or_raise(approval: Approval, user: Any) -> bool:
-    """An approval does not exist for an inactive account, or where `VISIBLE` hides its run."""
+    """Whether the account is active, and `VISIBLE` does not hide the approval's run from it."""
     if user is None or not user.is_active:
         return False
     if _asks_this_starter(approval, user) or not (visible := visibility.condition(user)):
@@ -140,7 +144,11 @@ def _is_visible_or_raise(approval: Approval, user: Any) -> bool:
 
 
 def _asks_this_starter(approval: Approval, user: Any) -> bool:
-    """Such a review holds even if `VISIBLE` hides the run: a site may show its customers none."""
+    """Whether the review has who="starter", and this user started the run.
+
+    They may then decide even if `VISIBLE` hides the run, since a site may show its customers no
+    runs.
+    """
     return approval.permission == STARTER and visibility.is_starter(user, approval.run)
 
 
@@ -205,7 +213,10 @@ def _edited(approval: Approval, edits: Mapping[str, Any]) -> ReviewRequest | Non
 def _check_same_work(
     spec: StepSpec, before: Mapping[str, codec.Tree], after: Mapping[str, codec.Tree]
 ) -> None:
-    """The operation holds the first business key, so another run could send the edited work too."""
+    """Refuse an edit that changes the business key.
+
+    The operation holds only the original key, so another run could send the edited work too.
+    """
     if spec.key and spec.ask(spec.key, before) != spec.ask(spec.key, after):
         raise InvalidEdit(
             f"These edits change the business key of {spec.types.task}, which makes it other work. "
@@ -223,7 +234,11 @@ def _validated(
 
 
 def _is_preview_unchanged(approval: Approval) -> bool:
-    """An edit takes a new preview, which would carry any other change past the gate unseen."""
+    """Whether the unedited content still gives the preview that the reviewer saw.
+
+    An edit makes a new preview. If the data behind it has changed too, a vote for the edit would
+    approve that change unseen.
+    """
     try:
         now = review.preview(_spec(approval), codec.loads(approval.content_json))
     except Exception:

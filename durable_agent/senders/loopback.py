@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what another name resolves to can change before the connection."""
+    """Judge the host by its spelling alone, since DNS could change before we connect."""
     try:
         return ip_address(host).is_loopback
     except ValueError:

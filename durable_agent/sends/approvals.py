@@ -38,7 +38,7 @@ def ask(
 
 
 def withdraw(operation_id: UUID, error: Stale, run: LoadedRun) -> None:
-    """The send is no longer wanted: void its approval and give it up."""
+    """Void the approval of a send whose precondition no longer holds, and abandon the send."""
     operation = run.operation(operation_id)
     if operation.row.state == OperationState.PENDING:
         ledger.void_approval(run, operation, withdrawals.because(str(error)))
@@ -46,6 +46,7 @@ def withdraw(operation_id: UUID, error: Stale, run: LoadedRun) -> None:
 
 
 def expire(operation_id: UUID, run: LoadedRun) -> None:
+    """Close the approval if it is undecided and overdue. The send then raises `Rejected`."""
     operation = run.operation(operation_id)
     approval = operation.approval
     if approval and approval.state in UNDECIDED and is_overdue(approval, run.now):
@@ -60,7 +61,8 @@ def approve(approval: Approval, person: Person, digest: str, note: str) -> tuple
     with locked(approval.run_id) as run:
         approval, operation = _reload(run, approval)
         _check_digest(approval, digest)
-        # By the id alone, unlike `decisions_by`, or a change of name would give a second vote.
+        # Voters are compared by id alone, unlike in `decisions_by`, or a user who changed their
+        # name could vote twice.
         has_voted = approval.state == ApprovalState.PENDING and any(
             one.id == person.id for one in operation.approvers
         )
@@ -159,6 +161,7 @@ def _vote(
 
 
 def _reload(run: LoadedRun, approval: Approval) -> tuple[Approval, LoadedOperation]:
+    """Return the approval and its operation as they are now that the run is locked."""
     operation = run.operation(approval.operation_id)
     if (latest := operation.approval) and latest == approval:
         return latest, operation

@@ -63,11 +63,12 @@ class AtGate:
         self._first_snapshot = self._snapshot()
 
     def is_unchanged_in(self, run: LoadedRun) -> bool:
-        """Switch to this copy of the run. False if the kept answers may not apply to it."""
+        """Switch to this copy of the run. False if the cached answers may not apply to it."""
         self.run, self.operation = run, run.operation(self.operation.id)
         return self._snapshot() == self._first_snapshot
 
     def _snapshot(self) -> object:
+        """Return the stored state on which the cached answers of the user's functions depend."""
         row, approval = self.operation.row, self.operation.approval
         return (
             *(row.revision, row.state, row.attempt_count, row.held_key, row.payload_hash),
@@ -91,7 +92,7 @@ class AtGate:
 
     @cached_property
     def why_unwanted(self) -> Stale | None:
-        """A precondition objects by returning something false, or by raising `Stale`."""
+        """The error to end the send with, if its precondition is false or raises `Stale`."""
         if self.spec.precondition is None:
             return None
         with self._asking("precondition"):
@@ -179,7 +180,7 @@ def check(send: AtGate) -> Objection | None:
 
 
 def signing_key_is_trusted(send: AtGate) -> Stop | None:
-    """A copy of the production database, such as on a laptop, must not send its runs' calls."""
+    """Hold the calls of a run under an untrusted key, as in a copy of production on a laptop."""
     key_id = send.run.row.signing_key_id
     return None if key_id in keys.trusted() else causes.UNTRUSTED_KEY(key_id=key_id)
 
@@ -190,7 +191,7 @@ def still_wanted(send: AtGate) -> Objection | None:
 
 
 def reviewed(send: AtGate) -> Objection | None:
-    """A low or failed score asks for a person even where review is waived."""
+    """Ask for an approval, or wait for it. A low or failed score needs one even with no review."""
     approval = send.operation.approval
     if approval is None and send.policy is None and not send.score.is_doubtful(Review()):
         return None
@@ -208,6 +209,7 @@ def open_review(call: Call) -> Stop | None:
 
 
 def _wait_for(approval: Approval, run: LoadedRun) -> Stop | None:
+    """Return the stop that waits for this undecided approval, or None if it is overdue."""
     if review.is_overdue(approval, now := run.now):
         return None
     left = (approval.expires_at - now).total_seconds() if approval.expires_at else None
@@ -225,7 +227,7 @@ def channel_is_open(send: AtGate) -> Objection | None:
 
 
 def provider_is_there(send: AtGate) -> Objection | None:
-    """In an outage a call waits for its turn, and so uses up none of its tries."""
+    """Hold a call during its provider's outage, so that it uses up none of its retries."""
     if not send.is_in_an_outage:
         return None
     operation, deadline = send.operation, send.spec.retries.deadline

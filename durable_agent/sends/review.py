@@ -42,7 +42,7 @@ class ReviewRequest:
     score: Score
     review: Review
     title: str | None
-    recipients: Sequence[str] = ()  # Of edited content.
+    recipients: Sequence[str] = ()  # Set only after an edit, which may have changed them.
 
     @property
     def lifetime(self) -> float | None:
@@ -79,8 +79,9 @@ def policy(spec: StepSpec, payload: Arguments) -> Review | None:
 
 
 def lacks_its_starter(review: Review, run: Run) -> bool:
-    """Whether it asks the starter of a run that has none. Nobody could ever decide such a review,
-    so it is not opened, whether the gate or an edit asks for it.
+    """Whether the review asks the starter of a run that has none.
+
+    Nobody could ever decide such a review, so neither the gate nor an edit opens it.
     """
     return review.who == STARTER and run.started_by_id is None
 
@@ -115,7 +116,7 @@ def preview(spec: StepSpec, payload: Arguments) -> Tree:
 
 
 def score(spec: StepSpec, payload: Arguments) -> Score:
-    """A `score=` that raises, or gives no number, does not hold the send. It calls for care."""
+    """Call `score=`. If it raises or gives no number, the send gets a careful review."""
     if spec.score is None:
         return Score()
     source, step = f"score= of {spec.types.task}", context.active()
@@ -133,7 +134,7 @@ def score(spec: StepSpec, payload: Arguments) -> Score:
 
 
 def _ask_who(who: Callable[[Any, Any], bool], task: str, user: Any, run: Run) -> bool:
-    """An error lets nobody decide, so it is reported, or the run would wait with no word of why."""
+    """Call `who=`. An error lets nobody decide, so it is reported for the run to show."""
     try:
         return who(user, run)
     except Exception as error:

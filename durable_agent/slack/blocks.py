@@ -32,7 +32,7 @@ _MAX_TEXT, _MAX_HEADER, _MAX_NAMES = 3_000, 150, 300
 
 
 class NeedsThePage(Exception):
-    """The content cannot be shown whole. The argument says why, to follow "It"."""
+    """The content cannot be shown whole in Slack. The argument completes "It ..."."""
 
 
 def message(approval: Approval, *, with_content: bool) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def is_decidable(approval: Approval) -> bool:
 
 
 def status(approval: Approval, *, with_names: bool) -> str:
-    """What has become of it. It never says that anything was sent, which only the run knows."""
+    """Say what has become of the approval. It never says "sent", which only the run knows."""
     decisions = list(approval.decisions.values_list("action", "username"))
 
     def by(action: Action) -> str:
@@ -207,7 +207,7 @@ def _plain(text: str) -> Block:
 
 
 def _section(text: str) -> Block:
-    """Without `expand`, Slack may fold a long text away, and its end would be approved unread."""
+    """Return a text block. Without `expand`, Slack may hide the end of what is being approved."""
     return {"type": "section", "text": _plain(text), "expand": True}
 
 

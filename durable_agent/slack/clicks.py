@@ -87,13 +87,14 @@ def apply(notice: Notice) -> None:
 
 
 def _decide(click: Click) -> str | None:
-    """Returns why nothing was decided, if that is news to whoever pressed."""
+    """Apply the click. Returns why nothing was decided, or None if there is nothing to tell."""
     approval = Approval.objects.get(pk=click.approval_id)
     try:
         user = _user_of(click)
         if approval.decisions_by(user).filter(action=click.action).exists():
             return None
-        # That it is closed comes first: by then, a workflow's review cannot say who may decide.
+        # Check this before the user: once it is closed, a workflow's review cannot say who may
+        # decide.
         if not blocks.is_decidable(approval):
             status = blocks.status(approval, with_names=False)
             return status if approval.state == ApprovalState.HELD else f"It is too late. {status}"
@@ -110,14 +111,15 @@ def _decide(click: Click) -> str | None:
     except PermissionDenied as refusal:
         return str(refusal)
     except (Conflict, InvalidValue) as refusal:
-        # Their words are for those who may read the approval, and may quote the site's own code.
+        # These messages are only logged. They may quote what this user may not read, or the site's
+        # code.
         log.info("A click in Slack on %s was refused. %s", approval, refusal)
         return f"This version of {approval} cannot be decided here now. Open its page."
     return None
 
 
 def _user_of(click: Click) -> Any:
-    """A channel that is shared with another organisation has members from outside."""
+    """Return the site's user who clicked. It refuses outsiders, whom a shared channel may have."""
     ours = conf.SLACK_WORKSPACE()
     outsider = PermissionDenied("Only members of the site's own Slack workspace can decide here.")
     if click.workspace != ours:
@@ -149,7 +151,11 @@ def _by_email(member: Mapping[str, Any]) -> Any:
 
 
 def _tell_privately(click: Click, refusal: str) -> None:
-    """It is not repeated, since that would try the decision again long after the click."""
+    """Tell whoever clicked why nothing was decided.
+
+    A failure is only logged, since a retry of the notice would try the decision again, long after
+    the click.
+    """
     message = blocks.private(f"Your click decided nothing. {refusal}")
     try:
         client.call("chat.postEphemeral", channel=click.channel_id, user=click.user_id, **message)

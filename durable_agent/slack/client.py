@@ -43,7 +43,7 @@ def is_configured() -> bool:
 
 
 def is_held_back() -> bool:
-    """A test that has the site's real settings must not post to its real channels."""
+    """Whether this is a test with Slack's real URL, which must not post to real channels."""
     return hooks.active.is_test and conf.SLACK_API_URL() == conf.SLACK_API_URL.default
 
 
@@ -61,7 +61,7 @@ def check() -> None:
 
 
 def call(method: str, **arguments: Any) -> Mapping[str, Any]:
-    """One request. slack_sdk would repeat it after a dropped connection, and so post twice."""
+    """Make one request. slack_sdk's retries are off, since they could post twice."""
     check()
     from slack_sdk import WebClient
     from slack_sdk.errors import SlackApiError

@@ -36,7 +36,11 @@ def post(notice: Notice) -> None:
 
 
 def update(notice: Notice) -> None:
-    """Only the link needs the run's tenant, who may be gone once an erasure removes that link."""
+    """Update the message, without entering the run's tenant.
+
+    Only the link needs the tenant. After an erasure the message has no link, and the tenant may be
+    gone.
+    """
     _bring_up_to_date(notice.approval_id)
 
 

@@ -16,7 +16,7 @@ from durable_agent.rules.states import PARKED, OperationState, Reason
 # SQLite's clock counts milliseconds, so a moment has surely come only this long after it.
 TICK = 0.002
 
-# These runs look again and again at something that ends without telling them.
+# Runs that wait for these reasons poll, since nothing wakes them when the wait is over.
 _POLLS = (Reason.HELD, Reason.UNKNOWN_TASK, Reason.UNKNOWN_OUTCOME)
 _NOT_BY_THE_CLOCK = (Reason.SENDING_CLOSED, Reason.UNTRUSTED_KEY)
 _MOMENTS_IN_PLANS = ("eta", "expires")

@@ -1,4 +1,4 @@
-"""Inside a test's own transaction, which never commits, code behaves as if it were not there."""
+"""Making code behave as in production inside a test's transaction, which never commits."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -57,7 +57,7 @@ def _run_hooks(connection: Any) -> None:
 
 @contextmanager
 def surviving_errors() -> Iterator[None]:
-    """A body's failed query does not spoil the test's transaction for the engine."""
+    """Use savepoints, so that a body's failed query does not break the test's transaction."""
     marks = [(one, one.savepoint()) for one in connections.all() if is_at_the_top(one)]
     try:
         yield

@@ -13,7 +13,7 @@ from durable_agent.store.leases import Lease
 from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 
-# What these wait for may have changed since the test last looked, and nothing would say so.
+# The test may have changed what these runs wait for, such as a setting, and that wakes no run.
 _GATES = (Reason.SENDING_CLOSED, Reason.HELD, Reason.UNKNOWN_TASK)
 
 
@@ -49,11 +49,12 @@ def work_off_queue(limit: StepLimit, drive: Callable[[Lease], None] = drive) -> 
 
 
 def look_at_gates() -> None:
+    """Make the runs that are held at a gate due, so that they check it again."""
     Run.objects.filter(state__in=PARKED, reason__in=_GATES).update(due_at=db.after(-1))
 
 
 def sweep() -> bool:
-    """The sweeper's part. True if that leaves work for a worker."""
+    """Do the sweeper's part. Returns True if that leaves work for a worker."""
     clock.buckets_in_demand().update(due_at=db.after(-1))  # A holder may just have died.
     counts = sweeps.sweep()
     has_ended_some = bool(counts["overdue_runs"])

@@ -68,9 +68,10 @@ class Durable:
         total, passed = seconds(delta, "The time to advance by"), 0.0
         self._drain(limit := StepLimit(self.max_steps))
         while passed < total:
-            # Polls are met ever more rarely, or a month would take 170,000 looks at a held send.
+            # The clock stops for polls at growing intervals, or a month would check a held send
+            # 170,000 times.
             poll = max(clock.until_next_poll(), passed)
-            # So are an outage's probes, though not in its first 40 minutes.
+            # It does the same for an outage's probes, after the first 40 minutes.
             probe = max(outages.seconds_until_release(), passed / 100)
             stop = min(clock.until_next_timer(), self._broker.until_next(), poll, probe)
             leap = min(stop, total - passed)

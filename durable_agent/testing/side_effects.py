@@ -33,19 +33,25 @@ def failing_the_test() -> Iterator[None]:
 
 
 def _in_the_kit(describe: side_effects.Describe, *args: Any, **kwargs: Any) -> str | None:
-    """A guard can outlive its test, if `monkeypatch` replaces it and later puts it back."""
+    """Describe the side effect, but only while the fixture is active.
+
+    A guard can outlive its test, if `monkeypatch` replaces it and later puts it back.
+    """
     return describe(*args, **kwargs) if hooks.active.is_test else None
 
 
 def _connection(sock: socket.socket, address: Any) -> str | None:
-    """Datagrams make no connection. They are how statsd and syslog report."""
+    """Describe a new connection. Datagrams are allowed, since statsd and syslog report by them."""
     if sock.type != socket.SOCK_STREAM:
         return None
     return f"connect to {_named(address)}"
 
 
 def _use(sock: socket.socket, *_: Any, **__: Any) -> str | None:
-    """A connection may be kept alive. The pair of sockets that wakes asyncio has no address."""
+    """Describe a write to an open connection, such as one that was kept alive.
+
+    The pair of sockets that wakes asyncio has no address, and so is allowed.
+    """
     with suppress(OSError):
         if sock.type == socket.SOCK_STREAM and (peer := sock.getpeername()):
             return f"use a connection to {_named(peer)}"

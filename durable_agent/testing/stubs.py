@@ -80,7 +80,7 @@ class Stubs:
 
 
 def _on_the_loop(answer: Callable[..., Any]) -> Callable[..., Any]:
-    """Steps that run at once then take their results in the order of their calls."""
+    """Make `answer` async, so that concurrent steps take results in the order of their calls."""
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         return answer(*args, **kwargs)

@@ -59,7 +59,7 @@ class Worker(Hooks):
         pytest.fail(sentence)
 
     def die(self) -> NoReturn:
-        """Other branches' bodies run to their ends, as if it had died just after those."""
+        """Kill the worker. Other branches' bodies finish, as if it had died just after them."""
         self.is_dead = True
         self._in_flight = [one for one in self._in_flight if one is not context.active()]
         raise Killed
@@ -74,7 +74,7 @@ class Worker(Hooks):
             self._clean_up_after_kill(lease)
 
     def _clean_up_after_kill(self, lease: Lease) -> None:
-        """Its lease runs out at once, so that no other time has to pass."""
+        """Drop the dead worker's commit hooks and expire its lease, so that no time has to pass."""
         self.is_dead = False
         for connection in filter(commits.is_at_the_top, connections.all()):
             connection.needs_rollback = False
@@ -86,7 +86,7 @@ class Worker(Hooks):
             self.watcher.after_death(lease)
 
     def _query(self, execute: Any, sql: str, params: Any, many: bool, call: Any) -> Any:
-        """A dead worker's `finally` blocks still run here, but they reach no database."""
+        """Wrap every query, to stop those that a killed worker's `finally` blocks still make."""
         is_in_flight = any(one is context.active() for one in self._in_flight)
         if self.is_dead and not (is_in_flight or sql.startswith(_UNDOING)):
             raise Killed

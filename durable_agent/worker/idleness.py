@@ -16,7 +16,7 @@ from durable_agent.worker.tasks import WakeTask
 
 
 def report_work(supervisor: Supervisor) -> None:
-    """Until the supervisor stops."""
+    """Start a thread that reports this worker's activity until the supervisor stops."""
     threading.Thread(target=_watch, args=[supervisor], name="durable-work", daemon=True).start()
 
 

@@ -28,7 +28,9 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     sender.app.connection_for_write().get_transport_cls()
     if threading.current_thread() is threading.main_thread():  # Not embedded in another program.
         gc.collect()
-        gc.freeze()  # Or the collector's marks would give each child its own copy of every page.
+        # Without this, the collector's writes would give each child its own copy of every memory
+        # page.
+        gc.freeze()
     supervisor = Supervisor(sender.app, sender.hostname)
     sender.durable_supervisor = supervisor
     idleness.report_work(supervisor)

@@ -67,7 +67,10 @@ class AnnounceKills(bootsteps.StartStopStep):
 
 @contextmanager
 def put_off() -> Iterator[None]:
-    """Around one of this app's own messages. Plain tasks keep Celery's handlers."""
+    """Delay SIGTERM and SIGHUP in a prefork child until the block ends.
+
+    It wraps only this app's own messages, so plain tasks keep Celery's handlers.
+    """
     kill_list = _kill_list
     is_child = kill_list is not None and os.getpid() != kill_list.main_process
     if not (kill_list and is_child and threading.current_thread() is threading.main_thread()):
@@ -89,5 +92,6 @@ def put_off() -> Iterator[None]:
     finally:
         for number, handler in originals.items():
             signal.signal(number, handler)
-    if received and not this_worker.is_stopping:  # Or the main process will end this one itself.
+    # If the worker is shutting down, its main process ends this child, so the signal is dropped.
+    if received and not this_worker.is_stopping:
         signal.raise_signal(received[0])

@@ -40,10 +40,10 @@ class WakeTask(TaskClassFallback, Task):
         return request
 
     def work_here(self, run_id: UUID, state: str) -> None:
-        """What a message about this run would make a worker and its sweeper do, for eager mode."""
+        """In eager mode, do here what a worker and its sweeper would do for this run."""
         if state == RunState.QUEUED:
             runner.run_here(run_id)
-        # Inside a pass, a receiver would seem to be part of a step. The outermost call tells.
+        # Only the outermost call sends notices: inside a pass, receivers would seem part of a step.
         if self.app.conf.task_always_eager and not runner.is_in_a_pass():
             notices.tell()
         if state in ENDED:

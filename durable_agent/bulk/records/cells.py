@@ -1,4 +1,7 @@
-"""A row's cells as a record. The annotation converts text; what it would misread stops here."""
+"""Turning a row's cells into a record.
+
+The task's annotation converts most text by itself. Text that it would misread is refused here.
+"""
 
 import math
 import re
@@ -25,7 +28,7 @@ _ID = re.compile(r"(.*_)?id|.*Id")
 def record(
     cells: Mapping[str, str], shape: Shape, notations: Mapping[str, Notation]
 ) -> dict[str, Any]:
-    """An empty cell leaves an optional field to its default."""
+    """Return the cells as a record. An empty cell leaves an optional field to its default."""
     values: dict[str, Any] = {}
     for name, text in cells.items():
         field = shape.fields.get(name)
@@ -42,10 +45,10 @@ def record(
 def respell(
     values: dict[str, Any], shape: Shape, notations: Mapping[str, Notation]
 ) -> dict[str, Any]:
-    """Write as a clean file would each text that the annotation refuses, such as 24,90 or USD.
+    """Rewrite in standard notation each text that the annotation refuses, such as 24,90 or USD.
 
-    What it accepts stays as it is: a validator of the user's may read that notation itself, and
-    the same file must keep giving the same input hash.
+    Text that it accepts stays as it is: a validator of the user's may read that notation itself,
+    and the same file must keep giving the same input hash.
     """
     plain: dict[str, Any] = {}
     for name, text in values.items():
@@ -62,7 +65,7 @@ def respell(
 
 @contextmanager
 def naming(name: str, text: str) -> Iterator[None]:
-    """Add the field and its text to what a reader finds unclear."""
+    """Turn `Unclear` into an `InvalidValue` that names the field and quotes its text."""
     try:
         yield
     except Unclear as unclear:
@@ -71,7 +74,11 @@ def naming(name: str, text: str) -> Iterator[None]:
 
 
 def _plain(text: str, field: Field, notation: Notation) -> Any:
-    """What the first reader that fits makes of the text, or else the first one's `Unclear`."""
+    """Return the text in standard notation, by the first reader for the field that can read it.
+
+    If none can, the first one's `Unclear` is returned and not raised, because it matters only if
+    the annotation refuses the text too.
+    """
     readers: list[tuple[object, Callable[[str], Any]]] = [
         (field.choices, partial(spellings.choice, choices=field.choices)),
         (field.kinds & {"number", "integer"}, partial(spellings.number, notation=notation)),
@@ -90,6 +97,7 @@ def _plain(text: str, field: Field, notation: Notation) -> Any:
 
 
 def _value(name: str, text: str, field: Field, notation: Notation) -> Any:
+    """Return a cell's value. Raises `Unclear` where the annotation would accept a wrong one."""
     kinds = field.kinds
     opens_as_json = kinds == TEXT_OR_JSON and (text[0] in '{["' or text == "null")
     if opens_as_json or (kinds & {"array", "object"} and "string" not in kinds):

@@ -20,7 +20,10 @@ _NOT_UTF8 = 'The file is not UTF-8 text. Save it as UTF-8: in a spreadsheet, as 
 
 
 def read(name: str, shape: Shape, warn: Callable[[str], None]) -> Iterator[Record]:
-    """Every record of the file, or of standard input for `-`. `warn` hears what is passed over."""
+    """Yield every record of the file, or of standard input for `-`.
+
+    `warn` is called with a sentence about anything that is skipped.
+    """
     try:
         with open(
             sys.stdin.fileno() if name == "-" else name, encoding="utf-8-sig", closefd=name != "-"
@@ -33,7 +36,7 @@ def read(name: str, shape: Shape, warn: Callable[[str], None]) -> Iterator[Recor
 def read_bytes(
     name: str, content: bytes, shape: Shape, warn: Callable[[str], None]
 ) -> Iterator[Record]:
-    """The same for an upload. Its `name` is never opened."""
+    """As `read`, for an upload. Its `name` gives only the format and words for errors."""
     return _read(name, TextIOWrapper(BytesIO(content), encoding="utf-8-sig"), shape, warn)
 
 
@@ -65,7 +68,7 @@ def _records(
 
 
 def _lines(file: TextIO) -> Iterator[str]:
-    """No more of a line is read than a value may hold."""
+    """Yield the file's lines. One over `MAX_VALUE_BYTES` is refused before it is read whole."""
     limit = conf.MAX_VALUE_BYTES()
     for number in count(1):
         try:

@@ -13,14 +13,15 @@ from durable_agent.text import storable
 
 LINES_SEARCHED = 30
 CHARACTERS_SEARCHED = 100_000
-NO_SEPARATOR = "\x1f"  # Of a table with one column, whose cells may hold any of the others.
+# A table with one column is split at this, since its cells may hold any real separator.
+NO_SEPARATOR = "\x1f"
 
 _SEPARATORS = ",;\t|"
 _DECLARATION = re.compile(r'"?sep=([^"\n ])"?[,;\t]*\s*', re.IGNORECASE)
 
 
 class Row(NamedTuple):
-    """One reading of the lines from `start` up to `end`."""
+    """The lines from `start` up to `end`, split into cells at one candidate separator."""
 
     start: int
     end: int
@@ -33,7 +34,7 @@ class Row(NamedTuple):
 
 
 def find(head: Sequence[str], first_line: int, shape: Shape) -> tuple[Row, list[Row]]:
-    """The header among a file's first lines, and the rows of title above it."""
+    """Return the header among a file's first lines, and the title rows above it."""
     head = head[: sum(size <= CHARACTERS_SEARCHED for size in accumulate(map(len, head)))]
     if not head:
         raise BadFile(
@@ -91,6 +92,7 @@ def _recognised(row: Row, shape: Shape) -> int:
 
 
 def _fit(row: Row, shape: Shape) -> tuple[int, int, int]:
+    """Score a row as a header. The highest score decides which separator the table uses."""
     return _recognised(row, shape), row.filled, len(row.cells)
 
 

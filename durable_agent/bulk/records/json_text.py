@@ -1,4 +1,8 @@
-"""JSON from outside, without what Python's parser lets through or chokes on."""
+"""Strict parsing of the JSON that users give.
+
+Python's parser would accept repeated fields, NaN and infinities, and raises unhelpful errors for
+huge integers and deep nesting.
+"""
 
 import json
 import math
@@ -13,7 +17,7 @@ MAX_DIGITS = 4_000
 
 
 def parse(text: str, what: str) -> Any:
-    """`what` names the text in errors."""
+    """Parse the text, or raise `InvalidValue`. `what` names the text in that error."""
     try:
         return _decode(text)
     except json.JSONDecodeError as error:

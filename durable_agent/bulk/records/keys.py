@@ -9,7 +9,7 @@ from durable_agent.bulk.records.shape import fold
 from durable_agent.errors import InvalidValue
 from durable_agent.runs.starting import MAX_KEY
 
-# 1001 as a column of floats holds it, or a long id as a spreadsheet rounds it.
+# Matches an id that a spreadsheet saved as a number, such as 1001.0 or 1.23E+17.
 RESPELLED = re.compile(r"\d+\.0+|\d([.,]\d+)?[Ee]\+\d+")
 
 
@@ -35,7 +35,11 @@ class FieldTemplate:
             )
 
     def fill(self, record: Mapping[str, Any]) -> str:
-        """Every run needs its key. A title or an identifier whose fields are all empty is empty."""
+        """Return the text with the record's fields filled in.
+
+        An empty field is an error in a key. A title or an identifier whose fields are all empty
+        comes back as empty text.
+        """
         values = {name: _field(record, name, self._option) for name in self.fields}
         if values and not any(values.values()):
             return ""

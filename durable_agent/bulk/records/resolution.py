@@ -58,7 +58,7 @@ class Resolution:
 
     @classmethod
     def of(cls, record: Record, attempt: int | None = None) -> Self:
-        """`attempt` serves for a record that names none, as a provider's export does not."""
+        """Read a record. `attempt` is used if the record names none, as in a provider's export."""
         if record.problem:
             raise InvalidValue(record.problem)
         if not isinstance(fields := record.value, dict):
@@ -74,7 +74,7 @@ class Resolution:
         return cls(operation, attempt, action, ref or None, fields.get("result"), record.separator)
 
     def result_for(self, task: str) -> Any:
-        """A cell is read by the task's return annotation, as `start` reads one by a field's."""
+        """Return the result. A table's cell is read by the task's return annotation."""
         if not (self.separator and self.result and isinstance(self.result, str)):
             return self.result
         shape = Shape.of_one(task, "result", registry.types_of(task).adapter("return"))

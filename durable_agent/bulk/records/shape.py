@@ -18,7 +18,7 @@ Schema = dict[str, Any]
 
 
 def fold(name: str) -> str:
-    """`Ticket ID`, `ticket-id` and `ticket_id` are one name."""
+    """Normalize a name, so that `Ticket ID`, `ticket-id` and `ticket_id` are equal."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 
@@ -30,6 +30,8 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
+    """The fields that a reader of records expects, by which headers and cells are understood."""
+
     task: str
     fields: Mapping[str, Field]
     key_fields: Collection[str] = ()
@@ -40,7 +42,10 @@ class Shape:
 
     @classmethod
     def of(cls, task: str, *, also: Collection[str] = ()) -> Self:
-        """`also` are the fields that a key is made of."""
+        """Return the shape of the task's first argument.
+
+        `also` names further fields, which `--key`, `--title` or `--about` use.
+        """
         types, title = registry.types_of(task), short_name(task)
         parameter = types.name_at(0)
         adapter = types.adapter(parameter) if parameter in types.signature.parameters else None
@@ -67,7 +72,7 @@ class Shape:
     def of_one(
         cls, task: str, name: str, adapter: TypeAdapter[Any] | None, also: Collection[str] = ()
     ) -> Self:
-        """A record with a single value."""
+        """Return the shape of a record that has a single value."""
         root = _schema(adapter, by_alias=False)
         only = Field(_kinds(root, root), True, _choices([root], root))
         return cls(task, {name: only}, also, parameter=name, adapter=adapter)
@@ -87,11 +92,11 @@ class Shape:
         return {fold(one): name for one, name in written.items()}
 
     def identify(self, name: str) -> str:
-        """The same for every spelling of a field, its alias too."""
+        """Return one name for every spelling of a field, including its alias."""
         return fold(self._spellings.get(fold(name), name))
 
     def spell(self, names: Iterable[str]) -> list[str]:
-        """The names as the annotation writes them. No two may be one field."""
+        """Return the names as the annotation writes them. Raises if two name the same field."""
         spelled: dict[str, str] = {}
         for name in names:
             own = name if name in self.fields else self._spellings.get(fold(name), name)
@@ -104,7 +109,10 @@ class Shape:
         return list(spelled)
 
     def argument(self, value: Any) -> Any:
-        """A task that takes one value gets the field that is named as its parameter."""
+        """Return the task's argument for a record.
+
+        A task that takes one value gets the field that has its parameter's name.
+        """
         if self.parameter and isinstance(value, dict) and self.parameter in value:
             return value[self.parameter]
         return value
@@ -132,6 +140,7 @@ class Shape:
         return {self.parameter: value} if self.parameter else {}
 
     def unused(self, value: Any) -> list[str]:
+        """Return the record's fields that neither the task nor a template uses."""
         if self.takes_any_field or not isinstance(value, dict):
             return []
         return [name for name in value if self.identify(name) not in self.known]

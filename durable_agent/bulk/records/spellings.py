@@ -99,7 +99,7 @@ def number(text: str, notation: Notation) -> str:
 
 
 def moment(text: str, notation: Notation) -> str:
-    """A date, with its time if it has one."""
+    """Return a date in ISO 8601, with its time if it has one."""
     readings, found = _dates(tidy := _tidy(text)), _DATE.fullmatch(tidy)
     if not (readings and found):
         raise Unclear("which is not a date with its year in full. Write it as 2030-01-31.")
@@ -130,7 +130,10 @@ def boolean(text: str) -> bool:
 
 
 def choice(text: str, choices: Collection[Any]) -> Any:
-    """Case, a closing period, and what joins the words are of no account. Signs and digits are."""
+    """Return the one choice that the text means.
+
+    Letter case, a closing period and what joins the words are ignored. Signs and digits are not.
+    """
     if text in choices:
         return text
     alike = [one for one in choices if _word(str(one)) == _word(text)]
@@ -142,7 +145,7 @@ def choice(text: str, choices: Collection[Any]) -> Any:
 
 
 def _tidy(text: str) -> str:
-    """Not NFKC, which would turn 10² into 102."""
+    """Normalize case, spaces and full-width characters. NFKC would also turn 10² into 102."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_ASCII).casefold().split())
 
 
@@ -151,11 +154,12 @@ def _word(text: str) -> str:
 
 
 def _unambiguous_readings(cells: Iterable[Collection[T]]) -> frozenset[T]:
+    """Return the readings of those cells that can be read in only one way."""
     return frozenset(next(iter(readings)) for readings in cells if len(readings) == 1)
 
 
 def _numbers(text: str) -> dict[str, str]:
-    """By decimal mark, what the text would mean."""
+    """Return the number that the text would mean, for each decimal mark under which it is valid."""
     negative = _NEGATIVE.fullmatch(text)
     digits = "".join(negative.groups("")) if negative else text.removeprefix("+")
     readings = {}
@@ -169,14 +173,18 @@ def _numbers(text: str) -> dict[str, str]:
 
 
 def _marks_of_an_integer(text: str, separator: str) -> Collection[str]:
-    """Beside commas 1,200 can only be a whole number in one way, and so can 1.200 beside `;`."""
+    """Return the decimal marks under which a cell of an integer column can be read.
+
+    1,200 in a comma-separated file counts as twelve hundred, and so does 1.200 in a file with
+    semicolons, since the other reading would not be a whole number.
+    """
     readings, usual = _numbers(text), {",": ".", ";": ","}.get(separator, "")
     fractional = {mark for mark, one in readings.items() if re.search(r"\.0*[1-9]", one)}
     return readings.keys() - fractional if usual in readings.keys() - fractional else readings
 
 
 def _dates(text: str) -> dict[bool, date]:
-    """By whether the column has its days before its months, what the text would mean."""
+    """Return the date that the text would mean, keyed by whether the day comes first."""
     if not (found := _DATE.fullmatch(text)):
         return {}
     first, second, year = found["first"], found["second"], found["third"]

@@ -31,7 +31,7 @@ def read(
     for title in titles:
         text = storable(" ".join(filter(None, title.cells)), 60)
         warn(f"Skipped line {first_line + title.start}, above the header: {text!r}.")
-    # One row with an empty cell too many has a stray separator. If all have, that is their form.
+    # A row with extra empty cells has a stray separator, unless every row has as many.
     widths = {len(row) for _, row in rows}
     allowed = {len(top.cells), max(columns) + 1}
     if len(widths) == 1 < len(rows) and min(widths) > max(columns):
@@ -60,7 +60,7 @@ def listed(names: Iterable[str]) -> str:
 
 @contextmanager
 def _wide_cells() -> Iterator[None]:
-    """The csv module has a limit of its own, of 128 KiB, for the whole process."""
+    """Lift the csv module's process-wide limit of 128 KiB on a cell, inside this block."""
     before = csv.field_size_limit(2**31 - 1)
     try:
         yield
@@ -122,7 +122,7 @@ def _check_width(row: Sequence[str], line: int) -> None:
 
 
 def _trimmed(row: list[str], source: str) -> Iterator[str]:
-    """Spaces around a cell are padding, unless they are inside its quotes."""
+    """Strip the spaces around each cell, unless they are inside its quotes in `source`."""
     at = 0
     for cell in row:
         while source.startswith(" ", at):

@@ -24,7 +24,9 @@ from durable_agent.rules.states import WITHOUT_EFFECT, Kind
 from durable_agent.tasks import PaidTask, SendTask, StepTask
 
 _NATIVE = "pydantic_ai"  # The key of a tool's outcome that is more than a value.
-_IS_TUPLE = "is_tuple"  # A list is told item by item, and any other collection as one text.
+# Marks a collection that became a list as JSON. The model gets a real list item by item, and any
+# other collection as one text.
+_IS_TUPLE = "is_tuple"
 _ASKS_AGAIN = ("model_retry", "tool_failed")
 _SIGNALS = (*_ASKS_AGAIN, "approval_required", "call_deferred", "run_cancelled", "validation_error")
 _NO_ANSWER = re.compile("timed out|connection closed", re.IGNORECASE)
@@ -100,7 +102,7 @@ async def of_call(body: Body, params: Any, tool: str, kind: ToolKind | None, is_
 
 
 def answer_to(refusal: Exception) -> Any:
-    """What the agent gets of a refused call, in the form of a stored result."""
+    """Return what the agent gets for a refused call, in the form of a stored result."""
     if isinstance(refusal, Declined) and hasattr(refusal, "outcome"):
         return {_NATIVE: refusal.outcome}
     return refusal_for_model(refusal)
@@ -122,7 +124,10 @@ def _is_in_doubt(outcome: dict[str, Any], name: str, kind: ToolKind | None, is_l
 
 
 def _capture_errors(params: Any) -> list[Exception]:
-    """A list that gets what the tool's function raises, of which the outcome keeps only words."""
+    """Return a list that collects what the tool's function raises.
+
+    pydantic-ai's outcome keeps only an error's message, and `_hides_a_doubt` needs its cause.
+    """
     raised, function = [], params.tool.call_func
 
     async def keeping(*args: Any) -> Any:
@@ -137,7 +142,10 @@ def _capture_errors(params: Any) -> list[Exception]:
 
 
 def _hides_a_doubt(signal: Exception) -> bool:
-    """`except ReadTimeout: raise ModelRetry(...)` does not show that nothing was sent."""
+    """Whether the signal was raised while handling an error that may have had an effect.
+
+    `except ReadTimeout: raise ModelRetry(...)`, for one, does not show that nothing was sent.
+    """
     error = signal.__cause__ or signal.__context__
     if error is None or isinstance(error, ObjectDoesNotExist):
         return False
@@ -145,7 +153,7 @@ def _hides_a_doubt(signal: Exception) -> bool:
 
 
 def _stored(outcome: dict[str, Any]) -> Any:
-    """A mere value is stored as itself, so that a person can read it, and supply one."""
+    """Return what to store. A plain result stays as it is, so a person can read or supply one."""
     has_more = any(value for key, value in outcome.items() if key not in ("kind", "result"))
     if outcome["kind"] == "tool_return" and not has_more and not _is_native(outcome["result"]):
         return outcome["result"]

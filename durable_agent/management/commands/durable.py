@@ -37,7 +37,10 @@ class Command(BaseCommand):
             _accept_after_the_verb(own)
 
     def get_check_kwargs(self, options: dict[str, Any]) -> Any:
-        """Django 6.1 would connect to every alias, and one that is down would stop every verb."""
+        """Skip the system checks that use a database.
+
+        Django 6.1 would connect to every alias, and one that is down would stop every verb.
+        """
         return {"databases": []}
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -59,7 +62,10 @@ class Command(BaseCommand):
 
 
 def _accept_after_the_verb(parser: ArgumentParser) -> None:
-    """With no defaults here, these leave alone what was given before the verb."""
+    """Accept `--json` and Django's own options after the verb too.
+
+    They have no defaults here, which would overwrite what was given before the verb.
+    """
     unlisted: dict[str, Any] = {"default": SUPPRESS, "help": SUPPRESS}
     parser.add_argument("--json", action="store_true", default=SUPPRESS, help=_JSON_HELP)
     parser.add_argument("-v", "--verbosity", type=int, choices=range(4), **unlisted)

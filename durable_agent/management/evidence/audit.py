@@ -38,7 +38,10 @@ def of_ledger(ledger: Ledger, output: Output) -> str | None:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """A ledger is millions of small objects and no cycle. Searching them would double the time."""
+    """Switch the garbage collector off inside the block.
+
+    A ledger is millions of small objects with no cycles, and scanning them would double the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -49,7 +52,7 @@ def _without_collection() -> Iterator[None]:
 
 
 class _Report:
-    """Its totals grow as its text is taken."""
+    """A report that is streamed. Its totals are counted while its text is being read."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._verdicts: Counter[Verdict] = Counter()
@@ -57,7 +60,7 @@ class _Report:
         self._findings = self._counted(ledger)
 
     def alarm(self) -> str | None:
-        """Of the whole ledger, even if its reader left early."""
+        """Return the alarm, if any. It counts the rest of the ledger if printing stopped early."""
         for _ in self._findings:
             pass
         unsettled = sum(n for verdict, n in self._verdicts.items() if verdict not in SETTLED)

@@ -88,6 +88,7 @@ class Adopt(Verb):
 
 
 def _end_doubt(options: Namespace, output: Output, user: Any) -> Report:
+    """Do `--caught-up`: the next calls of the chosen restored runs count as new, not as unknown."""
     if options.restored or options.untrusted:
         raise CommandError("--caught-up ends the doubt that --restored begins. Give it alone.")
     runs = filters.runs(options).filter(MAY_GO_ON, restored_at__isnull=False)
@@ -107,7 +108,11 @@ def _end_doubt(options: Namespace, output: Output, user: Any) -> Report:
 
 
 def _refuse_if_any(untrusted: int) -> None:
-    """Taking them would let a copy send. Passing over them would hide that they are in doubt."""
+    """Refuse `--restored` while any run is under an untrusted key.
+
+    Adopting those runs would let a staging copy send. Skipping them would hide that they may repeat
+    a call.
+    """
     if untrusted:
         raise CommandError(
             f"Nothing was adopted: {count(untrusted, 'run')} started under a key that this site "

@@ -40,7 +40,10 @@ def check_one_or_many(options: Namespace, one: str | None, name: str) -> None:
 def run(
     act: Act, rows: QuerySet[Any], options: Namespace, output: Output, *, quoted: bool = False
 ) -> Report:
-    """With `quoted`, --yes must bring the digest of a list that the person has seen."""
+    """Apply `act` to the rows, after a confirmation, or only preview it for --dry-run.
+
+    With `quoted`, --yes also needs the --digest that --dry-run printed for the same list.
+    """
     act.check(user := lookup.acting(options))
     batch = act.batch(rows, options.limit or conf.BULK_LIMIT())
     concerning.attach(batch.rows, Viewer(user))
@@ -85,7 +88,7 @@ class OnRuns(Verb):
 
     @abstractmethod
     def one(self, run: Run, user: Any, output: Output) -> Report:
-        """It needs no confirmation, and a refusal is an error."""
+        """Act on the one run that was named, with no confirmation. A refusal raises."""
 
 
 def _check_digest(batch: Batch, digest: str | None) -> None:

@@ -114,7 +114,10 @@ def _stuck(viewer: Viewer) -> Document:
 
 
 def _paused(viewer: Viewer) -> dict[str, bool]:
-    """A channel may be named after a tenant."""
+    """Return the paused channels that the viewer may know of, and whether an outage paused each.
+
+    A channel may be named after a tenant, so a limited viewer gets only those that their runs use.
+    """
     theirs = viewer.limit(Operation.objects.all())
     return {
         name: by_outage

@@ -22,7 +22,7 @@ _EXCERPT = 500
 
 
 def owns(backend: object, module: str = "base") -> bool:
-    """By the name of its class's module, so that Anymail need not be installed."""
+    """Whether the backend derives from a class in this module of Anymail's. It imports nothing."""
     return any(cls.__module__ == f"anymail.backends.{module}" for cls in type(backend).__mro__)
 
 
@@ -60,7 +60,8 @@ def send(backend: Any, message: Any, origin: Origin) -> tuple[int, dict[str, str
     finally:
         with suppress(Exception):  # Nothing that closing does can change the outcome.
             backend.close()
-    was_asked = count and hasattr(message, "anymail_status")  # A subclass may go its own way.
+    # A subclass that overrides sending may set no status.
+    was_asked = count and hasattr(message, "anymail_status")
     return count, _refused_recipients(backend, message) if was_asked else {}
 
 
@@ -78,7 +79,7 @@ def _statuses(message: Any) -> dict[str, str]:
 
 
 def _refused_recipients(backend: Any, message: Any) -> dict[str, str]:
-    """Raises unless the provider took the message on for somebody."""
+    """Return the refused recipients' statuses. Raises unless the provider accepted some."""
     statuses, response = _statuses(message), message.anymail_status.esp_response
     # Where a provider answers in another letter case, Anymail lists the address twice.
     accepted = {address.lower() for address, status in statuses.items() if status in _ACCEPTED}
@@ -104,7 +105,11 @@ def _refused_recipients(backend: Any, message: Any) -> dict[str, str]:
 
 
 def _is_an_http_error(backend: Any, response: Any, answer: str) -> bool:
-    """Anymail reads statuses out of Mailjet's and Postmark's 4xx, which refuse it all."""
+    """Whether the response has an error status. Raises if that proves that nothing was accepted.
+
+    Anymail reads recipients' statuses even out of Mailjet's and Postmark's 4xx, which refuse the
+    whole message.
+    """
     if owns(backend, "base_requests"):
         try:
             response.raise_for_status()
@@ -115,19 +120,22 @@ def _is_an_http_error(backend: Any, response: Any, answer: str) -> bool:
 
 
 def _is_a_guess(backend: Any, statuses: dict[str, str]) -> bool:
-    """Anymail says "failed" whenever MailerSend's 202 has no message id, even with no reason."""
+    """Whether the statuses prove nothing.
+
+    Anymail says "failed" whenever MailerSend's 202 has no message id, even if it gives no reason.
+    """
     return not statuses or (owns(backend, "mailersend") and set(statuses.values()) == {"failed"})
 
 
 def _sparkpost_accepted_nobody(backend: Any, response: Any) -> bool:
-    """Anymail says "unknown" whenever SparkPost's two counts do not add up to the recipients."""
+    """Read SparkPost's own count, since Anymail says "unknown" if its counts do not add up."""
     return (
         owns(backend, "sparkpost") and not response.json()["results"]["total_accepted_recipients"]
     )
 
 
 def _raise_if_not_accepted(backend: Any, error: Exception, answer: str) -> None:
-    """Returns if the error proves nothing, as a bare 503 does."""
+    """Raise `NotSent` or `Refused` if the error proves that. A bare 503, for one, does not."""
     finding = http_errors(error)
     sentence = f"{backend.esp_name} did not accept the message ({_excerpt(answer)})."
     if finding is NotSent:
@@ -141,7 +149,10 @@ def _excerpt(text: str) -> str:
 
 
 def _watch_pre_send(backend: Any) -> None:
-    """A receiver of Anymail's `pre_send` can stop a message, and then no request is made."""
+    """Raise `Refused` or `NotSent` if a receiver of Anymail's `pre_send` stops the message.
+
+    No request is made then, so the outcome need not count as unknown.
+    """
     run_pre_send = backend.run_pre_send
 
     def watched(message: Any) -> bool:
@@ -156,7 +167,7 @@ def _watch_pre_send(backend: Any) -> None:
 
 
 def _fit_to_provider(message: Any, backend: Any, origin: Origin) -> None:
-    """Give the message as much of our id as the provider takes."""
+    """Add our metadata, and drop that and then the Message-ID if the provider cannot take them."""
     message.metadata = origin.as_metadata()
     if _payload_error(message, backend):
         del message.metadata
@@ -169,7 +180,7 @@ def _fit_to_provider(message: Any, backend: Any, origin: Origin) -> None:
 
 
 def _payload_error(message: Any, backend: Any) -> Exception | None:
-    """Building a payload sends nothing."""
+    """Return the error that building the provider's payload raises, if any. It sends nothing."""
     try:
         backend.build_message_payload(message, backend.send_defaults)
     except Exception as error:
@@ -178,7 +189,10 @@ def _payload_error(message: Any, backend: Any) -> Exception | None:
 
 
 def _open_for_one_request(backend: Any) -> None:
-    """By default boto3 tries three times, and requests posts again to follow a redirect."""
+    """Open the backend with retries and redirects off, since either could send twice.
+
+    By default boto3 tries three times, and requests posts again to follow a redirect.
+    """
     try:
         if owns(backend, "amazon_ses"):
             config = backend.client_params["config"]

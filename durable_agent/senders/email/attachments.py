@@ -107,12 +107,12 @@ class Attachment:
 
 
 def max_bytes() -> int:
-    """Stored as base64, files of this size leave a sixth of a value's room for the message."""
+    """Return the limit on a message's files. As base64, they fill five sixths of a stored value."""
     return min(MAX_BYTES, conf.max_value_bytes() * 5 // 8)
 
 
 def from_any_form(given: Any) -> Any:
-    """A list of what `Attachment` validates, from Django's tuples among others."""
+    """Turn the list that the user gave, which may hold Django's tuples, into `Attachment` input."""
     if given is None:
         return []
     if not isinstance(given, list | tuple):

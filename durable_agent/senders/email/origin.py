@@ -29,14 +29,18 @@ class Origin:
         return f"{_FIELDS[0]}={self.operation_id}"
 
     def as_metadata(self) -> dict[str, str]:
-        """The proof is stored nowhere, so whoever can show it has seen this very copy."""
+        """Return the metadata for the provider to echo in its webhooks.
+
+        It holds a signature that is stored nowhere, so an event that has it is about this very
+        copy.
+        """
         proof = Signer(salt=_SALT).signature(self.as_sent().ref)
         metadata = dict(zip(_FIELDS, (self.operation_id, self.domain, proof), strict=True))
         return metadata if self.repeat is None else metadata | {_REPEAT: str(self.repeat)}
 
     @classmethod
     def from_metadata(cls, metadata: object) -> Self | None:
-        """None unless this site wrote it."""
+        """Read metadata that a provider echoed. Returns None unless this site signed it."""
         if not isinstance(metadata, Mapping):
             return None
         operation_id, domain, proof = (str(metadata.get(field)) for field in _FIELDS)

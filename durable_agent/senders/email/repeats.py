@@ -6,9 +6,10 @@ from durable_agent.rules.states import WITHOUT_EFFECT
 
 
 def number_of(operation_id: str, attempt: int) -> int | None:
-    """The attempt's number if an earlier one may have arrived too, and otherwise None.
+    """Return the attempt's number if an earlier one may have arrived too, and otherwise None.
 
-    It reads only what cannot change once the attempt has begun, so every witness gets one answer.
+    It reads only what cannot change once the attempt has begun. So the number is the same whenever
+    it is asked for, and one copy never gets two ids.
     """
     if attempt <= 1:
         return None

@@ -44,6 +44,8 @@ def send(backend: EmailBackend, message: EmailMessage) -> tuple[int, dict[str, s
 
 
 class _Conversation:
+    """Wraps the methods of an open connection, to learn whether a message was fully written."""
+
     def __init__(self, backend: EmailBackend) -> None:
         assert backend.connection is not None
         self.backend, self.connection = backend, backend.connection
@@ -63,7 +65,8 @@ class _Conversation:
         self._sendmail, watched.sendmail = watched.sendmail, self.sendmail
 
     def may_have_been_accepted(self) -> bool:
-        if self.backend.connection is not self.connection:  # It went on where we could not see.
+        # The backend reconnected, and the new connection was not watched.
+        if self.backend.connection is not self.connection:
             return True
         return any(code is None or not 400 <= code < 600 for code in self.verdicts)
 
@@ -75,7 +78,8 @@ class _Conversation:
         try:
             self._send(data)
         except smtplib.SMTPServerDisconnected:
-            if is_message:  # Its end is the last thing in this write, which did not finish.
+            # This write did not finish, so the server never got the mark that ends the message.
+            if is_message:
                 self.verdicts.pop()
             raise
 
@@ -113,7 +117,7 @@ def _tls_of(connection: smtplib.SMTP) -> Tls:
 
 
 def _never_accepted(error: Exception, server: str) -> NotSent | Refused:
-    """`NotSent` if waiting may help, and `Refused` if it takes a fix."""
+    """Return the error to raise: `NotSent` if waiting may help, or `Refused` if it needs a fix."""
     if isinstance(error, smtplib.SMTPRecipientsRefused):
         replies = error.recipients
         finding = "; ".join(f"{address}: {_reply(*reply)}" for address, reply in replies.items())
@@ -135,7 +139,7 @@ def _reply(code: int, text: bytes | str) -> str:
 
 
 def _hang_up(backend: EmailBackend) -> None:
-    """The outcome is settled by now, and nothing that QUIT does can change it."""
+    """Close every connection quickly, ignoring errors: QUIT cannot change the outcome."""
     backend.timeout = _QUIT_SECONDS
     # Besides `connection`, a backend may keep one on which STARTTLS or the login failed.
     connections = [one for one in vars(backend).values() if hasattr(one, "sock")]

@@ -46,7 +46,10 @@ def signed(secret: Secret, webhook_id: str, at: datetime, body: bytes) -> dict[s
 
 
 def scrub(text: str, secrets: Iterable[Secret], *, is_cut: bool = False) -> str:
-    """`text` without the secrets, as they are or escaped. A cut may have left one's beginning."""
+    """Return `text` with the secrets hidden, whether they are plain or escaped.
+
+    With `is_cut`, the beginning of a secret is also removed from the end of the text.
+    """
     values = sorted({secret.reveal() for secret in secrets}, key=len, reverse=True)
     spelled = [list(map(_spellings, value)) for value in values if value]
     for characters in spelled:
@@ -58,7 +61,7 @@ def scrub(text: str, secrets: Iterable[Secret], *, is_cut: bool = False) -> str:
 
 
 def _spellings(character: str) -> str:
-    """A pattern. Encoders of JSON and of URLs each choose which characters to escape, and how."""
+    """Return a pattern that matches the character, plain or escaped as in JSON or a URL."""
     plain, code = re.escape(character), ord(character)
     short = {" ": r"|\+", "/": r"|\\/", '"': r'|\\"', "\\": r"|\\\\"}.get(character, "")
     return rf"(?i:\\u{code:04x}|%{code:02x}){short}|{plain}"

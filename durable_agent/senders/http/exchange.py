@@ -75,13 +75,17 @@ class Exchange:
             self._record(error=error)
 
     def _record(self, **findings: Any) -> None:
-        """What comes after the cut was caused by it, or is too late."""
+        """Set these attributes, unless the exchange was cut off, which may have caused them."""
         with self._lock:
             if not self._is_over:
                 vars(self).update(findings)
 
     def _on_trace_event(self, event: str, details: dict[str, Any]) -> None:
-        """Called by the transport at each stage, so that nothing starts to leave after the cut."""
+        """Keep the socket for `_cut_off`, and note when the request starts to leave.
+
+        The transport calls this at each stage. After the cut it raises, so that nothing is sent
+        late.
+        """
         with self._lock:
             if event == "connection.connect_tcp.complete" and not self._is_over:
                 # A copy, since the TLS handshake takes the original over.

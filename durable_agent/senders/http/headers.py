@@ -15,7 +15,7 @@ _RESERVED = re.compile(
 
 
 def folded(name: str) -> str:
-    """Many servers read `_` as `-`."""
+    """Normalize a header's name. Many servers read `_` as `-`."""
     return name.lower().replace("_", "-")
 
 

@@ -19,7 +19,10 @@ _EXCERPT = 300
 
 
 def conclude(exchange: Exchange, route: Route) -> HttpReply:
-    """The status decides. A body that is too long, too slow or broken does not undo a success."""
+    """Return the reply if its status is 2xx, or raise the error that says what is known.
+
+    A body that is too long, too slow or broken does not undo a success.
+    """
     host = urls.authority(route.url)
     if exchange.response is None:
         raise _no_answer(exchange, host)
@@ -97,8 +100,9 @@ def _no_success(reply: HttpReply, request: httpx.Request, route: Route, host: st
 
 
 def _is_mismatch(reply: HttpReply) -> bool:
-    """422 is the IETF draft's answer to a key with other content, and a common one to bad input.
+    """Whether a 422 means that the provider knows this idempotency key with other content.
 
-    On a first attempt the key is new, so it is the latter unless the provider says otherwise.
+    That is its meaning in the IETF draft, but it is also a common answer to bad input. On a first
+    attempt the key is new, so it means bad input unless the body mentions idempotency.
     """
     return reply.status == 422 and (current().attempt > 1 or "idempoten" in reply.text.lower())

@@ -17,7 +17,7 @@ class Body:
     step: str
     operation_id: UUID | None
     attempt: int
-    failures: int  # Of its step, before it.
+    failures: int  # How often its step had failed before this execution.
     has_run: bool = False
     value: Any = None
     error: Exception | None = None
@@ -29,7 +29,7 @@ class Body:
 
     @classmethod
     def announced_in(cls, run_id: UUID) -> list[Self]:
-        """Those whose intent is stored, and whose outcome is not."""
+        """Return the run's executions that have a stored intent, but no stored outcome."""
         rows = Step.objects.filter(run=run_id, state=StepState.RUNNING)
         return [cls(r.task, run_id, r.name, r.operation_id, r.attempts, r.failures) for r in rows]
 

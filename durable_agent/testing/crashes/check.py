@@ -28,7 +28,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Check:
-    # Gives a round that is fatal at that point, and undoes all that happened in it.
+    # Opens a round that kills the worker at the given point, and undoes the round afterwards.
     stage: Callable[[int | None], AbstractContextManager[Rescue]]
     play: Callable[[], Any]
     effects: Callable[[], Any] | None
@@ -48,7 +48,7 @@ class Check:
         return report
 
     def _learn_expected_ending(self) -> tuple[Ending, int]:
-        """Twice with no crash, to learn what is the same every time."""
+        """Play twice with no crash. Return what the endings share, and the count of points."""
         (first, _), (second, count) = self._play_without_crash(), self._play_without_crash()
         expected = first.steady_with(second)
         if differences := list(second.differences(expected)):

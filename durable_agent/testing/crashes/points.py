@@ -19,7 +19,7 @@ _STORE_WRITE = re.compile(r"\b(INSERT INTO|UPDATE|DELETE FROM) [\"`]?durable_age
 
 
 class Round:
-    """A `Watcher`. With no `fatal` point, the worker lives."""
+    """The `Watcher` of one round. It kills the worker at point number `fatal`, or never if None."""
 
     def __init__(self, worker: Worker, stubs: Stubs, fatal: int | None) -> None:
         self.worker, self.stubs, self.fatal = worker, stubs, fatal
@@ -56,9 +56,10 @@ class Round:
         self._pass(f"after the body of {body.step}")
 
     def query(self, connection: Any, sql: str, execute: Callable[[], Any]) -> Any:
-        """A transaction is one write, since a death anywhere inside it leaves nothing.
+        """Execute a query, with a crash point before and after it if it writes to our tables.
 
-        There are no points inside a paid call or a send, where nobody could say what it had done.
+        A transaction counts as one write, since a crash anywhere inside it leaves nothing. There
+        are no points inside a paid call or a send, where nobody could say what it had done.
         """
         is_calling_out = (step := context.active()) and step.operation_id in self._calling_out
         if not _STORE_WRITE.search(sql) or is_calling_out or _has_commit_point(connection):
@@ -70,7 +71,7 @@ class Round:
         self._pass(f"before {which}")
         committed = _Committed(lambda: self._pass(f"after {which}"))
         if not commits.is_at_the_top(connection):
-            # Ahead of every other hook: those die with a worker that dies at its commit.
+            # This hook goes first, since a worker that dies at its commit runs none of the others.
             connection.run_on_commit.insert(0, (set(connection.savepoint_ids), committed, False))
             return execute()
         result = execute()
@@ -78,6 +79,7 @@ class Round:
         return result
 
     def after_death(self, lease: Lease) -> None:
+        """Note the executions whose outcomes were lost. Their stubs give the same results again."""
         if self.lost or not self.crash:
             return
         latest = {body.step: body for body in Body.announced_in(lease.run_id)}

@@ -1,4 +1,4 @@
-"""What a crash leaves in doubt is settled as time and a truthful operator would settle it."""
+"""Settling what a crash leaves in doubt, as the passing of time and a truthful operator would."""
 
 from contextlib import suppress
 
@@ -15,7 +15,7 @@ _NOTE = "The crash check saw what became of this call."
 
 
 class _Operator:
-    """It is no account, so it goes to the engine: the site's `VISIBLE` could not judge it."""
+    """Stands in for a user. It is no real account, so it skips `api` and the site's `VISIBLE`."""
 
     pk = "crash-check"
 
@@ -24,7 +24,7 @@ class _Operator:
 
 
 class Rescue:
-    """Called whenever the round's work has run dry. True if it has given the worker more."""
+    """Call it whenever a round has no work left. It returns True if it has made more."""
 
     def __init__(self, played: Round) -> None:
         self.round = played
@@ -52,7 +52,10 @@ class Rescue:
 
 
 def _in_doubt(body: Body, run: Run) -> Operation | None:
-    """A call that is unknown with no crash too is the scenario's own business."""
+    """Return the body's operation if the crash has left it in doubt.
+
+    One that would be unknown without a crash too is left for the scenario to resolve.
+    """
     if body.error and outcome_of(body.error, body.spec.errors, body.spec.kind) in IN_DOUBT:
         return None
     if body.operation_id is None:
@@ -65,7 +68,7 @@ def _in_doubt(body: Body, run: Run) -> Operation | None:
 
 
 def _let_settle(operation: Operation, seconds: float) -> None:
-    """For this operation alone, so that the scenario's timers stand where it expects them."""
+    """Let time pass for this operation alone, so that the scenario's own timers do not move."""
     for rows in (operation.attempts.all(), operation.observations.all()):
         clock.age(rows, seconds + clock.TICK)
     Run.objects.filter(pk=operation.run_id).exclude(due_at=None).update(due_at=db.after(-1))
