@@ -149,7 +149,7 @@ TAMPERING = [
     (lambda: copy(approval("approved").get()), "is approved, which its receipts"),
     (lambda: approval("approved").delete(), "The approval that it left with is missing"),
     (lambda: decision("resend").update(username="mallory"), "Decision 3 has another user"),
-    (lambda: decision("resend").update(user_id="99"), "Decision 3 has another user"),
+    (lambda: decision("resend").update(user_id="0"), "Decision 3 has another user"),
     (lambda: decision("approve").update(username="mallory"), "Decision 2 has another user"),
     (lambda: decision("approve").update(username="m@example.com"), "Decision 2 has another name"),
     (lambda: decision("resend").update(action="happened"), "another action"),
