@@ -424,7 +424,8 @@ def cancel(run: Run, *, user: Any = None) -> Run:
 def erase(run: Run, *, user: Any = None) -> None:
     """Remove for good the payloads of a run that has ended. Its receipts still verify.
 
-    Other runs about the same customer stay as they are: see `erase_about`. A `user` needs
+    Other runs about the same customer stay as they are: see `erase_about`. Erasing a revised run
+    that failed cancels the runs of the steps that it has not reached again. A `user` needs
     `durable_agent.erase_run`.
     """
     from durable_agent import access
@@ -503,8 +504,7 @@ async def astart(
     """`start`, for async code.
 
     Like Django's `acreate`, it uses the connection of the sync code around it, with its transaction
-    and its tenant's schema. `.delay()` works in async code too, but blocks the event loop until the
-    run is stored.
+    and its tenant's schema.
     """
     return await _as_a_step_or_on_a_thread(
         partial(

@@ -330,14 +330,15 @@ class _LedgerTask(_Step):
     """A function from an exception of the body to what it proves, such as `http_errors`.
 
     It returns `NotSent`, `Refused`, or `None` for an unknown outcome. Without it, only a body that
-    raises one of those two itself proves that the call had no effect.
+    raises one of those two itself proves that the call had no effect. An `ExceptionGroup` of them
+    proves nothing.
     """
 
     ref: Option | None = None
     """A function from the result to the provider's id for the effect.
 
-    Without it, each success counts as an effect of its own until a real id is found. Under one
-    `provider_key`, they all count as the same effect.
+    Without it, or if it raises, each success counts as an effect of its own until a real id is
+    found. Under one `provider_key`, they all count as the same effect.
     """
 
     channel: str | Option | None = None

@@ -91,9 +91,8 @@ def approve(
         codec.loads(stored)  # Nobody approves what nobody can read.
     if edits and (request := _edited(approval, edits)):
         with context.inside(_current(approval)):
-            vote = not _why_not(request.review, user, approval.run) and _is_preview_unchanged(
-                approval
-            )
+            vote = not _why_not(request.review, user, approval.run)
+            vote = vote and _is_preview_unchanged(approval)
         vote = vote and (not by_sight or _was_shown(approval, request.preview))
         run, approval = approvals.edit(approval, person, digest, note, request, vote=vote)
     else:

@@ -65,9 +65,9 @@ class Current:
     def idempotency_key(self) -> str:
         """A UUID, as text, to pass to the provider. It is the same on every attempt.
 
-        It changes only after a refusal under a `provider_key`, since the provider may repeat its
-        refusal for the old key. A function that is asked before the call, such as `preview`, always
-        gets the first key, which is the operation's id.
+        It changes only after a refusal under a `provider_key`, at most 15 times, since the provider
+        may repeat its refusal for the old key. A function that is asked before the call, such as
+        `preview`, always gets the first key, which is the operation's id.
         """
         if self.operation_id is None:
             return str(uuid5(self.run_id, self.step))

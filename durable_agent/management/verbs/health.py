@@ -11,7 +11,11 @@ from durable_agent.reports import health
 
 
 class Health(Verb):
-    """Check the database, migrations, writes, workers, sweeper and backlog. Exits 1 if unwell."""
+    """Check the database, migrations, writes, workers, sweeper and backlog. Exits 1 if unwell.
+
+    It fails once all workers are silent for 30 seconds, or a timer or lease is a minute overdue. A
+    queued run may wait for BACKLOG_SECONDS, or a minute if its workers are idle.
+    """
 
     takes_user = False
 
