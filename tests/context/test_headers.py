@@ -52,7 +52,9 @@ def library():
         signals.task_postrun: leave,
     }
     for signal, receiver in receivers.items():
-        signal.connect(receiver)
+        # Once a weak receiver has been collected, Celery before 5.7 can stop sending
+        # `before_task_publish` to receivers that connect later, for plain tasks too.
+        signal.connect(receiver, weak=False)
     yield
     for signal, receiver in receivers.items():
         signal.disconnect(receiver)

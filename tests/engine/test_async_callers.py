@@ -102,7 +102,7 @@ def test_a_start_has_the_views_context_and_errors(database, task):
         with pytest.raises(InvalidValue, match="headers"):
             read.delay(1)
 
-    signals.before_task_publish.connect(add)
+    signals.before_task_publish.connect(add, weak=False)
     try:
         served(view)
     finally:

@@ -145,7 +145,7 @@ def test_receivers_hear_of_a_wake_up_on_the_callers_thread(in_memory):
     def receive(**_):
         threads.add(threading.current_thread())
 
-    signals.before_task_publish.connect(receive, sender="durable_agent.wake")
+    signals.before_task_publish.connect(receive, sender="durable_agent.wake", weak=False)
     try:
         run = start(add_one.s(1))
     finally:
