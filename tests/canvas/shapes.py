@@ -3,6 +3,7 @@
 import random
 from itertools import cycle
 
+import celery
 from celery import chain, chord, group, signature
 from kombu.utils import json
 
@@ -29,7 +30,11 @@ class Kit:
         return self.task("fail").s()
 
     def errbacks(self):
-        return [self.task("by_id").s(), self.task("inline").s(), self.task("tagged").s("tag")]
+        errbacks = [self.task("by_id").s(), self.task("inline").s()]
+        # Older releases take it for an errback that wants the error, and their call of it raises.
+        if celery.VERSION >= (5, 7):
+            errbacks.append(self.task("tagged").s("tag"))
+        return errbacks
 
     def guarded(self, canvas):
         for errback in self.errbacks():
@@ -104,10 +109,11 @@ CALLBACKS = {
     "link": lambda k: k.s(1).set(link=[k.task("heard").s(), k.task("heard").si(2)]),
     "link in a chain": lambda k: k.s(1).set(link=k.task("heard").s()) | k.s(2),
     "link of a chain": lambda k: (k.s(1) | k.s(2)).set(link=k.task("heard").s()),
-    "link of a chord": lambda k: (k.group(1, 2) | k.s(3)).set(link=k.task("heard").s()),
     "link that is a chain": lambda k: k.s(1).set(link=k.s(2) | k.task("heard").s()),
     "errbacks with no failure": lambda k: k.guarded(k.s(1) | k.s(2)),
 }
+if celery.VERSION >= (5, 7):  # Older releases hand the link to the header, which refuses it.
+    CALLBACKS["link of a chord"] = lambda k: (k.group(1, 2) | k.s(3)).set(link=k.task("heard").s())
 
 FAILURES = {
     "task": lambda k: k.guarded(k.fail()),
@@ -125,8 +131,9 @@ FAILURES = {
     "member with errbacks": lambda k: k.s(1) | group(k.guarded(k.fail()), k.s(2)) | k.s(3),
     "body": lambda k: chord([k.s(1), k.s(2)], k.guarded(k.fail())),
     "body in a chain": lambda k: k.guarded(k.s(1) | k.group(2, 3) | k.fail()),
-    "map": lambda k: k.guarded(k.task("fail").map([1, 2])),
 }
+if celery.VERSION >= (5, 7):  # Older releases drop the errbacks of a map.
+    FAILURES["map"] = lambda k: k.guarded(k.task("fail").map([1, 2]))
 
 
 def at_random(seed):

@@ -2,6 +2,7 @@
 
 import logging
 
+import celery
 import pytest
 from celery.backends.cache import CacheBackend
 from celery.result import AsyncResult
@@ -36,6 +37,7 @@ OF_A_MESSAGE = {
     "Strategy": "no.such:strategy",
     "Request": "no.such:Request",
 }
+NEW_IN_CELERY_5_7 = ("acks_on_failure", "acks_on_timeout", "retry_on_worker_lost")
 NOT_FOR_A_RUN = {
     "track_started": True,
     "trail": True,
@@ -57,7 +59,9 @@ def double(order: Order) -> Order:
 @pytest.mark.filterwarnings("ignore:.*task attribute")
 def test_whatever_is_said_of_its_messages_a_step_survives_a_crash(define):
     provider.after("work", Crash())
-    run = started(define(**OF_A_MESSAGE).s("all of it"))
+    lacking = () if celery.VERSION >= (5, 7) else NEW_IN_CELERY_5_7
+    options = {name: value for name, value in OF_A_MESSAGE.items() if name not in lacking}
+    run = started(define(**options).s("all of it"))
     advance(31)
     assert (fresh(run).result, provider.count("work")) == (["all of it"], 2)
 

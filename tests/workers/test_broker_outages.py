@@ -3,6 +3,7 @@
 import shutil
 import sys
 
+import kombu
 import pytest
 
 from durable_agent import start
@@ -94,7 +95,8 @@ def test_a_worker_stops_watching_a_closed_socket_that_its_pool_has_inherited(sit
 
     redis.client_kill_filter(_type="normal")
 
-    eventually(lambda: sockets - worker.open_files(), "the worker to close its socket")
+    if kombu.VERSION >= (5, 7):  # Older releases leave it open until the worker has a free slot.
+        eventually(lambda: sockets - worker.open_files(), "the worker to close its socket")
     assert worker.watched_files() <= worker.open_files()
     gathering.release()
     assert [reaches(run, "completed").result for run in (waiting, start(add_one.s(2)))] == [2, 3]

@@ -2,6 +2,7 @@
 
 import time
 
+import kombu
 import pytest
 
 from durable_agent import start
@@ -76,7 +77,9 @@ def test_a_rate_limit_spaces_the_steps_of_all_runs(site, provider):
 
     assert [reaches(run, "completed").result for run in runs] == [3, 3]
     assert provider.counts() == {"add_one": 2, "rationed": 4}
-    assert provider.calls["rationed"][-1].at - began >= 3
+    # Before kombu 5.7, a worker that has been idle lets the first two through at once.
+    at_once = 1 if kombu.VERSION >= (5, 7) else 2
+    assert provider.calls["rationed"][-1].at - began >= 4 - at_once
 
 
 def test_a_countdown_delays_its_step(site, provider):
