@@ -15,6 +15,7 @@ from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -34,6 +35,8 @@ from durable_agent.errors import InvalidValue
 _MAX_INTEGER_BITS = 14_000  # Python refuses to print or parse more than 4,300 digits.
 _SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
 _SEQUENCES = (list, tuple, deque)
+# `to_jsonable_python` knows no pure paths, and in pydantic 2.12 none of the others either.
+_WRITTEN_AS_TEXT = (PurePath, Fraction, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 _ABSENT = object()
 
 
@@ -229,7 +232,7 @@ class Encoder:
     def simplify(self, value: Any) -> Any:
         if hasattr(value, "__next__"):  # It may never end.
             raise self.cannot_store("an iterator")
-        if isinstance(value, PurePath):
+        if isinstance(value, _WRITTEN_AS_TEXT):
             return str(value)
         if isinstance(value, ZoneInfo) and value.key:
             return value.key
