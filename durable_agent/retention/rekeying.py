@@ -10,7 +10,7 @@ from operator import or_
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Count, Q, QuerySet, Value
+from django.db.models import Count, F, Q, QuerySet, Value
 from django.db.models.functions import StrIndex, Substr
 
 from durable_agent import codec, db
@@ -53,7 +53,8 @@ def reencrypt() -> Iterator[int]:
     for table, run in TABLES.items():
         stale = table.objects.filter(reduce(or_, map(_is_stale, _private(table))))
         rest = stale = stale.order_by("pk")
-        while batch := list(rest.values_list("pk", run)[:BATCH]):
+        # For runs both columns are "pk", and Django 5.2.0 would give only one of them by name.
+        while batch := list(rest.values_list("pk", F(run))[:BATCH]):
             by_run = defaultdict(list)
             for pk, run_id in batch:
                 by_run[run_id].append(pk)
