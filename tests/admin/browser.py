@@ -2,9 +2,11 @@
 
 import asyncio
 import atexit
+import os
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from unittest.mock import patch
 
 from django.conf import settings
 from django.db import connections
@@ -49,13 +51,13 @@ def chromium():
     browser, loop = _launched()
     # Playwright's event loop counts as running in this thread, where other tests must run theirs.
     asyncio._set_running_loop(loop)
-    try:
+    with ExitStack() as afterwards:
+        afterwards.callback(asyncio._set_running_loop, None)
+        # Django takes that loop for asynchronous code, and would refuse every query.
+        afterwards.enter_context(patch.dict(os.environ, DJANGO_ALLOW_ASYNC_UNSAFE="1"))
+        afterwards.callback(connections.close_all)  # Those that were opened under that loop.
+        afterwards.callback(lambda: [context.close() for context in browser.contexts])
         yield browser
-    finally:
-        for context in browser.contexts:
-            context.close()
-        connections.close_all()  # Those that were opened under that loop.
-        asyncio._set_running_loop(None)
 
 
 @contextmanager

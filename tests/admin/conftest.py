@@ -44,11 +44,9 @@ def site(django_db_setup, live_server):
 
 
 @pytest.fixture
-def browse(site, transactional_db, monkeypatch):
+def browse(site, transactional_db):
     """`browse(user, address)` is a Playwright page of Chromium, logged in as that user."""
     if CHROMIUM is None:
         pytest.skip("chromium is not on PATH")
-    # Playwright keeps an event loop in this thread, which Django takes for asynchronous code.
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     with open_browser(site) as visit:
         yield visit

@@ -3,6 +3,7 @@
 import base64
 import json
 import socket
+from importlib.util import find_spec
 from io import StringIO
 
 import django
@@ -280,6 +281,8 @@ LOGINS = {
     "sparkpost": {"api_key": "k"},
     "unisender_go": {"api_key": "k"},
 }
+# The oldest Anymail that we allow lacks a few of them.
+BACKENDS = [one for one in (*LOGINS, "amazon_ses") if find_spec(f"anymail.backends.{one}")]
 
 
 def says(status, body, **headers):
@@ -337,7 +340,7 @@ def backends(value):
 
 
 @pytest.mark.filterwarnings("ignore:.*SendGrid")
-@pytest.mark.parametrize("backend", [*LOGINS, "amazon_ses"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_400_is_a_refusal_at_every_provider(through, backend):
     run = through(backend, says(400, {"message": "No such sender"}))
 
@@ -346,7 +349,7 @@ def test_a_400_is_a_refusal_at_every_provider(through, backend):
 
 
 @pytest.mark.filterwarnings("ignore:.*SendGrid")
-@pytest.mark.parametrize("backend", [*LOGINS, "amazon_ses"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_every_provider_is_given_the_very_bytes_and_the_whole_link(esp, through, settings, backend):
     settings.DEFAULT_CHARSET = "iso-8859-1"
     files = {"all.pdf": bytes(range(256)), "lines.csv": "é,1\r\n2\n3\r".encode()}

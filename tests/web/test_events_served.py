@@ -169,8 +169,7 @@ def test_viewers_share_three_connections_which_close_when_they_leave(servers, ad
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
-def test_a_page_ends_with_each_answer_once(servers, ada, session, provider, monkeypatch):
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps a loop in this thread.
+def test_a_page_ends_with_each_answer_once(servers, ada, session, provider):
     server, run = servers["uvicorn"], chatting(ada)
     server.connect().close()
 
