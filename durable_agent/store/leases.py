@@ -68,7 +68,9 @@ class Lease:
         self.has_followers = False  # Other runs were queued in its lane.
         # It committed evidence after losing the run, which may need a wake-up.
         self.has_left_evidence = False
-        self.renewed_at = time.monotonic()
+        # From when the claim was sent. This process may have been frozen since, and `confirm` would
+        # then take a lease that has run out for a fresh one.
+        self.renewed_at = time.monotonic() - (clock.monotonic() - reading.asked_at)
         self.fragments: list[Fragment[str]] | None = None  # See `sends.history`.
         self.first_in_line: dict[str, int] = {}  # See `sends.limits`.
         #: Django's connections in the thread that works on the run, once one does.

@@ -46,6 +46,25 @@ def test_a_worker_that_thaws_between_steps_does_not_run_one_that_is_stored(is_re
     assert (fresh(run).state, provider.received["gather"]) == ("completed", ["first", "second"])
 
 
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_a_worker_that_thaws_in_its_claim_does_not_run_a_stored_step(monkeypatch, is_replaced):
+    run = durable_agent.start(gather.s("first"))
+    real, make_lease = clock.monotonic, claims._lease
+
+    def freeze_first(*args, **kwargs):
+        monkeypatch.setattr(clock, "monotonic", lambda: real() + 31)
+        return make_lease(*args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(claims, "_lease", freeze_first)
+        frozen = claims.claim()
+    if is_replaced:
+        work(replace_worker())
+    work(frozen)
+
+    assert (fresh(run).state, provider.received["gather"]) == ("completed", ["first"])
+
+
 @pytest.mark.parametrize("write", ["checkpoint", "failure", "intent", "review", "wait"])
 def test_a_worker_that_was_replaced_writes_nothing(task, add, pay, write):
     first = {
