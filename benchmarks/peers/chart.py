@@ -6,12 +6,7 @@ from benchmarks.peers.conditions import CONDITIONS
 from benchmarks.peers.figures import Figure, number
 from benchmarks.peers.settings import SYSTEMS
 
-PANELS = [
-    *(("short", condition) for condition in CONDITIONS),
-    ("pipeline", "loopback"),
-    ("latency", "loopback"),
-    ("long", "loopback"),
-]
+PANELS = [(work, condition) for condition in CONDITIONS for work in ("pipeline", "short")]
 WIDTH, HEIGHT, LABEL, BAR, ROW = 430, 178, 165, 180, 24
 
 _STYLE = """
