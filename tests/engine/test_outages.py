@@ -27,6 +27,7 @@ from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 from tests.conftest import on_postgresql
 from tests.support import races
+from tests.support.clock import Clock
 from tests.support.provider import Crash, provider
 from tests.support.world import advance, drain, fresh, started
 
@@ -84,8 +85,11 @@ class Service:
 
 
 @pytest.fixture
-def service(task):
-    return Service(task)
+def service(task, database):
+    """Time passes only in `wait`. Real seconds would add to it, the more so on a busy machine."""
+    stopped = Clock()
+    with stopped.in_the_database(), stopped.in_the_workers():
+        yield Service(task)
 
 
 def states():
@@ -164,7 +168,7 @@ class TestProbes:
     def test_an_old_call_is_not_kept_behind_newer_ones_that_fail(self, service):
         service.fails = lambda name: name != 5
         service.start("never connected", range(15))
-        service.wait(9)
+        service.wait(12)
 
         assert service.effects == {5: 1}
 
@@ -396,7 +400,8 @@ def test_the_log_leaves_out_a_channels_name_which_may_be_personal(service, caplo
 
 
 @pytest.mark.parametrize("winner", [0, 1])
-def test_two_workers_cannot_take_the_same_turn(service, winner):
+def test_two_workers_cannot_take_the_same_turn(task, winner):
+    service = Service(task)  # On the real clock, since that is what other threads read.
     held = service.start("no contract", range(7))[5:]
     clock.shift(16)
     for run in held:

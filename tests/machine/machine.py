@@ -10,10 +10,10 @@ import durable_agent
 from durable_agent import Found
 from tests.machine import depth, promises
 from tests.machine.chance import SETTLED, either, jumps, mishaps, sequels
-from tests.machine.clock import Clock
 from tests.machine.people import AMOUNTS
 from tests.machine.workers import Mishap
 from tests.machine.world import World
+from tests.support.clock import Clock
 
 
 def when(condition):

@@ -8,7 +8,7 @@ from durable_agent.store import clock
 
 _EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 _TICK = 0.00001
-_LITERAL = {"sqlite": "'{}'", "postgresql": "TIMESTAMPTZ '{}+00'"}
+_LITERAL = {"sqlite": "'{}'", "postgresql": "TIMESTAMPTZ '{}+00'", "mysql": "TIMESTAMP '{}'"}
 
 
 class Clock:
