@@ -22,7 +22,7 @@ from durable_agent import (
 )
 from durable_agent.models import Attempt, Channel, Operation, Run
 from durable_agent.sends import outages
-from durable_agent.store import claims
+from durable_agent.store import claims, starts
 from durable_agent.sweeper import sweeps
 from durable_agent.testing import clock
 from tests.conftest import on_postgresql
@@ -85,8 +85,9 @@ class Service:
 
 
 @pytest.fixture
-def service(task, database):
+def service(task, database, monkeypatch):
     """Time passes only in `wait`. Real seconds would add to it, the more so on a busy machine."""
+    monkeypatch.setattr(starts, "PREPARE_AT", None)  # A prepared start would keep its first time.
     stopped = Clock()
     with stopped.in_the_database(), stopped.in_the_workers():
         yield Service(task)
@@ -168,7 +169,7 @@ class TestProbes:
     def test_an_old_call_is_not_kept_behind_newer_ones_that_fail(self, service):
         service.fails = lambda name: name != 5
         service.start("never connected", range(15))
-        service.wait(12)
+        service.wait(9)
 
         assert service.effects == {5: 1}
 
