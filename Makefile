@@ -45,7 +45,7 @@ bench: $(BENCH_VENV)/.installed
 test: $(FOR_TESTS)
 	$(BIN)/python -m pytest -m "not slow" -n 3 --dist loadfile $(ARGS)
 
-# Half of these wait for a killed worker's lease, so they get more processes.
+# The kill tests among these mostly wait for leases, so there are more processes.
 test-slow: $(FOR_TESTS)
 	$(BIN)/python -m pytest -m slow -n 5 --dist loadfile $(ARGS)
 
