@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from durable_agent.management import lookup
 from durable_agent.management.output import Output
-from durable_agent.models import Approval, Operation, Run, visibility
+from durable_agent.models import Approval, Operation, Run, paging, visibility
 from durable_agent.models.querysets import RunQuerySet
 from durable_agent.reports import channels, times
 from durable_agent.reports.filters import Filters, parse_label
@@ -113,10 +113,7 @@ def one_by_one(runs: QuerySet[Run]) -> Iterator[Run]:
     runs = runs.only("pk").order_by("pk")
     if (newest := runs.last()) is None:
         return
-    rest = runs = runs.filter(pk__lte=newest.pk)
-    while batch := list(rest[:BATCH]):
-        yield from batch
-        rest = runs.filter(pk__gt=batch[-1].pk)
+    yield from paging.each(runs.filter(pk__lte=newest.pk), BATCH)
 
 
 def limit(text: str) -> int:

@@ -1,29 +1,18 @@
 """The receipts and ledger rows of chosen runs, read in batches for export, audit and verify."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
-from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from durable_agent import codec
 from durable_agent.errors import Conflict
 from durable_agent.evidence.disclosures import Disclosure
 from durable_agent.evidence.exports import Exported
 from durable_agent.evidence.rows import Row
-from durable_agent.models import Attempt, Observation, Operation, Receipt, Run, Step
+from durable_agent.models import Attempt, Observation, Operation, Receipt, Run, Step, paging
 from durable_agent.store.receipts import timestamp
 
 BATCH = 500
-
-M = TypeVar("M", bound=Model)
-
-
-def in_batches(rows: QuerySet[M]) -> Iterator[M]:
-    """By primary key: `iterator()` holds every row on MySQL, and a cursor that PgBouncer drops."""
-    rest = ordered = rows.order_by("pk")
-    while batch := list(rest[:BATCH]):
-        yield from batch
-        rest = ordered.filter(pk__gt=batch[-1].pk)
 
 
 def owing_receipts(runs: QuerySet[Run]) -> QuerySet[Run]:
@@ -53,7 +42,7 @@ def ledger_rows(runs: QuerySet[Run]) -> Iterator[Row]:
     shared = Exists(Step.objects.filter(operation=OuterRef("pk"), run__in=runs))
     calls = Operation.objects.calls()
     operations = calls.filter(owned | shared) if runs.query.where else calls
-    for operation in in_batches(operations.prefetch_related("observations", "attempts")):
+    for operation in paging.each(operations.prefetch_related("observations", "attempts"), BATCH):
         yield from _rows(operation)
 
 

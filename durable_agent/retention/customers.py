@@ -14,7 +14,7 @@ from django.core.exceptions import PermissionDenied
 
 from durable_agent import access, conf, db, tenants
 from durable_agent.errors import Conflict, DurableError, InvalidValue
-from durable_agent.models import Operation, Run, Step, visibility
+from durable_agent.models import Operation, Run, Step, paging, visibility
 from durable_agent.models import labels as run_labels
 from durable_agent.models.querysets import RunQuerySet
 from durable_agent.retention import erasure, reindexing, removal, site_data
@@ -172,12 +172,10 @@ def survey(request: Request, limit: int | None = None, ignored: Collection[UUID]
 
 
 def _families(request: Request, seen: set[UUID]) -> Iterator[Family]:
-    rest = matches = request.in_reach().about(request.about).order_by("pk")
-    while page := list(rest.values_list("pk", flat=True)[:PAGE]):
+    for page in paging.pk_batches(request.in_reach().about(request.about), PAGE):
         top_of = Run.objects.family(_tops([pk for pk in page if pk not in seen]))
         seen.update(top_of)
         yield from _with_obstacles(request, top_of)
-        rest = matches.filter(pk__gt=page[-1])
 
 
 def _tops(run_ids: Sequence[UUID]) -> list[UUID]:

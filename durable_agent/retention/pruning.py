@@ -12,7 +12,7 @@ from uuid import UUID
 from django.db.models import ForeignObjectRel, QuerySet
 
 from durable_agent import db
-from durable_agent.models import Activity, BudgetUsage, Charge, Notice, Run, Slot, Step
+from durable_agent.models import Activity, BudgetUsage, Charge, Notice, Run, Slot, Step, paging
 from durable_agent.retention import erasure
 from durable_agent.retention.erasure import Need
 from durable_agent.rules.states import ENDED, RunState
@@ -36,10 +36,7 @@ class Choice:
 def batches(chosen: QuerySet[Run], terms: Terms) -> Iterator[list[UUID]]:
     """Yield the ids of the old runs that have no parent, `FAMILIES` at a time."""
     old = chosen.filter(state__in=ENDED, finished_at__lte=db.after(-terms.seconds))
-    rest = tops = old.filter(parent=None, pruned_at=None).order_by("pk")
-    while batch := list(rest.values_list("pk", flat=True)[:FAMILIES]):
-        yield batch
-        rest = tops.filter(pk__gt=batch[-1])
+    yield from paging.pk_batches(old.filter(parent=None, pruned_at=None), FAMILIES)
 
 
 def choose(tops: Sequence[UUID], terms: Terms, *, lock: bool = False) -> Choice:

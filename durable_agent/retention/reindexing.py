@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from durable_agent import codec, db, tenants
-from durable_agent.models import Approval, Identifier, Payload, Run, Step, visibility
+from durable_agent.models import Approval, Identifier, Payload, Run, Step, paging, visibility
 from durable_agent.rules.identifiers import (
     NAMING,
     About,
@@ -48,11 +48,8 @@ def why_incomplete(user: Any) -> str | None:
 
 def reindex(runs: QuerySet[Run], about_run: AboutRun | None, *, force: bool) -> Iterator[Reindexed]:
     """A run with a problem gets what could be read, and stays unindexed unless `force` is set."""
-    rest = runs = runs.filter(erased_at=None).order_by("pk")
-    while batch := list(rest.defer("plan_json", "result_json")[:BATCH]):
-        for run in batch:
-            yield _reindex(run, about_run, force)
-        rest = runs.filter(pk__gt=batch[-1].pk)
+    for run in paging.each(runs.filter(erased_at=None).defer("plan_json", "result_json"), BATCH):
+        yield _reindex(run, about_run, force)
 
 
 def _reindex(run: Run, about_run: AboutRun | None, force: bool) -> Reindexed:

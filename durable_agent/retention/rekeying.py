@@ -6,7 +6,7 @@ Like every other write, each one here holds its run's lock, so it never undoes a
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from operator import or_
+from operator import itemgetter, or_
 from typing import Any
 from uuid import UUID
 
@@ -26,6 +26,7 @@ from durable_agent.models import (
     Payload,
     Run,
     Step,
+    paging,
 )
 from durable_agent.models.base import Table
 from durable_agent.models.fields import PrivateText
@@ -52,15 +53,13 @@ def reencrypt() -> Iterator[int]:
     """Yields how many rows each transaction rewrote. What it cannot open, it leaves as it is."""
     for table, run in TABLES.items():
         stale = table.objects.filter(reduce(or_, map(_is_stale, _private(table))))
-        rest = stale = stale.order_by("pk")
         # For runs both columns are "pk", and Django 5.2.0 would give only one of them by name.
-        while batch := list(rest.values_list("pk", F(run))[:BATCH]):
+        for batch in paging.batches(stale.values_list("pk", F(run)), BATCH, pk_of=itemgetter(0)):
             by_run = defaultdict(list)
             for pk, run_id in batch:
                 by_run[run_id].append(pk)
             for run_id, pks in by_run.items():
                 yield _rewrite(run_id, table, pks)
-            rest = stale.filter(pk__gt=batch[-1][0])
 
 
 def left() -> Counter[str]:

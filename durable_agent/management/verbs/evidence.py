@@ -18,7 +18,7 @@ from durable_agent.management.evidence import audit, verify
 from durable_agent.management.output import Output, Report
 from durable_agent.management.streams import pour
 from durable_agent.management.verbs.base import Verb
-from durable_agent.models import visibility
+from durable_agent.models import paging, visibility
 from durable_agent.reports import evidence_rows, verification
 from durable_agent.reports.documents import Document
 from durable_agent.rules import permissions
@@ -102,7 +102,7 @@ class Verify(Verb):
         found: Document = {"runs": 0, "receipts": 0, "failed_runs": 0, "problems": []}
         runs = evidence_rows.owing_receipts(filters.runs(options))
         with output.progress("Verifying", runs.count()) as advance:
-            for run in evidence_rows.in_batches(runs):
+            for run in paging.each(runs, evidence_rows.BATCH):
                 problems, signed = verification.problems(run, trusted), run.receipts.count()
                 found["runs"] += bool(signed or problems)
                 found["receipts"] += signed
