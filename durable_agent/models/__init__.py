@@ -10,8 +10,9 @@ from durable_agent.models.notices import Digest, Notice, SlackMessage
 from durable_agent.models.payloads import Payload
 from durable_agent.models.receipts import Receipt
 from durable_agent.models.review import Approval, Decision
-from durable_agent.models.runs import Run, Step
+from durable_agent.models.runs import Run
 from durable_agent.models.spending import BudgetUsage, Charge
+from durable_agent.models.steps import Step
 from durable_agent.models.workers import Worker
 
 __all__ = [
