@@ -1,5 +1,6 @@
 """What people were asked, and what they decided."""
 
+from datetime import datetime
 from typing import Any
 
 from django.db import models
@@ -97,6 +98,10 @@ class Approval(Table):
     def rejection_needs_a_note(self) -> bool:
         """Whoever started the run may decline their own request without giving a reason."""
         return self.permission != STARTER
+
+    def is_overdue(self, now: datetime) -> bool:
+        """Whether its time to be decided is up. `state` says so only once a worker expires it."""
+        return self.expires_at is not None and self.expires_at <= now
 
     def decisions_by(self, user: Any) -> "models.QuerySet[Decision]":
         return self.decisions.filter(made_by(user))

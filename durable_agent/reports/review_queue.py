@@ -13,7 +13,6 @@ from durable_agent.models import Approval, Payload, Run, visibility
 from durable_agent.models.querysets import ApprovalQuerySet
 from durable_agent.reports import counting
 from durable_agent.rules.states import UNDECIDED, ApprovalState
-from durable_agent.sends.review import is_overdue
 
 ORDER = ("-careful", "id")
 CLAIM_SECONDS = 600
@@ -30,7 +29,7 @@ def state_of(approval: Any) -> str:
     The row stays `pending` until a worker gets to its run. The caller must have annotated the
     approval with the database's time as `now`.
     """
-    if approval.state in UNDECIDED and is_overdue(approval, approval.now):
+    if approval.state in UNDECIDED and approval.is_overdue(approval.now):
         return ApprovalState.EXPIRED
     return str(approval.state)
 

@@ -10,7 +10,7 @@ from durable_agent.rules import withdrawals
 from durable_agent.rules.people import Person
 from durable_agent.rules.states import UNDECIDED, Action, ApprovalState, OperationState
 from durable_agent.sends import holds, ledger, recipients
-from durable_agent.sends.review import ReviewRequest, is_overdue
+from durable_agent.sends.review import ReviewRequest
 from durable_agent.store import notices, receipts, transitions
 from durable_agent.store.loaded import LoadedRun, locked
 from durable_agent.store.loaded_operation import LoadedOperation
@@ -49,7 +49,7 @@ def expire(operation_id: UUID, run: LoadedRun) -> None:
     """Close the approval if it is undecided and overdue. The send then raises `Rejected`."""
     operation = run.operation(operation_id)
     approval = operation.approval
-    if approval and approval.state in UNDECIDED and is_overdue(approval, run.now):
+    if approval and approval.state in UNDECIDED and approval.is_overdue(run.now):
         ledger.close_approval(run, approval, ApprovalState.EXPIRED)
         ledger.abandon(run, operation, Rejected("Nobody decided before the review expired."))
 
@@ -191,7 +191,7 @@ def _check_open(run: LoadedRun, operation: LoadedOperation, approval: Approval) 
         raise Conflict(f"{approval} is already approved. If it has not left yet, cancel the run.")
     if approval.state not in UNDECIDED:
         raise Conflict(f"{approval} is already {approval.state}. To send it, start a new run.")
-    if is_overdue(approval, run.now):
+    if approval.is_overdue(run.now):
         raise Conflict(f"{approval} has expired. To send it, start a new run.")
     # The state alone is not enough: version 0.1.0 revised runs without holding their approvals.
     if approval.state == ApprovalState.HELD or holds.in_question(run, [operation]):

@@ -210,7 +210,7 @@ def open_review(call: Call) -> Stop | None:
 
 def _wait_for(approval: Approval, run: LoadedRun) -> Stop | None:
     """Return the stop that waits for this undecided approval, or None if it is overdue."""
-    if review.is_overdue(approval, now := run.now):
+    if approval.is_overdue(now := run.now):
         return None
     left = (approval.expires_at - now).total_seconds() if approval.expires_at else None
     return causes.APPROVAL(title=approval.title).for_seconds(left)

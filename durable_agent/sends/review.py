@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -84,11 +83,6 @@ def lacks_its_starter(review: Review, run: Run) -> bool:
     Nobody could ever decide such a review, so neither the gate nor an edit opens it.
     """
     return review.who == STARTER and run.started_by_id is None
-
-
-def is_overdue(approval: Approval, now: datetime) -> bool:
-    """Whether its time to be decided is up. Its row says so only once a worker has expired it."""
-    return approval.expires_at is not None and approval.expires_at <= now
 
 
 def is_met(review: Review, approval: Approval, run: Run, approvers: Sequence[Person]) -> bool:
