@@ -50,8 +50,16 @@ class Operation(Table):
     task = models.TextField()
     kind = models.CharField(max_length=8, choices=choices([*IN_LEDGER, Kind.APPROVAL]))
     channel = models.TextField()
-    key_hash = models.CharField(max_length=64, blank=True, help_text="Of its business key.")
-    held_key = models.CharField(max_length=64, null=True, help_text="The same, until released.")
+    key_hash = models.CharField(
+        max_length=64,
+        blank=True,
+        help_text="This is a hash of the operation's business key, if it has one.",
+    )
+    held_key = models.CharField(
+        max_length=64,
+        null=True,
+        help_text="This equals `key_hash` until the operation releases its business key.",
+    )
     payload_hash = models.CharField(max_length=64)
     state = models.CharField(max_length=16, choices=choices(OperationState))
     attempt_count = models.PositiveIntegerField(default=0)
@@ -59,23 +67,28 @@ class Operation(Table):
         default=0, help_text="This many attempts are known to have had no effect."
     )
     restarted_count = models.PositiveIntegerField(
-        default=0, help_text="After this many attempts, a person gave it a fresh count of tries."
+        default=0, help_text="A person reset the retry count after this many attempts."
     )
     dispute = models.CharField(max_length=16, choices=choices(DISPUTES), blank=True)
     accepted_effects = models.PositiveIntegerField(
-        default=0, help_text="How many effects it had when a person last vouched for it."
+        default=0, help_text="The operation had this many effects when a person last accepted them."
     )
     paid_again = models.PositiveIntegerField(
-        default=0, db_default=0, help_text="How many unknown outcomes `repeat_unknown` repeated."
+        default=0,
+        db_default=0,
+        help_text="`repeat_unknown` repeated the call this often after an unknown outcome.",
     )
     is_partial = models.BooleanField(
         default=False, db_default=False, help_text="Some of its recipients were refused."
     )
-    revision = models.PositiveIntegerField(default=0, help_text="Counts every change.")
-    recoverable = models.BooleanField(
-        default=False, help_text="If the last attempt is lost, a worker may go on with no person."
+    revision = models.PositiveIntegerField(
+        default=0, help_text="This goes up with every change to the operation."
     )
-    deadline = models.DateTimeField(null=True, help_text="Of the last attempt.")
+    recoverable = models.BooleanField(
+        default=False,
+        help_text="If the last attempt's answer is lost, a worker may recover without a person.",
+    )
+    deadline = models.DateTimeField(null=True, help_text="The last attempt times out at this time.")
     created_at = models.DateTimeField()
 
     objects = OperationManager()  # type: ignore[misc]
@@ -151,25 +164,41 @@ class Attempt(Table):
     lease_token = models.UUIDField()
     presumed = models.CharField(max_length=8, choices=choices(Presumed), blank=True)
     key_number = models.PositiveSmallIntegerField(
-        default=0, db_default=0, help_text="Which of its operation's idempotency keys it carried."
+        default=0,
+        db_default=0,
+        help_text="This says which of the operation's idempotency keys the attempt used.",
     )
-    key_scope = models.TextField(blank=True, help_text="Where the provider honours its key.")
+    key_scope = models.TextField(
+        blank=True,
+        help_text="The provider honours the attempt's idempotency key within this scope.",
+    )
     key_expires_at = models.DateTimeField(null=True)
-    clearance_json = models.TextField(help_text="The approvers, and what the gate found.")
+    clearance_json = models.TextField(
+        help_text="This records who approved the call, and what the checks before it found."
+    )
     started_at = models.DateTimeField()
     deadline = models.DateTimeField()
-    settles_at = models.DateTimeField(help_text="Until then the call may still land.")
+    settles_at = models.DateTimeField(help_text="The call may still take effect until this time.")
     lost_at = models.DateTimeField(null=True, help_text="When its lease or its time ran out.")
     reported = models.CharField(
-        max_length=16, choices=choices(Outcome), blank=True, help_text="By its own worker."
+        max_length=16,
+        choices=choices(Outcome),
+        blank=True,
+        help_text="The worker that made the attempt reported this outcome.",
     )
     reported_at = models.DateTimeField(null=True)
     error_type = models.TextField(blank=True)
     is_outage = models.BooleanField(
-        default=False, db_default=False, help_text="Its error says that the provider is away."
+        default=False,
+        db_default=False,
+        help_text="The attempt's error shows that the provider is unavailable.",
     )
     is_risky_probe = models.BooleanField(
-        default=False, db_default=False, help_text="Made in an outage, with a doubt at stake."
+        default=False,
+        db_default=False,
+        help_text=(
+            "The attempt tested a provider during an outage, and may need a person if it fails."
+        ),
     )
 
     class Meta:
@@ -214,7 +243,9 @@ class Observation(Table):
     attempt_number = models.PositiveIntegerField()
     kind = models.CharField(max_length=8, choices=choices([EFFECT, ABSENCE]))
     ref = models.TextField(blank=True, help_text="The provider's id for the effect.")
-    is_stand_in = models.BooleanField(default=False, help_text="We made the ref up, lacking one.")
+    is_stand_in = models.BooleanField(
+        default=False, help_text="The `ref` is made up, because the provider's id is not known."
+    )
     source = models.CharField(max_length=8, choices=choices([WORKER, PERSON, LOOKUP, OUTSIDE]))
     observed_at = models.DateTimeField()
 
