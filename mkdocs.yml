@@ -4,10 +4,12 @@ site_description: Celery pipelines that survive crashes, never send twice, and w
 site_dir: build/site
 use_directory_urls: false # So that the pages can also be read straight from the disk.
 exclude_docs: |
+  docstrings.py
   hooks.py
   __pycache__/
 hooks:
   - docs/hooks.py
+  - docs/docstrings.py
 watch:
   - CHANGELOG.md
   - durable_agent

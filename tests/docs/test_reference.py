@@ -4,12 +4,11 @@ import re
 from functools import cache
 from importlib import import_module
 
-import griffe
 import pytest
-import yaml
 from pydantic import BaseModel
 
 from docs import hooks
+from docs.docstrings import asked_for, attributes, find, not_shown, source
 from durable_agent import conf, models, signals, typed
 from durable_agent.management.verbs import VERBS
 from durable_agent.rules import states
@@ -44,25 +43,10 @@ INTERNAL = {
 
 
 @cache
-def source():
-    return griffe.load("durable_agent", search_paths=[markdown.ROOT], docstring_parser="google")
-
-
-def find(path):
-    """Where the name is defined, whichever module or subclass it is reached through."""
-    found = source()[path.removeprefix("durable_agent.")]
-    return found.final_target if found.is_alias else found
-
-
-@cache
 def shown():
     """The path of each name and member that the pages ask mkdocstrings for."""
     text = "".join(markdown.named(name).path.read_text() for name in ("api.md", "models.md"))
-    paths = []
-    for path, block in re.findall(r"^::: (\S+)\n((?:    .*\n)*)", text, re.MULTILINE):
-        members = yaml.safe_load(block)["options"].get("members", []) if block else []
-        paths += [path, *(f"{path}.{member}" for member in members)]
-    return paths
+    return list(asked_for(text))
 
 
 def missing(paths):
@@ -70,15 +54,19 @@ def missing(paths):
     return [path for path in paths if find(path).path not in present]
 
 
-def attributes_in_docstring(path):
-    sections = [one for one in find(path).docstring.parsed if one.kind.value == "attributes"]
-    return {attribute.name for section in sections for attribute in section.value}
-
-
 def test_each_name_that_is_shown_has_a_docstring():
     # Of a QuerySet, only the methods are shown.
     paths = [path for path in shown() if not path.endswith("QuerySet")]
     assert [path for path in paths if not find(path).docstring] == []
+
+
+def test_the_build_notices_a_member_or_a_field_that_a_page_leaves_out():
+    path = "durable_agent.models.Charge"
+    page = f"::: {path}\n    options:\n      members: [usd]"
+    html = f"<p>{find(path).docstring.value}</p><p>The cost in <em>dollars</em>.</p>"
+    assert not_shown(page, html) == []
+    assert not_shown(page, html.replace("<em>dollars</em>", "")) == [f"{path}.usd"]
+    assert not_shown(page, html.replace("The run that paid.", "")) == [f"{path}.run"]
 
 
 @pytest.mark.parametrize("module", [f"durable_agent{name}" for name in PUBLIC_MODULES])
@@ -107,7 +95,7 @@ def test_each_option_of_a_task_is_shown(kind):
 @pytest.mark.parametrize("name", ["Review", "Backoff", "Limit", "Budget", "ProviderKey", "Found"])
 def test_each_field_of_a_policy_is_described(name):
     policy = getattr(import_module("durable_agent"), name)
-    assert attributes_in_docstring(name) == set(policy.__dataclass_fields__)
+    assert set(attributes(name)) == set(policy.__dataclass_fields__)
 
 
 def test_each_field_of_a_message_is_shown():
@@ -119,7 +107,7 @@ def test_each_field_of_a_message_is_shown():
 
 @pytest.mark.parametrize("name", INTERNAL)
 def test_each_column_is_described_or_is_known_to_be_internal(name):
-    model, described = getattr(models, name), attributes_in_docstring(f"models.{name}")
+    model, described = getattr(models, name), set(attributes(f"models.{name}"))
     columns = {one.name for one in model._meta.fields if not one.name.endswith("_json")}
     assert missing([f"models.{name}"]) == []
     assert columns - described - set(INTERNAL[name].split()) == set()
