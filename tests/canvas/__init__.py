@@ -1,0 +1,1 @@
+"""Each row of the tables in docs/reference/celery.md."""

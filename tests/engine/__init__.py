@@ -1,0 +1,1 @@
+"""The engine in one process. Races are forced, with each side winning."""

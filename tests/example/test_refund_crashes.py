@@ -1,4 +1,8 @@
-"""Fifty refunds, each of whose worker processes is killed once Stripe has applied it."""
+"""Fifty refunds, each of whose worker processes is killed once Stripe has applied it.
+
+The lookups of half of them fail. All must complete without a person, 25 by the lookup and 25 by the
+idempotency key, and the mock of Stripe must hold 50 refunds.
+"""
 
 import os
 import signal

@@ -1,0 +1,1 @@
+"""Values, rules, evidence and settings, with no database."""

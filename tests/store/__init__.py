@@ -1,0 +1,1 @@
+"""Loading and committing, in one process. Races are forced, with each side winning."""

@@ -1,0 +1,1 @@
+"""No tests: the providers and tools that the tests share."""

@@ -1,0 +1,1 @@
+"""Workflows in one process. Races are forced, with each side winning."""

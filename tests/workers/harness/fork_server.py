@@ -2,6 +2,9 @@
 
 Those imports are most of the CPU time that a test of real workers takes. The server reads no
 settings and has no Celery app, so each child still sets Django up and imports its tasks itself.
+
+A worker that must act before those imports, as gevent does, needs a case in
+`Site._needs_a_new_interpreter`.
 """
 
 import atexit
