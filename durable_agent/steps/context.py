@@ -66,8 +66,9 @@ class Current:
         """A UUID, as text, to pass to the provider. It is the same on every attempt.
 
         It changes only after a refusal under a `provider_key`, at most 15 times, since the provider
-        may repeat its refusal for the old key. A function that is asked before the call, such as
-        `preview`, always gets the first key, which is the operation's id.
+        may repeat its refusal for the old key. It stays the same if any attempt was ever in doubt.
+        A function that is asked before the call, such as `preview`, always gets the first key,
+        which is the operation's id.
         """
         if self.operation_id is None:
             return str(uuid5(self.run_id, self.step))

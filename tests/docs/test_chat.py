@@ -76,7 +76,7 @@ def test_chat(page, durable, server, settings, tmp_path, monkeypatch, django_use
     for module in ("chat", "chat.tasks", "chat.views"):
         request.addfinalizer(lambda module=module: sys.modules.pop(module, None))
     page.run("urlpatterns")
-    page.run("DURABLE_AGENT")
+    durable.enable_sending()
     settings.ROOT_URLCONF = type("Urls", (), {"urlpatterns": page.urlpatterns})
     settings.TEMPLATES = [{**settings.TEMPLATES[0], "DIRS": [tmp_path / "chat/templates"]}]
     server.script, pay_refund = refunds_what_is_named, sys.modules["chat.tasks"].pay_refund

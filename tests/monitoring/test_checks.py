@@ -61,4 +61,5 @@ def test_deploy_warnings_follow_the_settings(configure, settings, monkeypatch):
 
 def test_the_docs_cover_every_reason():
     troubles = (Path(__file__).parents[2] / "docs/how-to/troubleshooting.md").read_text()
-    assert [one for one in Reason if f"| `{one}` |" not in troubles] == []
+    rows = " ".join(line.split("|")[1] for line in troubles.splitlines() if line.startswith("|"))
+    assert [one for one in Reason if f"`{one}`" not in rows] == []
