@@ -73,6 +73,7 @@ def notes(database_url, slack, tmp_path_factory):
             "start_in_async_code",
             "look_across_tenants",
             "approve_across_tenants",
+            "stream_across_tenants",
             "tell_each_tenants_manager",
             "erase_across_tenants",
         )
@@ -154,6 +155,11 @@ def test_a_tenants_user_sees_only_that_tenants_runs(notes):
 def test_the_same_id_in_another_schema_gets_no_page_or_file(notes):
     assert notes["answers in north"] == [[303, 200, 200]] * 2
     assert notes["answers in south"] == notes["answers in public"] == [[404, 404, 404]] * 2
+
+
+def test_the_same_id_on_another_tenants_site_gets_no_events_under_wsgi_or_asgi(notes):
+    assert notes["streamed in north"] == [[200, "RUN_FINISHED"]] * 2
+    assert notes["streamed in south"] == [[404]] * 2
 
 
 @pytest.mark.parametrize("name", ["north", "south"])

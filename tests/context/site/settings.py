@@ -21,7 +21,13 @@ TENANT_MODEL, TENANT_DOMAIN_MODEL = "customers.Customer", "customers.Domain"
 
 ROOT_URLCONF, STATIC_URL = "tests.context.site.urls", "/static/"
 TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
-ALLOWED_HOSTS = ["testserver"]
+ALLOWED_HOSTS = ["testserver", ".example.com"]
+MIDDLEWARE = [
+    "django_tenants.middleware.main.TenantMainMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+]
+SESSION_ENGINE = "django.contrib.sessions.backends.signed_cookies"
 
 SECRET_KEY = "for tests only"
 USE_TZ = True

@@ -1,6 +1,7 @@
 """What the project's web process and its beat do. It notes what came of each part."""
 
 import asyncio
+import json
 import sys
 import time
 from contextlib import contextmanager, suppress
@@ -8,6 +9,7 @@ from unittest.mock import Mock
 from uuid import uuid4
 
 import django
+import httpx
 
 django.setup()
 
@@ -16,10 +18,12 @@ import structlog  # noqa: E402
 from asgiref.sync import async_to_sync  # noqa: E402
 from celery import signals  # noqa: E402
 from django.contrib.auth.models import Permission, User  # noqa: E402
+from django.core.asgi import get_asgi_application  # noqa: E402
 from django.core.management import call_command  # noqa: E402
+from django.core.wsgi import get_wsgi_application  # noqa: E402
 from django.db import connection  # noqa: E402
 from django.http import Http404  # noqa: E402
-from django.test import RequestFactory  # noqa: E402
+from django.test import Client, RequestFactory  # noqa: E402
 from django.urls import resolve  # noqa: E402
 from django_guid import set_guid  # noqa: E402
 from django_tenants.utils import schema_context  # noqa: E402
@@ -45,7 +49,8 @@ def set_up():
         editor.create_model(Customer)
         editor.create_model(Domain)
     for name in TENANTS:
-        Customer.objects.create(schema_name=name)
+        customer = Customer.objects.create(schema_name=name)
+        Domain.objects.create(tenant=customer, domain=f"{name}.example.com")
         connection.cursor().execute(f"CREATE SCHEMA {name}")
         with schema_context(name):
             with connection.schema_editor() as editor:
@@ -184,6 +189,32 @@ def approve_across_tenants():
                 posted = status_of(users[schema], url, decision="approve", digest=approval.digest)
                 got = [status_of(users[schema], one) for one in (url, f"{url}files/1")]
             note(f"answers in {schema}", [posted, *got])
+
+
+def over_wsgi(url, headers):
+    transport = httpx.WSGITransport(get_wsgi_application())
+    return httpx.Client(transport=transport).get(url, headers=headers)
+
+
+def over_asgi(url, headers):
+    transport = httpx.ASGITransport(get_asgi_application())
+    return asyncio.run(httpx.AsyncClient(transport=transport).get(url, headers=headers))
+
+
+def stream_across_tenants():
+    """The users with the same id each log in to their own site, and ask for a run of the north."""
+    for get in (over_wsgi, over_asgi):
+        with schema_context("north"):
+            run = start(tasks.step.s("streamed").set(countdown=1), by=User.objects.get(pk=500))
+        for schema in ("south", "north"):
+            with schema_context(schema):
+                (browser := Client()).force_login(User.objects.get(pk=500))
+            cookie = {"Cookie": f"sessionid={browser.cookies['sessionid'].value}"}
+            response = get(f"http://{schema}.example.com/durable/runs/{run.pk}/events", cookie)
+            data = [line for line in response.text.splitlines() if line.startswith("data:")]
+            types = [json.loads(line.removeprefix("data:"))["type"] for line in data]
+            note(f"streamed in {schema}", [response.status_code, *types[-1:]])
+        connection.set_schema_to_public()  # The middleware leaves it in the last tenant's.
 
 
 def tell_each_tenants_manager():
