@@ -22,9 +22,7 @@ class Activity(Table):
     # A plain column: an action on a channel has no run.
     run_id = models.UUIDField(null=True)
     action = models.CharField(max_length=16)
-    subject = models.TextField(
-        blank=True, help_text="The action was about this channel, these steps or this event."
-    )
+    subject = models.TextField(blank=True, help_text="The channel, steps or event that it names.")
     # Not a foreign key: the record outlives the account. Empty if no user was named.
     user_id = models.TextField(blank=True)
     username = models.TextField(blank=True)

@@ -14,19 +14,10 @@ class Channel(Table):
     name_hash = models.CharField(max_length=64, primary_key=True)
     name = models.TextField()
     paused_at = models.DateTimeField(null=True)
-    by_outage = models.BooleanField(
-        default=False,
-        help_text="The channel was paused automatically, because its provider kept failing.",
-    )
-    resumed_at = models.DateTimeField(
-        null=True, help_text="Failures before this time no longer count towards an outage."
-    )
+    by_outage = models.BooleanField(default=False, help_text="Its provider's failures paused it.")
+    resumed_at = models.DateTimeField(null=True, help_text="Earlier failures count no more.")
     revision = models.BigIntegerField(
-        default=0,
-        db_default=0,
-        help_text=(
-            "In the row named `*`, this counts how often people paused or unpaused a channel."
-        ),
+        default=0, db_default=0, help_text="In the row `*`, it counts people's pauses and unpauses."
     )
 
     now: datetime  # The database's clock, where a query has asked for it.

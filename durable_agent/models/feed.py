@@ -12,19 +12,9 @@ class Feed(Table):
     """The totals of a run's feed. A run has no row until something is added."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="feed")
-    last_sequence = models.BigIntegerField(
-        default=0,
-        help_text="This is the highest sequence number given to an entry. It never goes down.",
-    )
-    size = models.BigIntegerField(
-        default=0, help_text="The feed's current entries take up this many bytes."
-    )
-    counts = models.JSONField(
-        default=dict,
-        help_text=(
-            "This counts the entries added under each key, so that a replay does not repeat them."
-        ),
-    )
+    last_sequence = models.BigIntegerField(default=0, help_text="It never goes down.")
+    size = models.BigIntegerField(default=0, help_text="Of the entries that it has now, in bytes.")
+    counts = models.JSONField(default=dict, help_text="What a replay must not add again.")
 
     class Meta:
         default_permissions = ()
@@ -40,19 +30,13 @@ class FeedEntry(Table):
     run = models.ForeignKey(Run, models.CASCADE, related_name="feed_entries", db_index=False)
     sequence = models.BigIntegerField()
     kind = models.CharField(max_length=8, choices=choices(FeedKind))
-    position = models.IntegerField(
-        null=True, help_text="The entry is about the text of the model call at this step position."
-    )
+    position = models.IntegerField(null=True, help_text="Of the model call whose text it is about.")
     text = PrivateText(blank=True, help_text="A model's text, or the name of an event.")
     data_json = PrivateJSON(null=True)
     key = models.CharField(
-        max_length=32,
-        blank=True,
-        help_text="This identifies an event of a workflow, so that a replay recognizes it.",
+        max_length=32, blank=True, help_text="Which of a workflow's events it is."
     )
-    revision = models.IntegerField(
-        default=0, help_text="The run had this revision when its workflow added the entry."
-    )
+    revision = models.IntegerField(default=0, help_text="The run's, when the workflow added it.")
     size = models.PositiveIntegerField()
 
     class Meta:

@@ -14,11 +14,7 @@ class Event(Table):
     name = models.TextField()
     name_hash = models.CharField(max_length=64)
     data_json = PrivateJSON()
-    sender_hash = models.CharField(
-        max_length=64,
-        null=True,
-        help_text="If a step sent the event, this hash keeps a retry from sending it twice.",
-    )
+    sender_hash = models.CharField(max_length=64, null=True, help_text="If a step sent it.")
     is_taken = models.BooleanField(default=False)
     created_at = models.DateTimeField()
 
@@ -37,16 +33,9 @@ class Bucket(Table):
     id = models.CharField(max_length=64, primary_key=True)
     concurrent = models.PositiveIntegerField(null=True)
     per_second = models.FloatField(null=True)
-    starts = models.JSONField(
-        default=list,
-        help_text="Recent steps started at these times, in seconds since `created_at`.",
-    )
+    starts = models.JSONField(default=list, help_text="The latest, in seconds since `created_at`.")
     created_at = models.DateTimeField()
-    due_at = models.DateTimeField(
-        help_text=(
-            "The sweeper next checks at this time whether the limit has room for a waiting step."
-        )
-    )
+    due_at = models.DateTimeField(help_text="When it may next have room that nobody announces.")
 
     class Meta:
         default_permissions = ()
@@ -62,16 +51,11 @@ class Slot(Table):
     id = models.BigAutoField(primary_key=True)
     # Plain columns, since a foreign key would lock the run's row out of order.
     run_id = models.UUIDField()
-    position = models.IntegerField(
-        null=True,
-        help_text="The slot is for the step at this position. It is empty in rows from 0.1.0.",
-    )
+    position = models.IntegerField(null=True, help_text="Of its step. Empty if 0.1.0 made it.")
     bucket_id = models.CharField(max_length=64)
     lease_token = models.UUIDField(null=True)
     rank = models.SmallIntegerField()
-    called_at = models.DateTimeField(
-        null=True, help_text="The run was woken at this time to take the slot."
-    )
+    called_at = models.DateTimeField(null=True, help_text="When its run was woken to take it.")
     created_at = models.DateTimeField()
 
     class Meta:

@@ -48,20 +48,13 @@ class Identifier(Table):
     run = models.ForeignKey(
         "durable_agent.Run", models.CASCADE, related_name="identifiers", db_constraint=False
     )
-    operation_id = models.UUIDField(
-        null=True,
-        help_text="The identifier belongs to this operation or, if empty, to the whole run.",
-    )
+    operation_id = models.UUIDField(null=True, help_text="Empty if it is of the whole run.")
     kind = models.CharField(max_length=16, choices=choices(IdentifierKind))
-    text = PrivateText(help_text="This is the identifier as it was given, before normalizing.")
+    text = PrivateText(help_text="As it was given.")
     key_id = models.CharField(
-        max_length=cipher.ID_LENGTH,
-        blank=True,
-        help_text="The digest was made with the encryption key that has this id, if any.",
+        max_length=cipher.ID_LENGTH, blank=True, help_text="Of the digest's key, if it has one."
     )
-    digest = models.CharField(
-        max_length=32, help_text="Searches match this hash of the normalized text."
-    )
+    digest = models.CharField(max_length=32, help_text="Of the normalized text.")
 
     objects = IdentifierManager()  # type: ignore[misc]
 

@@ -50,16 +50,8 @@ class Operation(Table):
     task = models.TextField()
     kind = models.CharField(max_length=8, choices=choices([*IN_LEDGER, Kind.APPROVAL]))
     channel = models.TextField()
-    key_hash = models.CharField(
-        max_length=64,
-        blank=True,
-        help_text="This is a hash of the operation's business key, if it has one.",
-    )
-    held_key = models.CharField(
-        max_length=64,
-        null=True,
-        help_text="This equals `key_hash` until the operation releases its business key.",
-    )
+    key_hash = models.CharField(max_length=64, blank=True, help_text="Of its business key.")
+    held_key = models.CharField(max_length=64, null=True, help_text="The same, until released.")
     payload_hash = models.CharField(max_length=64)
     state = models.CharField(max_length=16, choices=choices(OperationState))
     attempt_count = models.PositiveIntegerField(default=0)
@@ -67,28 +59,23 @@ class Operation(Table):
         default=0, help_text="This many attempts are known to have had no effect."
     )
     restarted_count = models.PositiveIntegerField(
-        default=0, help_text="A person reset the retry count after this many attempts."
+        default=0, help_text="After this many attempts, a person gave it a fresh count of tries."
     )
     dispute = models.CharField(max_length=16, choices=choices(DISPUTES), blank=True)
     accepted_effects = models.PositiveIntegerField(
-        default=0, help_text="The operation had this many effects when a person last accepted them."
+        default=0, help_text="How many effects it had when a person last vouched for it."
     )
     paid_again = models.PositiveIntegerField(
-        default=0,
-        db_default=0,
-        help_text="`repeat_unknown` repeated the call this often after an unknown outcome.",
+        default=0, db_default=0, help_text="How many unknown outcomes `repeat_unknown` repeated."
     )
     is_partial = models.BooleanField(
         default=False, db_default=False, help_text="Some of its recipients were refused."
     )
-    revision = models.PositiveIntegerField(
-        default=0, help_text="This goes up with every change to the operation."
-    )
+    revision = models.PositiveIntegerField(default=0, help_text="Counts every change.")
     recoverable = models.BooleanField(
-        default=False,
-        help_text="If the last attempt's answer is lost, a worker may recover without a person.",
+        default=False, help_text="If the last attempt is lost, a worker may go on with no person."
     )
-    deadline = models.DateTimeField(null=True, help_text="The last attempt times out at this time.")
+    deadline = models.DateTimeField(null=True, help_text="Of the last attempt.")
     created_at = models.DateTimeField()
 
     objects = OperationManager()  # type: ignore[misc]
@@ -164,41 +151,25 @@ class Attempt(Table):
     lease_token = models.UUIDField()
     presumed = models.CharField(max_length=8, choices=choices(Presumed), blank=True)
     key_number = models.PositiveSmallIntegerField(
-        default=0,
-        db_default=0,
-        help_text="This says which of the operation's idempotency keys the attempt used.",
+        default=0, db_default=0, help_text="Which of its operation's idempotency keys it carried."
     )
-    key_scope = models.TextField(
-        blank=True,
-        help_text="The provider honours the attempt's idempotency key within this scope.",
-    )
+    key_scope = models.TextField(blank=True, help_text="Where the provider honours its key.")
     key_expires_at = models.DateTimeField(null=True)
-    clearance_json = models.TextField(
-        help_text="This records who approved the call, and what the checks before it found."
-    )
+    clearance_json = models.TextField(help_text="The approvers, and what the gate found.")
     started_at = models.DateTimeField()
     deadline = models.DateTimeField()
-    settles_at = models.DateTimeField(help_text="The call may still take effect until this time.")
+    settles_at = models.DateTimeField(help_text="Until then the call may still land.")
     lost_at = models.DateTimeField(null=True, help_text="When its lease or its time ran out.")
     reported = models.CharField(
-        max_length=16,
-        choices=choices(Outcome),
-        blank=True,
-        help_text="The worker that made the attempt reported this outcome.",
+        max_length=16, choices=choices(Outcome), blank=True, help_text="By its own worker."
     )
     reported_at = models.DateTimeField(null=True)
     error_type = models.TextField(blank=True)
     is_outage = models.BooleanField(
-        default=False,
-        db_default=False,
-        help_text="The attempt's error shows that the provider is unavailable.",
+        default=False, db_default=False, help_text="Its error says that the provider is away."
     )
     is_risky_probe = models.BooleanField(
-        default=False,
-        db_default=False,
-        help_text=(
-            "The attempt tested a provider during an outage, and may need a person if it fails."
-        ),
+        default=False, db_default=False, help_text="Made in an outage, with a doubt at stake."
     )
 
     class Meta:
@@ -243,9 +214,7 @@ class Observation(Table):
     attempt_number = models.PositiveIntegerField()
     kind = models.CharField(max_length=8, choices=choices([EFFECT, ABSENCE]))
     ref = models.TextField(blank=True, help_text="The provider's id for the effect.")
-    is_stand_in = models.BooleanField(
-        default=False, help_text="The `ref` is made up, because the provider's id is not known."
-    )
+    is_stand_in = models.BooleanField(default=False, help_text="We made the ref up, lacking one.")
     source = models.CharField(max_length=8, choices=choices([WORKER, PERSON, LOOKUP, OUTSIDE]))
     observed_at = models.DateTimeField()
 

@@ -36,29 +36,18 @@ class Notice(Table):
     #: The target of a FIND_REVIEWERS notice whose review has a function as its `mail`.
     BY_FUNCTION = "function"
 
-    key = models.CharField(
-        max_length=64,
-        primary_key=True,
-        help_text=(
-            "This hash of the run, the news and the medium keeps a notice from being stored twice."
-        ),
-    )
+    key = models.CharField(max_length=64, primary_key=True, help_text="Of the news and the medium.")
     medium = models.CharField(max_length=8, choices=choices(Medium))
     run = models.ForeignKey(Run, models.CASCADE, related_name="notices")
     reason = models.CharField(max_length=32, choices=choices(Reason), blank=True)
     approval_id = models.BigIntegerField(null=True)
-    operation_id = models.UUIDField(
-        null=True, help_text="This is set if the notice is about an operation whose run has ended."
-    )
+    operation_id = models.UUIDField(null=True, help_text="If it outlasts its run.")
     target = models.CharField(max_length=255, blank=True, default="", db_default="")
     click = PrivateText(null=True, help_text="A press of a button in Slack, as JSON.")
-    due_at = models.DateTimeField(
-        null=True,
-        help_text="Delivery is next tried at this time. It is empty once the notice is delivered.",
-    )
+    due_at = models.DateTimeField(null=True, help_text="Empty once it is told.")
     tries = models.PositiveIntegerField(default=0)
     calls = models.PositiveIntegerField(
-        default=0, db_default=0, help_text="This many of the `tries` reached a signal's receivers."
+        default=0, db_default=0, help_text="Those tries that reached a signal's receivers."
     )
 
     class Meta:
@@ -86,17 +75,11 @@ class SlackMessage(Table):
 
     approval = models.OneToOneField(Approval, models.CASCADE, primary_key=True, related_name="+")
     channel = models.CharField(
-        max_length=100,
-        blank=True,
-        help_text=(
-            "The message goes to this channel. It is empty until the review's function names one."
-        ),
+        max_length=100, blank=True, help_text="Empty until the review's function has named it."
     )
     with_content = models.BooleanField(help_text="Whether the channel may see more than a link.")
     channel_id = models.CharField(max_length=100, blank=True)
-    ts = models.CharField(
-        max_length=32, blank=True, help_text="Slack gave the message this id when it was posted."
-    )
+    ts = models.CharField(max_length=32, blank=True, help_text="Slack's id, once it is posted.")
     posted_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:

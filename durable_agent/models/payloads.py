@@ -27,14 +27,9 @@ class Payload(HasError, Table):
     salt = PrivateText()
     arguments_json = PrivateJSON()  # An object, or a list of `deltas.Part`. Read `arguments`.
     position = models.PositiveIntegerField(
-        null=True,
-        help_text=(
-            "This is the step's position, if later payloads of the run may copy from this one."
-        ),
+        null=True, help_text="Of its step, if later payloads of the run may copy from it."
     )
-    volatile = models.JSONField(
-        default=list, help_text="The arguments with these names are left out of the payload hash."
-    )
+    volatile = models.JSONField(default=list, help_text="Arguments outside the payload hash.")
     original_hash = models.CharField(max_length=64, help_text="The payload hash before any edit.")
     result_json = PrivateJSON(null=True)
     error_json = PrivateJSON(null=True)

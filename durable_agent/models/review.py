@@ -52,10 +52,7 @@ class Approval(Table):
     preview_json = PrivateJSON()
     score = models.FloatField(null=True)
     careful = models.BooleanField(help_text="The score is low or failed, so a note is required.")
-    permission = models.TextField(
-        blank=True,
-        help_text="This is the review's `who`. It is empty if a function says who may decide.",
-    )
+    permission = models.TextField(blank=True, help_text="Empty if a function says who decides.")
     quorum = models.PositiveIntegerField()
     exclude_starter = models.BooleanField()
     editable = models.JSONField()
@@ -63,9 +60,7 @@ class Approval(Table):
     expires_at = models.DateTimeField(null=True)
     closed_at = models.DateTimeField(null=True)
     void_because = PrivateText(blank=True)
-    claimed_by = models.TextField(
-        blank=True, help_text="The review queue handed the approval to the user with this id."
-    )
+    claimed_by = models.TextField(blank=True, help_text="The id of the user it was handed to.")
     claimed_until = models.DateTimeField(null=True)
 
     objects = ApprovalManager()  # type: ignore[misc]
@@ -128,9 +123,7 @@ class Decision(Table):
     """
 
     operation = models.ForeignKey(Operation, models.CASCADE, related_name="decisions")
-    run_id = models.UUIDField(
-        help_text="This is copied from the operation, so that the log needs no join."
-    )
+    run_id = models.UUIDField(help_text="Its operation's, so that the log needs no join.")
     approval = models.ForeignKey(Approval, models.CASCADE, null=True, related_name="decisions")
     action = models.CharField(max_length=16, choices=choices(Action))
     # Not a foreign key: the record outlives the account.

@@ -19,7 +19,12 @@ from durable_agent.models.querysets import RunQuerySet
 from durable_agent.rules import causes
 from durable_agent.rules.failures import Failure
 from durable_agent.rules.plan import Plan, PlanNode
-from durable_agent.rules.states import ENDED, PARKED, Reason, RunState
+from durable_agent.rules.states import (
+    ENDED,
+    PARKED,
+    Reason,
+    RunState,
+)
 
 RunManager = Manager.from_queryset(RunQuerySet)
 
@@ -63,27 +68,18 @@ class Run(HasError, Table):
     UNKNOWN_TENANT = "unknown"
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
-    chain = models.TextField(
-        db_column="title",
-        help_text="This lists the short names of the run's tasks, such as `gather | draft`.",
-    )
+    chain = models.TextField(db_column="title", help_text="Its tasks' short names: `a | b`.")
     given_title = PrivateText(blank=True, default="", db_default="")
     has_about = models.BooleanField(
-        default=False,
-        db_default=False,
-        help_text="The run has identifiers to pass on to the runs that it starts.",
+        default=False, db_default=False, help_text="It has identifiers to pass on to other runs."
     )
     is_indexed = models.BooleanField(
-        default=True,
-        db_default=False,
-        help_text="This is false for a run stored by 0.1.0, until `durable reindex` has read it.",
+        default=True, db_default=False, help_text="False if 0.1.0 stored it, until `reindex`."
     )
     task = models.TextField(help_text="The first task of the chain.")
     plan_json = PrivateJSON()
     input_hash = PrivateText(blank=True)
-    salt = PrivateText(
-        blank=True, help_text="This salts the keys that the run's steps derive from values."
-    )
+    salt = PrivateText(blank=True, help_text="For the keys that its steps derive from values.")
     key = models.TextField(blank=True)
     # Hashed, because MariaDB compares unique text without regard to case.
     key_hash = models.CharField(max_length=64, null=True)
@@ -92,7 +88,7 @@ class Run(HasError, Table):
         blank=True,
         default="",
         db_default=UNKNOWN_TENANT,
-        help_text="This is a hash of the tenant within which the run's key is unique.",
+        help_text="Of the tenant within which its key counts.",
     )
     labels = models.JSONField(default=dict, blank=True)
     # Users may live in another database, and a run outlives the user who started it.
@@ -107,28 +103,14 @@ class Run(HasError, Table):
     parent = models.ForeignKey(
         "self", models.CASCADE, null=True, related_name="children", db_index=False
     )
-    parent_position = models.IntegerField(
-        null=True, help_text="The parent's step at this position waits for this run."
-    )
-    place = models.IntegerField(
-        null=True,
-        help_text="This is the run's index among the children of the step that waits for it.",
-    )
-    origin_id = models.UUIDField(
-        null=True,
-        help_text="A step of the run with this id started this run, and does not wait for it.",
-    )
-    origin_position = models.IntegerField(
-        null=True, help_text="The step at this position in the `origin_id` run started this run."
-    )
+    parent_position = models.IntegerField(null=True, help_text="Of the step that waits.")
+    place = models.IntegerField(null=True, help_text="Among that step's children.")
+    origin_id = models.UUIDField(null=True, help_text="The run whose step started it, unjoined.")
+    origin_position = models.IntegerField(null=True, help_text="Of that step.")
     shared_budget_id = models.UUIDField(
-        null=True,
-        db_column="purse_id",
-        help_text="This run spends from the budget of the run with this id.",
+        null=True, db_column="purse_id", help_text="The run whose budget it shares."
     )
-    version = models.TextField(
-        blank=True, help_text="The workflow had this version when the run started."
-    )
+    version = models.TextField(blank=True, help_text="Of its workflow, when the run started.")
     revision = models.IntegerField(default=0, help_text="How often it was revised.")
     signing_key_id = models.CharField(max_length=64)
     result_id = models.CharField(max_length=255, help_text="The id of Celery's AsyncResult.")
@@ -140,57 +122,38 @@ class Run(HasError, Table):
         blank=True,
         default="",
         db_default="",
-        help_text="The run's other branches wait for these reasons, separated by spaces.",
+        help_text="Why its other branches wait, with spaces between.",
     )
     # Why it waits or has ended, as `rules.causes` names it. Empty in runs that 0.1.0 stopped.
     cause = models.CharField(max_length=32, blank=True, default="", db_default="")
     cause_params = PrivateText(blank=True, default="", db_default="")
     # For projects' own queries and pages. No code of this app reads anything out of it.
-    detail = PrivateText(
-        blank=True, help_text="This sentence says why the run waits, or how it ended."
-    )
+    detail = PrivateText(blank=True, help_text="The reason, or the ending, as a sentence.")
     result_json = PrivateJSON(null=True)
     error_json = PrivateJSON(null=True)
-    earlier_error_json = PrivateJSON(
-        null=True,
-        help_text="This error had last ended the run when a person resumed or revised it.",
-    )
+    earlier_error_json = PrivateJSON(null=True, help_text="The last that it was resumed from.")
     failed_step = models.TextField(blank=True, help_text="The step whose error ended the run.")
 
     route_json = models.TextField()
     lane = models.CharField(max_length=16)
     rank = models.SmallIntegerField(default=0)
-    routed_step = models.TextField(
-        help_text="The route in `route_json` was worked out for this step."
-    )
+    routed_step = models.TextField(help_text="The step that the route was worked out for.")
     # When the sweeper looks next: to repeat a queued run's wake-up, to wake a parked run, or to
     # repeat the report of an ended one.
     due_at = models.DateTimeField(null=True)
     reminders = models.IntegerField(default=0)
     change_count = models.IntegerField(
-        default=0,
-        db_column="signals",
-        help_text="This goes up when others change the run, so that its worker notices.",
+        default=0, db_column="signals", help_text="Counts what others did that its worker must see."
     )
-    last_commit = models.BigIntegerField(
-        null=True,
-        help_text=(
-            "Each commit sets this, so a worker that loses the answer can tell if it succeeded."
-        ),
-    )
+    last_commit = models.BigIntegerField(null=True, help_text="Its worker's mark on each commit.")
     crashes = models.IntegerField(default=0)
     restarts = models.IntegerField(
         default=0, help_text="How often it went on after a crash, an error or a revision."
     )
-    awaited_id = models.UUIDField(
-        null=True, help_text="The run waits for the operation, budget or channel with this id."
-    )
+    awaited_id = models.UUIDField(null=True, help_text="Of an operation, a budget or a channel.")
     awaited_revision = models.IntegerField(null=True)
     restored_at = models.DateTimeField(
-        null=True,
-        help_text=(
-            "This is set after a restore, while the run may have done more than the backup shows."
-        ),
+        null=True, help_text="Set while the run may have got further than this database knows."
     )
     # In no index, so that PostgreSQL renews a lease without touching one.
     lease_token = models.UUIDField(null=True)
@@ -202,21 +165,12 @@ class Run(HasError, Table):
     created_at = models.DateTimeField()
     queued_at = models.DateTimeField(null=True, help_text="When it was last queued.")
     # A run that is woken keeps these until a step ends, so a recheck or a retry is no new wait.
-    parked_at = models.DateTimeField(
-        null=True, help_text="The run has been waiting or blocked since this time."
-    )
+    parked_at = models.DateTimeField(null=True, help_text="Since when it waits or is blocked.")
     woken_from = models.CharField(
-        max_length=32,
-        blank=True,
-        default="",
-        db_default="",
-        help_text="The run was last woken from a wait for this reason.",
+        max_length=32, blank=True, default="", db_default="", help_text="The reason of that wait."
     )
     erased_at = models.DateTimeField(null=True, help_text="When its payloads were erased.")
-    pruned_at = models.DateTimeField(
-        null=True,
-        help_text="The run was pruned at this time. Its row stays for its key or its receipts.",
-    )
+    pruned_at = models.DateTimeField(null=True, help_text="Since when it is only a tombstone.")
     deadline_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 

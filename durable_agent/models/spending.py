@@ -15,21 +15,17 @@ from durable_agent.rules.money import dollars
 class BudgetUsage(Table):
     """The budget of a run and its children, with their totals. It is locked after a run."""
 
-    id = models.UUIDField(primary_key=True, help_text="The budget belongs to the run with this id.")
-    is_set = models.BooleanField(default=False, help_text="The run was given a `Budget`.")
+    id = models.UUIDField(primary_key=True, help_text="Of the run whose budget it is.")
+    is_set = models.BooleanField(default=False, help_text="Somebody gave it a Budget.")
     max_nano_usd = models.BigIntegerField(null=True)
     max_tokens = models.BigIntegerField(null=True)
     max_calls = models.BigIntegerField(null=True)
-    revision = models.BigIntegerField(
-        default=0, help_text="This goes up with each change that may let a waiting run spend again."
-    )
+    revision = models.BigIntegerField(default=0, help_text="Counts changes that may make room.")
 
     calls = models.BigIntegerField(default=0)
     nano_usd = models.BigIntegerField(default=0)
     tokens = models.BigIntegerField(default=0)
-    open_calls = models.BigIntegerField(
-        default=0, help_text="This many calls are in flight or lost, so their cost is not known."
-    )
+    open_calls = models.BigIntegerField(default=0, help_text="Whose cost is not known.")
     largest_call_nano_usd = models.BigIntegerField(default=0, db_column="dearest_nano_usd")
     largest_call_tokens = models.BigIntegerField(default=0, db_column="dearest_tokens")
     unpriced_calls = models.BigIntegerField(default=0)
@@ -83,17 +79,13 @@ class Charge(Table):
     """
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="charges", db_index=False)
-    position = models.PositiveIntegerField(help_text="The charge is for the step at this position.")
+    position = models.PositiveIntegerField(help_text="Of the step.")
     attempt = models.PositiveIntegerField()
     nano_usd = models.BigIntegerField()
     tokens = models.BigIntegerField()
     is_unpriced = models.BooleanField()
-    restarts = models.PositiveIntegerField(
-        help_text="The run had restarted this often when the charge was made."
-    )
-    created_at = models.DateTimeField(
-        auto_now_add=True, help_text="The charge was recorded at this time, by the worker's clock."
-    )
+    restarts = models.PositiveIntegerField(help_text="The run's, when this was paid.")
+    created_at = models.DateTimeField(auto_now_add=True, help_text="By its worker's clock.")
 
     class Meta:
         default_permissions = ()

@@ -16,7 +16,11 @@ from durable_agent.models.fields import HasError, PrivateJSON, shown_failure
 from durable_agent.models.querysets import StepQuerySet
 from durable_agent.models.runs import Run
 from durable_agent.rules.failures import Failure
-from durable_agent.rules.states import Kind, OperationState, StepState
+from durable_agent.rules.states import (
+    Kind,
+    OperationState,
+    StepState,
+)
 
 StepManager = Manager.from_queryset(StepQuerySet)
 
@@ -46,13 +50,9 @@ class Step(HasError, Table):
     )
     position = models.IntegerField()
     node_index = models.IntegerField(
-        default=0,
-        db_column="link",
-        help_text="The step belongs to the node with this index in the run's plan.",
+        default=0, db_column="link", help_text="Its place in the run's plan."
     )
-    revision = models.IntegerField(
-        default=0, help_text="The run had this revision when it last reached this step."
-    )
+    revision = models.IntegerField(default=0, help_text="The run's, when last passed.")
     name = models.TextField()
     task = models.TextField()
     kind = models.CharField(max_length=8, choices=choices(Kind))
@@ -60,23 +60,17 @@ class Step(HasError, Table):
     input_hashes = PrivateJSON()
     result_json = PrivateJSON(null=True)
     error_json = PrivateJSON(null=True)
-    needs_result = models.BooleanField(
-        default=False, help_text="The rest of the run cannot go on without this step's result."
-    )
-    is_kept = models.BooleanField(
-        default=False,
-        help_text="A revision kept this step, so it is reused even if its input has changed.",
-    )
+    needs_result = models.BooleanField(default=False, help_text="What follows cannot do without.")
+    is_kept = models.BooleanField(default=False, help_text="It stands, whatever its input is now.")
     branch = models.CharField(
         max_length=32,
         blank=True,
         default="",
         db_default="",
-        help_text="This hash identifies the agent or tool call that took the step, if one did.",
+        help_text="A hash of which agent or tool call took it, if any did.",
     )
     end_order = models.IntegerField(
-        null=True,
-        help_text="Steps that were open at the same time ended in the order of this number.",
+        null=True, help_text="Among steps that were open together, the order in which they ended."
     )
     wake_at = models.DateTimeField(
         null=True, help_text="When a sleep or a wait_for ends, or a branch tries its step again."
@@ -86,13 +80,9 @@ class Step(HasError, Table):
         "durable_agent.Operation", models.RESTRICT, null=True, related_name="steps", db_index=False
     )
     attempts = models.IntegerField(default=0)
-    failures = models.IntegerField(
-        default=0, help_text="The step has failed this often since a person last intervened."
-    )
+    failures = models.IntegerField(default=0, help_text="Since a person last stepped in.")
     outages = models.IntegerField(
-        default=0,
-        db_default=0,
-        help_text="This many of the step's `failures` were due to an outage of a service.",
+        default=0, db_default=0, help_text="Of those failures, how many found a service away."
     )
     failing_since = models.DateTimeField(null=True)
     seconds = models.FloatField(null=True, help_text="How long the last attempt took.")

@@ -12,27 +12,18 @@ class Worker(Table):
 
     id = models.UUIDField(primary_key=True)
     hostname = models.TextField()
-    queues = models.JSONField(
-        help_text=(
-            "The worker consumes these queues. There are none while it is cut off from its broker."
-        )
-    )
+    queues = models.JSONField(help_text="What it consumes. Empty while it is off its broker.")
     is_sweeping = models.BooleanField(help_text="Its last sweep succeeded.")
     is_catching_up = models.BooleanField(
         default=False, db_default=False, help_text="Its last sweep left work for a later one."
     )
     is_idle = models.BooleanField(
-        default=False,
-        db_default=False,
-        help_text="The worker has had neither a run nor a task recently.",
+        default=False, db_default=False, help_text="Of late it has had neither a run nor a task."
     )
     send_enabled = models.TextField(
-        null=True,
-        help_text="This is the repr of the worker's SEND_ENABLED. Older workers do not report it.",
+        null=True, help_text="The repr of its SEND_ENABLED. Older workers do not report it."
     )
-    alive_until = models.DateTimeField(
-        help_text="The worker counts as dead after this time, unless it reports again."
-    )
+    alive_until = models.DateTimeField(help_text="With no further report, it is dead from then.")
 
     now: datetime  # The database's clock, where a query has asked for it.
 
