@@ -15,7 +15,7 @@ from tests.support.slack import Slack, shown
 from tests.workers.harness import brokers
 from tests.workers.harness.processes import Worker
 
-pytestmark = services.needs("postgresql", "redis")
+pytestmark = [services.needs("postgresql", "redis"), pytest.mark.slow]
 
 PLACES = [
     *("plain", "after a plain task", "send_task", "apply", "request, after apply", "errback"),
@@ -87,7 +87,6 @@ def notes(database_url, slack, tmp_path_factory):
 
 
 @pytest.mark.parametrize("where", PLACES)
-@pytest.mark.slow
 def test_the_requests_context_is_there(notes, where):
     seen = {json.dumps(one | {"where": None}) for one in notes["seen"] if one["where"] == where}
 
