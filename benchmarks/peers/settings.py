@@ -35,7 +35,9 @@ DEFAULTS: dict[str, Settings] = {
 _WHILE_WAITING: dict[str, Settings] = {
     "durable": {"pool": "threads", "threads": 8},
     "absurd": {"threads": 8, "batch": 1, "poll": 0.02},
-    "dbos": {"threads": 8, "batch": 2},
+    # Not through its queue: two workers contend there, and each then polls ever less often, down
+    # to once in two minutes.
+    "dbos": {"threads": 20, "start": "local"},
     "bare": {"threads": 8},
 }
 _ALONE: dict[str, dict[str, Settings]] = {
