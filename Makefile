@@ -76,8 +76,10 @@ docs: $(VENV)/.docs
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+# Python compiles a module when it is first imported, and most of these never are.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile $(PIP_OPTIONS) \
+		--editable ".[$*]"
 	touch $@
 
 # The lowest versions of our own dependencies that can be installed together, which pip cannot find.
