@@ -9,3 +9,7 @@ git's history and PostgreSQL:
 
     python -m tests.upgrade.record v0_1_0
 """
+
+import pytest
+
+pytest.register_assert_rewrite("tests.upgrade.site")
